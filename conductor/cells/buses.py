@@ -17,7 +17,6 @@ from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import Bus
 from hostler.runtime.batcher import Batcher
-from hostler.runtime.health import is_away
 
 LOG = logging.getLogger(__name__)
 
@@ -75,7 +74,7 @@ def connect_default(conf: ConfigOpts) -> Bus:
     try:
         return oslo_bus.connect(conf, conf.transport_url)
     except Unavailable as error:
-        if not is_away(error):
+        if not error.transient:
             raise
         LOG.warning("Starting without the broker: %s", error)
         return oslo_bus.connect(conf, conf.transport_url, lazy=True)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from hostler.model.errors import HostlerError, Unavailable
+import msgspec
+
+from hostler.model.errors import HostlerError, Invalid, Unavailable
 
 Arguments = dict[str, Any]
 Handler = Callable[[Arguments], Any]
@@ -78,3 +80,16 @@ class Bus(Protocol):
     def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener: ...
 
     def close(self) -> None: ...
+
+
+def to_json(message: object) -> bytes:
+    try:
+        return msgspec.json.encode(message)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"The message cannot be written as JSON: {error}") from None
+
+
+def failure_of(error: BaseException) -> tuple[str, str]:
+    """The kind of error and its text, as a reply carries them."""
+    kind = Unavailable if isinstance(error, Unavailable) else type(error)
+    return kind.__name__, str(error)

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 import oslo_messaging
@@ -81,6 +82,7 @@ def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:
     return RedisBroker(url, context)
 
 
+@cache
 def _target(address: Address) -> oslo_messaging.Target:
     return oslo_messaging.Target(
         topic=address.topic, version=address.version, server=address.server or ANY_SERVER
@@ -91,7 +93,7 @@ class _OsloBus:
     def __init__(self, driver: QueueDriver) -> None:
         self._driver = driver
         self._transport = RPCTransport(driver)
-        self._clients: dict[Address, Any] = {}
+        self._client = cache(self._new_client)
         self._listeners: list[_Listener] = []
 
     def cast(self, address: Address, method: str, arguments: Arguments) -> None:
@@ -99,9 +101,11 @@ class _OsloBus:
         self._client(address).cast({}, method, arguments=arguments)
 
     def cast_all(self, method: str, messages: Iterable[tuple[Address, Arguments]]) -> None:
-        with self._driver.gathering_casts():
-            for address, arguments in messages:
-                self.cast(address, method, arguments)
+        """As oslo.messaging's client writes them, without its tracing and timing of each."""
+        self._driver.cast_all(
+            (_target(to), {"method": method, "version": to.version, "args": {"arguments": each}})
+            for to, each in messages
+        )
 
     def call(self, address: Address, method: str, arguments: Arguments, timeout: float) -> Any:
         client = self._client(address).prepare(timeout=timeout)
@@ -135,11 +139,8 @@ class _OsloBus:
             listener.stop()
         self._transport.cleanup()
 
-    def _client(self, address: Address) -> Any:
-        if address not in self._clients:
-            client = oslo_messaging.get_rpc_client(self._transport, _target(address))
-            self._clients[address] = client.prepare()
-        return self._clients[address]
+    def _new_client(self, address: Address) -> Any:
+        return oslo_messaging.get_rpc_client(self._transport, _target(address)).prepare()
 
 
 class _Server(RPCServer):  # type: ignore[misc]

@@ -35,6 +35,8 @@ from hostler.rpc.bus import (
     RemoteFailure,
     Repeated,
     Sender,
+    failure_of,
+    to_json,
 )
 
 # How far the time in a message may be from its receiver's, by waiting or by their clocks.
@@ -212,7 +214,7 @@ class SealedBus:
         keys = self._keys.shared_with(address.server or CONTROLLER)
         if not keys:
             raise Invalid(f"{sender} has no key for {address}")
-        content = _encode(_Request(self._now(), is_call, arguments))
+        content = to_json(_Request(self._now(), is_call, arguments))
         text, nonce = seal(keys[0], content, _context(sender, address, method))
         return {"from": sender, "sealed": text}, keys[0], nonce
 
@@ -253,7 +255,7 @@ class SealedBus:
             self._log_drop(method, sender, failure[1])
         if not request.is_call:
             return None
-        content = _encode(_Reply(self._now(), result, failure))
+        content = to_json(_Reply(self._now(), result, failure))
         return seal(opened.key, content, _reply_context(opened.nonce)).text
 
     def _handle(
@@ -270,8 +272,7 @@ class SealedBus:
                 raise
             if not isinstance(error, HostlerError):
                 LOG.exception("%s failed", method)
-            kind = Unavailable if isinstance(error, Unavailable) else type(error)
-            return None, (kind.__name__, str(error))
+            return None, failure_of(error)
 
     def _why_unopened(self, sender: str) -> str:
         cure = (
@@ -318,13 +319,6 @@ def _context(sender: str, to: Address, method: str) -> bytes:
 
 def _reply_context(nonce: bytes) -> bytes:
     return b"reply to " + nonce
-
-
-def _encode(content: _Request | _Reply) -> bytes:
-    try:
-        return msgspec.json.encode(content)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Invalid(f"The message cannot be written as JSON: {error}") from None
 
 
 class _Warnings:

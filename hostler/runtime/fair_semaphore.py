@@ -14,19 +14,19 @@ MOST_WAITING = 256  # of one owner
 class Permit:
     """One job's hold on its owner's share."""
 
-    __slots__ = ("_shares", "admitted", "cost", "owner", "running")
+    __slots__ = ("_semaphore", "admitted", "cost", "owner", "running")
     admitted: threading.Event  # only if it had to wait
 
-    def __init__(self, shares: "FairSemaphore", owner: Hashable, cost: int) -> None:
-        self._shares, self.owner, self.cost, self.running = shares, owner, cost, True
+    def __init__(self, semaphore: "FairSemaphore", owner: Hashable, cost: int) -> None:
+        self._semaphore, self.owner, self.cost, self.running = semaphore, owner, cost, True
 
     def linger(self, cost: int) -> None:
         """The work is done, and its result holds this much until `end`."""
-        self._shares.settle(self, cost)
+        self._semaphore.settle(self, cost)
 
     def end(self) -> None:
         """Safe to repeat."""
-        self._shares.settle(self, 0)
+        self._semaphore.settle(self, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -53,29 +53,29 @@ class FairSemaphore:
 
     def take(self, owner: Hashable, cost: int = 1) -> Permit:
         """Wait for the owner's turn."""
-        turn = Permit(self, owner, cost)
+        permit = Permit(self, owner, cost)
         with self._guard:
             if owner not in self._queues and self._has_room(owner):
-                self._start(turn)
-                return turn
+                self._start(permit)
+                return permit
             if self.waiting(owner) >= MOST_WAITING:
                 raise Overloaded(
                     f"{MOST_WAITING} {self._what} are waiting already. "
                     "Nothing was done; try again later."
                 )
-            turn.admitted = threading.Event()
-            self._queues.setdefault(owner, deque()).append(turn)
-        turn.admitted.wait()
-        return turn
+            permit.admitted = threading.Event()
+            self._queues.setdefault(owner, deque()).append(permit)
+        permit.admitted.wait()
+        return permit
 
     def waiting(self, owner: Hashable) -> int:
         return len(self._queues.get(owner, ()))
 
-    def settle(self, turn: Permit, cost: int) -> None:
+    def settle(self, permit: Permit, cost: int) -> None:
         with self._guard:
-            self._charge(turn.owner, cost - turn.cost)
-            self._places += turn.running
-            turn.cost, turn.running = cost, False
+            self._charge(permit.owner, cost - permit.cost)
+            self._places += permit.running
+            permit.cost, permit.running = cost, False
             while self._queues and self._start_next():
                 pass
 
@@ -83,11 +83,11 @@ class FairSemaphore:
         for owner in self._queues:
             if self._has_room(owner):
                 queue = self._queues.pop(owner)
-                turn = queue.popleft()
+                permit = queue.popleft()
                 if queue:
                     self._queues[owner] = queue
-                self._start(turn)
-                turn.admitted.set()
+                self._start(permit)
+                permit.admitted.set()
                 return True
         return False
 
@@ -95,9 +95,9 @@ class FairSemaphore:
         held = self._held.get(owner, 0)
         return self._places > 0 and (not held or held < min(self._share, self._free))
 
-    def _start(self, turn: Permit) -> None:
+    def _start(self, permit: Permit) -> None:
         self._places -= 1
-        self._charge(turn.owner, turn.cost)
+        self._charge(permit.owner, permit.cost)
 
     def _charge(self, owner: Hashable, cost: int) -> None:
         self._free -= cost

@@ -22,16 +22,16 @@ class _Failure(NamedTuple):
     cause: str | None
 
 
-_failures: dict[Hashable, _Failure] = {}  # by witness
+_failures: dict[Hashable, _Failure] = {}  # by reporter
 
 
-def report_failure(witness: Hashable, part: str, cause: str | None = None) -> None:
+def report_failure(reporter: Hashable, part: str, cause: str | None = None) -> None:
     """Anyone may read the cause, so it names no address, path or user."""
-    _failures[witness] = _Failure(part, time.monotonic(), cause)
+    _failures[reporter] = _Failure(part, time.monotonic(), cause)
 
 
-def clear_failure(witness: Hashable) -> None:
-    _failures.pop(witness, None)
+def clear_failure(reporter: Hashable) -> None:
+    _failures.pop(reporter, None)
 
 
 @contextmanager
@@ -48,17 +48,17 @@ def watching(part: str) -> Iterator[None]:
 
 
 def failing() -> list[str]:
-    return sorted({complaint.part for complaint in _due()})
+    return sorted({failure.part for failure in _due()})
 
 
 def causes() -> dict[str, str]:
     """For those of the failing parts whose cause is known."""
-    return {complaint.part: complaint.cause for complaint in _due() if complaint.cause}
+    return {failure.part: failure.cause for failure in _due() if failure.cause}
 
 
 def _due() -> list[_Failure]:
     now = time.monotonic()
-    return [complaint for complaint in list(_failures.values()) if complaint.since <= now]
+    return [failure for failure in list(_failures.values()) if failure.since <= now]
 
 
 LOG = logging.getLogger(__name__)
@@ -69,11 +69,6 @@ _REMINDER_SECONDS = 60.0
 _MORE_TIME = "EXTEND_TIMEOUT_USEC=60000000"  # or systemd would end a start that takes this long
 
 
-def is_away(error: Unavailable) -> bool:
-    """False if the server is there, and has refused."""
-    return bool(error.transient)
-
-
 def wait_for_service(attempt: Callable[[], T]) -> T:
     """Try until the server is there. One that answers with a refusal is not waited for."""
     warned_at: float | None = None
@@ -81,7 +76,7 @@ def wait_for_service(attempt: Callable[[], T]) -> T:
         try:
             result = attempt()
         except Unavailable as error:
-            if not is_away(error):
+            if not error.transient:
                 raise
             cause = one_line(str(error))
             notify(f"STATUS=Waiting: {cause}\n{_MORE_TIME}")

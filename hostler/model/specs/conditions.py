@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+
 from hostler.model.errors import Invalid
 
 Value = str | int | float | tuple[str, ...]
@@ -63,13 +65,14 @@ def matches(value: Value, condition: str) -> bool:
 
 
 def check_version_range(text: str) -> str:
-    _bounds(text)
+    _range(text)
     return text
 
 
+@lru_cache(maxsize=1024)
 def in_version_range(version: int, text: str) -> bool:
     """`version` is written as libvirt does: 7.2.1 is 7002001."""
-    return all(compare(version, bound) for compare, bound in _bounds(text))
+    return spell_version(version) in _range(text)
 
 
 def spell_version(version: int) -> str:
@@ -108,11 +111,8 @@ def _number(value: str | float) -> float | None:
 
 
 @lru_cache(maxsize=256)
-def _bounds(text: str) -> tuple[tuple[_Comparison, int], ...]:
-    bounds = []
-    for part in text.split(","):
-        if (found := _VERSION_BOUND.fullmatch(part)) is None:
-            raise Invalid(f"{text!r} must be a range of versions, such as '>=7.2, <10'.")
-        major, minor, patch, *_ = *map(int, found[2].split(".")), 0, 0
-        bounds.append((_ORDERS[found[1]], major * 1_000_000 + minor * 1000 + patch))
-    return tuple(bounds)
+def _range(text: str) -> SpecifierSet:
+    # Python's ranges would also take 7.*, 7rc1 and libvirt's 7002000.
+    if not all(map(_VERSION_BOUND.fullmatch, text.split(","))):
+        raise Invalid(f"{text!r} must be a range of versions, such as '>=7.2, <10'.")
+    return SpecifierSet(text)

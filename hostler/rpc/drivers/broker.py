@@ -1,4 +1,4 @@
-"""What the driver needs from a broker: named queues of bytes."""
+"""What the driver needs from a broker: named queues of bytes, over TLS if that is asked for."""
 
 import errno
 import logging
@@ -14,7 +14,7 @@ from oslo_config import cfg
 from hostler.conf.options.common import RABBIT_GROUP, REDIS_GROUP
 from hostler.model.errors import ConfigError
 from hostler.rpc.drivers.url import BrokerUrl
-from hostler.runtime import tls
+from hostler.runtime import health, tls
 
 LOG = logging.getLogger(__name__)
 
@@ -97,21 +97,30 @@ class Broker(Protocol):
 
 
 class Outage:
-    """Logs one line when a connection is lost and one when it is back, however long that takes."""
+    """Logs one line when a connection is lost and one when it is back, however long that takes.
 
-    def __init__(self, activity: str) -> None:
-        self._activity = activity
+    Meanwhile /healthcheck fails, if the broker is `vital`.
+    """
+
+    def __init__(self, activity: str, vital: bool) -> None:
+        self._activity, self._vital = activity, vital
         self._ongoing = False
 
     def begin(self, error: Exception) -> None:
         if not self._ongoing:
             self._ongoing = True
             LOG.warning("Cannot %s, and will keep trying: %s", self._activity, describe(error))
+        if self._vital:
+            health.report_failure(self, "broker", _public_cause(error))
 
     def end(self) -> None:
         if self._ongoing:
             self._ongoing = False
             LOG.info("Able to %s again", self._activity)
+            self.close()
+
+    def close(self) -> None:
+        health.clear_failure(self)
 
 
 def describe(error: Exception) -> str:
@@ -127,7 +136,7 @@ def is_transient(error: Exception) -> bool:
     return no_route or isinstance(error, (*_AWAY, WritesRefused))
 
 
-def public_cause(error: Exception) -> str:
+def _public_cause(error: Exception) -> str:
     """For /healthcheck, which anyone may read."""
     if isinstance(error, WritesRefused):
         return str(error)

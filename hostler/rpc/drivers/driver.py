@@ -4,8 +4,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote
 
@@ -14,10 +13,10 @@ from oslo_config import cfg
 from oslo_messaging._drivers import base
 
 from hostler.model.errors import Invalid
-from hostler.rpc.bus import BrokerUnavailable
+from hostler.rpc.bus import BrokerUnavailable, failure_of
 from hostler.rpc.drivers import envelopes
 from hostler.rpc.drivers.broker import Broker, Message, Queue
-from hostler.rpc.drivers.envelopes import Reply, Request, encode, summary
+from hostler.rpc.drivers.envelopes import Reply, Request, encode
 from hostler.rpc.drivers.inbox import Reader, Replies, Workers
 from hostler.rpc.drivers.outbox import SEND_SECONDS, Outbox
 
@@ -38,7 +37,9 @@ class _Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
         self._outbox = outbox
 
     def reply(self, reply: Any = None, failure: Any = None) -> None:
-        self._send(Reply(self.msg_id, time.time(), reply, summary(failure[1]) if failure else None))
+        self._send(
+            Reply(self.msg_id, time.time(), reply, failure_of(failure[1]) if failure else None)
+        )
 
     def report_expiry(self) -> None:
         self._send(Reply(self.msg_id, time.time(), expired=True))
@@ -55,7 +56,7 @@ class _Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
         try:
             body = encode(reply)
         except Invalid as error:
-            body = encode(Reply(reply.call_id, reply.clock, None, summary(error)))
+            body = encode(Reply(reply.call_id, reply.clock, None, failure_of(error)))
         try:
             self._outbox.send(Message(Queue(self._reply_to, transient=True), body))
         except BrokerUnavailable as error:
@@ -127,7 +128,6 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         self._vital = vital
         self._outbox = Outbox(broker, masked_url, vital, lazy)
         self._queues: dict[tuple[str, str | None], Queue] = {}
-        self._gathered: dict[int, list[Message]] = {}
         # For each queue, its listeners' clock less this process's monotonic one.
         self._clock_offsets: dict[str, float] = {}
         self._replies: Replies | None = None
@@ -145,11 +145,7 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     ) -> Any:
         queue = self._queue_of(target)
         if not wait_for_reply:
-            cast = Message(queue, encode(Request(message, ctxt)))
-            if (gathered := self._gathered.get(threading.get_ident())) is not None:
-                gathered.append(cast)
-            else:
-                self._outbox.send_all([cast])
+            self._outbox.send(Message(queue, encode(Request(message, ctxt))))
             return None
 
         deadline = time.monotonic() + timeout
@@ -161,16 +157,10 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
             raise oslo_messaging.RemoteError(*reply.failure)
         return reply.result
 
-    @contextmanager
-    def gathering_casts(self) -> Iterator[None]:
-        """This thread's casts stay separate messages, but share one round trip to the broker."""
-        gathered = self._gathered[threading.get_ident()] = []
-        try:
-            yield
-        finally:
-            del self._gathered[threading.get_ident()]
-        if gathered:
-            self._outbox.send_all(gathered)
+    def cast_all(self, casts: Iterable[tuple[oslo_messaging.Target, dict[str, Any]]]) -> None:
+        """They stay separate messages, but share one round trip to the broker."""
+        if messages := [Message(self._queue_of(to), encode(Request(each))) for to, each in casts]:
+            self._outbox.send_all(messages)
 
     def take_singly(self, target: oslo_messaging.Target) -> None:
         self._queues[target.topic, target.server] = self._queue_of(target)._replace(singly=True)
@@ -196,16 +186,17 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     def _call(
         self, queue: Queue, context: dict[str, Any], message: dict[str, Any], deadline: float
     ) -> Reply:
-        with self._read_replies().expecting(deadline) as call:
-            if call is not None and (left := deadline - time.monotonic()) > 0:
+        def send(reply_to: str, call_id: int) -> None:
+            if (left := deadline - time.monotonic()) > 0:
                 offset = self._clock_offsets.get(queue.name, time.time() - time.monotonic())
-                body = encode(Request(message, context, call.reply_to, call.id, deadline + offset))
-                patience = min(max(left, _LEAST_SEND_SECONDS), SEND_SECONDS)
-                self._outbox.send(Message(queue, body, ttl=left), patience)
-                if reply := call.wait(deadline):
-                    self._clock_offsets[queue.name] = reply.clock - time.monotonic()
-                    return reply
-        raise oslo_messaging.MessagingTimeout(f"No reply from {queue.name}")
+                body = encode(Request(message, context, reply_to, call_id, deadline + offset))
+                timeout = min(max(left, _LEAST_SEND_SECONDS), SEND_SECONDS)
+                self._outbox.send(Message(queue, body, ttl=left), timeout)
+
+        if (reply := self._read_replies().call(send, deadline)) is None:
+            raise oslo_messaging.MessagingTimeout(f"No reply from {queue.name}")
+        self._clock_offsets[queue.name] = reply.clock - time.monotonic()
+        return reply
 
     def _queue_of(self, target: oslo_messaging.Target) -> Queue:
         key = (target.topic, target.server)

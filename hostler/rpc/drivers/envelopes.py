@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from hostler.model.errors import Invalid, Unavailable
+from hostler.model.errors import Invalid
+from hostler.rpc.bus import to_json
 from hostler.rpc.drivers.broker import BATCH_SIZE, Message, Queue
 
 LOG = logging.getLogger(__name__)
@@ -47,18 +48,10 @@ def decode_request(body: bytes) -> Request:
 
 
 def encode(envelope: Request | Reply) -> bytes:
-    try:
-        body = msgspec.json.encode(envelope)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Invalid(f"The message cannot be written as JSON: {error}") from None
+    body = to_json(envelope)
     if len(body) > MAX_MESSAGE_BYTES:
         raise Invalid(f"A message of {len(body)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
     return body
-
-
-def summary(error: BaseException) -> tuple[str, str]:
-    kind = Unavailable if isinstance(error, Unavailable) else type(error)
-    return kind.__name__, str(error)
 
 
 def log_unreadable(queue: str, error: BaseException) -> None:

@@ -20,7 +20,7 @@ from hostler.rpc.drivers import broker
 from hostler.rpc.drivers.broker import Message, Queue, WritesRefused
 from hostler.rpc.drivers.url import BrokerUrl
 
-_BELL = ".bell"
+_WAKEUP_PIPE = ".bell"
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
@@ -46,13 +46,13 @@ def _make_folder(root: Path, queue: Queue) -> Path:
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
-        os.mkfifo(folder / _BELL)
+        os.mkfifo(folder / _WAKEUP_PIPE)
     return folder
 
 
-def _open_bell(folder: Path) -> io.FileIO:
+def _open_pipe(folder: Path) -> io.FileIO:
     # Open at both ends, it neither waits for a peer nor reports the end of the file.
-    return io.FileIO(os.open(f"{folder}/{_BELL}", os.O_RDWR | os.O_NONBLOCK), "r+")
+    return io.FileIO(os.open(f"{folder}/{_WAKEUP_PIPE}", os.O_RDWR | os.O_NONBLOCK), "r+")
 
 
 def _sweep(folder: Path, idle_seconds: float) -> None:
@@ -88,8 +88,8 @@ class _Producer:
             name = f"{time.time_ns():020d}-{next(self._serial):012d}-{self._id}"
             os.rename(self._draft, f"{folders[queue]}/{name}")  # noqa: PTH104 (a Path costs more)
         for folder in folders.values():
-            with _open_bell(folder) as bell:
-                bell.write(b"!")
+            with _open_pipe(folder) as pipe:
+                pipe.write(b"!")
 
     def probe(self) -> None:
         self._folders.clear()
@@ -121,9 +121,9 @@ class _Consumer:
         self._folder = folder
         self._transient = transient
         self._names: deque[str] = deque()
-        self._bell = _open_bell(folder)
+        self._pipe = _open_pipe(folder)
         self._selector = selectors.DefaultSelector()
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._selector.register(self._pipe, selectors.EVENT_READ)
 
     def take(self, limit: int) -> list[bytes]:
         if not self._names:
@@ -149,13 +149,13 @@ class _Consumer:
 
     def close(self) -> None:
         self._selector.close()
-        self._bell.close()
+        self._pipe.close()
         if self._transient:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _look(self) -> None:
-        # Silence the bell first: whatever arrives after the listing rings it again.
-        self._bell.read(65536)
+        # Empty the pipe first: whatever arrives after the listing writes to it again.
+        self._pipe.read(65536)
         names = os.listdir(self._folder)  # noqa: PTH208
         self._names.extend(sorted(name for name in names if not name.startswith(".")))
         os.utime(self._folder)

@@ -6,8 +6,9 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
 
 from hostler.model.errors import Unavailable
 from hostler.rpc.drivers import envelopes
@@ -19,10 +20,8 @@ from hostler.rpc.drivers.broker import (
     Outage,
     Queue,
     describe,
-    public_cause,
 )
 from hostler.rpc.drivers.envelopes import Reply, split
-from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Reader:
         room: Callable[[], int] = lambda: BATCH_SIZE,
         vital: bool = True,
     ) -> None:
-        self._vital = vital
+        self._outage = Outage(f"read the queue {queue.name}", vital)
         self._broker = broker
         self._queue = queue
         self._deliver = deliver
@@ -65,25 +64,21 @@ class Reader:
         """The connection was lost, or could not be made."""
 
     def _run(self) -> None:
-        outage = Outage(f"read the queue {self._queue.name}")
         while not self._stopping.is_set():
             try:
                 with closing(self._connect()) as consumer:
                     while not self._stopping.is_set():
                         if room := self._room():
                             taken = consumer.take(min(room, BATCH_SIZE))
-                            outage.end()
-                            health.clear_failure(self)
+                            self._outage.end()
                             self._hand_over(taken)
                     self._hand_over(consumer.cancel())
             except Exception as error:
                 if not self._stopping.is_set():
                     self._on_failure(error)
-                    outage.begin(error)
-                    if self._vital:
-                        health.report_failure(self, "broker", public_cause(error))
+                    self._outage.begin(error)
                 self._stopping.wait(_RECONNECT_SECONDS)
-        health.clear_failure(self)
+        self._outage.close()
 
     def _hand_over(self, taken: list[bytes]) -> None:
         if taken:
@@ -147,12 +142,12 @@ class Workers:
             self._threads += 1
 
     def _work(self) -> None:
-        bell = threading.Lock()
-        bell.acquire()
+        wakeup = threading.Lock()
+        wakeup.acquire()
         while True:
             with self._lock:
                 self._one_is_waking = False
-                body = self._next(bell)
+                body = self._next(wakeup)
             while body is not None:
                 try:
                     self._handle(body)
@@ -162,42 +157,19 @@ class Workers:
                     self._unfinished -= 1
                     if self._closed or self._unfinished == self._size - 1:
                         self._finished.notify_all()
-                    body = self._next(bell)
+                    body = self._next(wakeup)
             if self._closed and not self._unfinished:
                 return
-            bell.acquire()
+            wakeup.acquire()
 
-    def _next(self, bell: threading.Lock) -> bytes | None:
+    def _next(self, wakeup: threading.Lock) -> bytes | None:
         if not self._backlog:
-            self._sleepers.append(bell)
+            self._sleepers.append(wakeup)
             return None
         body = self._backlog.popleft()
         if self._backlog:
             self._wake_one()
         return body
-
-
-class Call:
-    __slots__ = ("_ended", "_outcome", "id", "reply_to")
-    _outcome: Reply | Unavailable
-
-    def __init__(self, reply_to: str) -> None:
-        # Every host that is called learns the queue's name, and must not answer others' calls.
-        self.id = secrets.randbits(63)
-        self.reply_to = reply_to
-        self._ended = threading.Lock()
-        self._ended.acquire()
-
-    def end(self, outcome: Reply | Unavailable) -> None:
-        self._outcome = outcome
-        self._ended.release()
-
-    def wait(self, deadline: float) -> Reply | None:
-        if not self._ended.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            return None
-        if isinstance(self._outcome, Unavailable):
-            raise self._outcome
-        return self._outcome
 
 
 class Replies(Reader):
@@ -207,30 +179,34 @@ class Replies(Reader):
         self, broker: Broker, unavailable: Callable[[str], Unavailable], vital: bool
     ) -> None:
         self._unavailable = unavailable
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, Future[Reply]] = {}
         self._changed = threading.Condition(threading.Lock())
         self._name: str | None = None
         self._failures = 0
         self._cause: str | None = None
         super().__init__(broker, Queue("of replies"), self._on_replies, vital=vital)
 
-    @contextmanager
-    def expecting(self, deadline: float) -> Iterator[Call | None]:
-        """A call whose reply will be read, or None if there was no queue for it in time."""
+    def call(self, send: Callable[[str, int], None], deadline: float) -> Reply | None:
+        """`send` gets the reply queue's name and the call's id. None if no reply comes in time."""
+        # Every host that is called learns the queue's name, and must not answer others' calls.
+        call_id = secrets.randbits(63)
         with self._changed:
             seen = self._failures
             self._changed.wait_for(
                 lambda: self._name or self._failures > seen, deadline - time.monotonic()
             )
-            if call := Call(self._name) if self._name else None:
-                self._calls[call.id] = call
-            elif self._cause:
-                raise self._unavailable(self._cause)
+            if not (name := self._name):
+                if self._cause:
+                    raise self._unavailable(self._cause)
+                return None
+            reply = self._calls[call_id] = Future()
         try:
-            yield call
+            send(name, call_id)
+            return reply.result(max(deadline - time.monotonic(), 0))
+        except TimeoutError:
+            return None
         finally:
-            if call:
-                self._calls.pop(call.id, None)
+            self._calls.pop(call_id, None)
 
     def close(self) -> None:
         self.stop()
@@ -253,7 +229,8 @@ class Replies(Reader):
             self._changed.notify_all()
             waiting = list(self._calls)
         for call_id in waiting:
-            self._end(call_id, self._unavailable(cause))
+            if call := self._calls.pop(call_id, None):
+                call.set_exception(self._unavailable(cause))
 
     def _on_replies(self, bodies: list[bytes]) -> None:
         for body in bodies:
@@ -262,8 +239,5 @@ class Replies(Reader):
             except envelopes.UNREADABLE as error:
                 envelopes.log_unreadable("the reply queue", error)
             else:
-                self._end(reply.call_id, reply)
-
-    def _end(self, call_id: int, outcome: Reply | Unavailable) -> None:
-        if call := self._calls.pop(call_id, None):
-            call.end(outcome)
+                if call := self._calls.pop(reply.call_id, None):
+                    call.set_result(reply)

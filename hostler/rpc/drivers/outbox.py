@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from typing import NamedTuple
 
 from hostler.rpc.bus import BrokerUnavailable
 from hostler.rpc.drivers import broker as brokers
@@ -14,10 +16,8 @@ from hostler.rpc.drivers.broker import (
     WritesRefused,
     describe,
     is_transient,
-    public_cause,
 )
 from hostler.rpc.drivers.envelopes import merge
-from hostler.runtime import health
 
 SEND_SECONDS = 1.8
 # A wait is cut into slices, so that a pause of this process costs one slice, not a false alarm.
@@ -31,14 +31,9 @@ def unusable(masked_url: str, error: Exception) -> BrokerUnavailable:
     )
 
 
-class _PendingSend:
-    __slots__ = ("done", "failure", "messages")
-
-    def __init__(self, messages: list[Message]) -> None:
-        self.messages = messages
-        self.failure: str | None = None
-        self.done = threading.Lock()
-        self.done.acquire()
+class _PendingSend(NamedTuple):
+    messages: list[Message]
+    failure: Future[str | None]
 
 
 class Outbox:
@@ -49,18 +44,17 @@ class Outbox:
     ) -> None:
         self._broker = broker
         self._masked_url = masked_url
-        self._vital = vital
         try:
             self._producer: Producer | None = broker.producer() if vital and not lazy else None
         except Exception as error:
             raise unusable(masked_url, error) from None
-        self._outage = Outage(f"send to {masked_url}")
+        self._outage = Outage(f"send to {masked_url}", vital)
         self._lock = threading.Lock()
         self._waiting: list[_PendingSend] = []
         self._closed = False
-        # A bare lock as the doorbell: an Event costs several times as much.
-        self._bell = threading.Lock()
-        self._bell.acquire()
+        # A bare lock wakes the thread: an Event costs several times as much.
+        self._wakeup = threading.Lock()
+        self._wakeup.acquire()
         self._asleep = False
         self._thread = threading.Thread(target=self._run, name="rpc-outbox", daemon=True)
         self._thread.start()
@@ -69,52 +63,51 @@ class Outbox:
         self.send_all([message], timeout)
 
     def send_all(self, messages: list[Message], timeout: float = SEND_SECONDS) -> None:
-        parcel = _PendingSend(messages)
+        send = _PendingSend(messages, Future())
         with self._lock:
             if self._closed:
                 raise self.unavailable("the connection was closed")
-            self._waiting.append(parcel)
-            self._ring()
+            self._waiting.append(send)
+            self._wake()
         for _ in range(_SLICES):
-            if parcel.done.acquire(timeout=timeout / _SLICES):
-                if parcel.failure is not None:
-                    raise self.unavailable(parcel.failure)
+            with suppress(TimeoutError):
+                if failure := send.failure.result(timeout / _SLICES):
+                    raise self.unavailable(failure)
                 return
         with self._lock, suppress(ValueError):
-            self._waiting.remove(parcel)
+            self._waiting.remove(send)
         raise self.unavailable(f"no answer in {timeout:g} s")
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._ring()
+            self._wake()
         self._thread.join(0.5)
 
     def unavailable(self, reason: str) -> BrokerUnavailable:
         return BrokerUnavailable(f"The broker at {self._masked_url} is unavailable: {reason}")
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         if self._asleep:
             self._asleep = False
-            self._bell.release()
+            self._wakeup.release()
 
     def _run(self) -> None:
         while True:
             with self._lock:
-                parcels, self._waiting = self._waiting, []
-                if self._closed and not parcels:
+                sends, self._waiting = self._waiting, []
+                if self._closed and not sends:
                     break
-                self._asleep = not parcels
-            if parcels:
-                failure = self._push([message for parcel in parcels for message in parcel.messages])
-                for parcel in parcels:
-                    parcel.failure = failure
-                    parcel.done.release()
+                self._asleep = not sends
+            if sends:
+                failure = self._push([message for send in sends for message in send.messages])
+                for send in sends:
+                    send.failure.set_result(failure)
             else:
-                while not self._bell.acquire(timeout=brokers.PROBE_SECONDS):
+                while not self._wakeup.acquire(timeout=brokers.PROBE_SECONDS):
                     self._attempt(lambda producer: producer.probe())
         self._disconnect()
-        health.clear_failure(self)
+        self._outage.close()
 
     def _push(self, messages: list[Message]) -> str | None:
         merged = merge(messages)
@@ -135,13 +128,10 @@ class Outbox:
                 if last_try:
                     return self._report(error)
         self._outage.end()
-        health.clear_failure(self)
         return None
 
     def _report(self, error: Exception) -> str:
         self._outage.begin(error)
-        if self._vital:
-            health.report_failure(self, "broker", public_cause(error))
         return describe(error)
 
     def _disconnect(self) -> None:

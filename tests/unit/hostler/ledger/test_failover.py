@@ -216,7 +216,7 @@ def test_mariadb_is_waited_for_by_its_error_numbers(mariadb_pair):
         pass
     with closing(Ledger(url + "timeout")) as ledger, pytest.raises(Unavailable) as refused:
         has(ledger, "any")
-    assert (health.is_away(busy.value), health.is_away(refused.value)) == (True, False)
+    assert (busy.value.transient, refused.value.transient) == (True, False)
 
 
 @pytest.mark.slow
@@ -229,7 +229,7 @@ def test_galera_has_one_writing_node_at_a_time():
         add(first, "a")
         with pytest.raises(Unavailable, match="Use one writing node") as refusal:
             add(second, "b")
-        assert not health.is_away(refusal.value)
+        assert not refusal.value.transient
         add(first, "c")
         assert (has(second, "b"), has(second, "c")) == (False, True)
 
