@@ -18,11 +18,9 @@ from prometheus_client.core import Metric
 from conductor import metrics
 from conductor.api.app import build_app
 from conductor.api.framework.middleware import watched
-from conductor.cells import buses
-from conductor.cells.buses import CellSenders, side_by_side
-from conductor.cells.health import CellHealth
+from conductor.cells import CellHealth, CellSenders, connect_cells, connect_default, side_by_side
 from conductor.hosts.fencing import FenceCommand, Fencer
-from conductor.hosts.liveness import Liveness
+from conductor.hosts.ownership import Liveness
 from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.service import LeaseTrigger
 from conductor.operations import Operations
@@ -69,13 +67,13 @@ class ConductorService(Service):
         running.callback(controller.sign_off)
         wait_for_service(self._log_undeclared_networks)
         sealed = sealed_bus.for_controller(conf)
-        bus = sealed(running.enter_context(closing(buses.connect_default(conf))))
-        cells = {cell: sealed(each) for cell, each in buses.connect(conf, running).items()}
+        bus = sealed(running.enter_context(closing(connect_default(conf))))
+        cells = {cell: sealed(each) for cell, each in connect_cells(conf, running).items()}
         operations, periodic_tasks = assemble(conf, ledger, bus, SystemRandom(), running, cells)
         app = watched(build_app(conf, ledger, operations))
         purger = Purger(conf, ledger)
         periodics: list[Periodic] = []
-        running.callback(lambda: buses.side_by_side(each.stop for each in periodics))
+        running.callback(lambda: side_by_side(each.stop for each in periodics))
         for name, interval, work in (
             *periodic_tasks,
             ("Purging", conf.retention.purge_interval, purger.purge),

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec.structs import replace
 
-from conductor.cells.buses import CellSenders, Load
+from conductor.cells import CellSenders, Load
 from conductor.tasks.handler import Handlers, Resource
 from conductor.tasks.send_windows import SendWindows
 from hostler.ledger.hosts import ownership

@@ -28,8 +28,7 @@ try:
     from compute_agent.drivers.libvirt.host import capabilities, inventory
     from compute_agent.drivers.libvirt.migration import calls, handoff
     from compute_agent.drivers.libvirt.migration.destination import Destination
-    from compute_agent.drivers.libvirt.migration.live import LiveMigration
-    from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
+    from compute_agent.drivers.libvirt.migration.source import Source
     from compute_agent.drivers.libvirt.power import GuestPower, LongCalls
     from compute_agent.drivers.libvirt.xml import domain
 except ModuleNotFoundError as missing:
@@ -206,23 +205,12 @@ class LibvirtDriver(Driver):
         self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
     ) -> None:
         self._connection.check_settled(server_id)
-        sent = handoff.read(transfer.handoff, self._options.host_ip)
-        own = peer = self._connection.uri
-        if not transfer.in_place:
-            peer = handoff.peer_uri(self._options, transfer.destination, sent)
-        if_late = f"The migration made no progress for {transfer.seconds or 0:g} s."
-        deadline = Deadline(transfer.seconds, if_late, aborted)
-
-        def on_progress() -> None:
-            deadline.renew()
-            self._progress.note(server_id)
-
-        remote = RemoteConnection(own, peer, server_id, transfer.move_id, sent, on_progress)
+        host = (self._connection, self._store, self._progress, self._options)
+        source = Source(*host, server_id, transfer, aborted)
         if transfer.kind is MoveKind.LIVE:
-            host = (self._connection, self._store, self._options)
-            LiveMigration(*host, server_id, transfer, remote, deadline, on_progress).run(generation)
+            source.send_live(generation)
         else:
-            self._send_cold(server_id, transfer, remote, deadline.check)
+            source.send_cold(self._power)
             self._record(server_id, generation, stopped=True)
 
     def arrive(
@@ -310,27 +298,6 @@ class LibvirtDriver(Driver):
         self._power.unstick(server_id)
         self._change(domains.remove, server_id)
         self._destination.close(server_id)
-
-    def _send_cold(
-        self,
-        server_id: str,
-        transfer: Transfer,
-        remote: RemoteConnection,
-        check: Callable[[], None],
-    ) -> None:
-        check()
-        disks = self._disks_of(server_id)
-        # Disks cannot be made small again, so a resize changes a copy even on shared storage.
-        copies = not transfer.shared or (
-            transfer.kind is MoveKind.RESIZE
-            and remote.handoff.sizes.would_change(self._call(calls.capacities, server_id))
-        )
-        if copies:
-            remote.find_staging().result(check)  # or the guest would be stopped for nothing
-        self._power.power_off(server_id, self._options.shutdown_timeout)
-        if copies:
-            log = console.read(self._connection, disks.console_log, console.KEPT_BYTES)
-            remote.copy(disks, log, check).result(check)
 
     def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec) -> None:
         deadline = Deadline(LANDING_SECONDS, "The guest is still on its way.")

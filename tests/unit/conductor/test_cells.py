@@ -3,9 +3,8 @@ from contextlib import suppress
 
 import pytest
 
-from conductor.cells.buses import CellSenders
-from conductor.cells.health import CellHealth
-from conductor.hosts.liveness import Liveness
+from conductor.cells import CellHealth, CellSenders
+from conductor.hosts.ownership import Liveness
 from hostler.ledger import hosts
 from hostler.ledger.hosts import processes
 from hostler.model.errors import Unavailable

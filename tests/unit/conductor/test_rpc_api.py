@@ -1,6 +1,6 @@
 import pytest
 
-from conductor.hosts.liveness import Liveness
+from conductor.hosts.ownership import Liveness
 from hostler.ledger.servers import guests, leftovers
 from hostler.model.errors import Conflict, Unavailable
 from hostler.model.guests import Operation, OwnershipRequest, Power, PowerReport

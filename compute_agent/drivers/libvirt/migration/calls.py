@@ -7,7 +7,6 @@ from xml.etree.ElementTree import fromstring
 
 import libvirt
 from libvirt import virConnect, virDomain
-from msgspec import Struct
 
 from compute_agent.drivers import DriverError
 from compute_agent.drivers.libvirt.domains import (
@@ -26,15 +25,6 @@ _PAUSED_BY_A_MIGRATION = (
     libvirt.VIR_DOMAIN_PAUSED_MIGRATION,
     libvirt.VIR_DOMAIN_PAUSED_STARTING_UP,
 )
-_LIVE = (
-    libvirt.VIR_MIGRATE_LIVE
-    # The daemons settle it between them, so an agent's death leaves no guest half moved.
-    | libvirt.VIR_MIGRATE_PEER2PEER
-    | libvirt.VIR_MIGRATE_PERSIST_DEST
-    | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
-    | libvirt.VIR_MIGRATE_AUTO_CONVERGE
-    | libvirt.VIR_MIGRATE_ABORT_ON_ERROR
-)
 
 
 class Presence(Enum):
@@ -42,17 +32,6 @@ class Presence(Enum):
     IN_TRANSIT = auto()  # paused, on its way in or out
     ENDED = auto()
     ALIVE = auto()
-
-
-class MigrationParameters(Struct, frozen=True, kw_only=True):
-    peer_uri: str
-    address: str
-    stream_uri: str
-    running_xml: str
-    stored_xml: str
-    copies_disks: bool
-    tls: bool
-    bandwidth: int
 
 
 def presence(connection: virConnect, server_id: str) -> Presence:
@@ -94,24 +73,6 @@ def definitions(connection: virConnect, server_id: str) -> tuple[str, str]:
     domain = existing(connection, server_id).domain
     flags = libvirt.VIR_DOMAIN_XML_MIGRATABLE
     return domain.XMLDesc(flags), domain.XMLDesc(flags | libvirt.VIR_DOMAIN_XML_INACTIVE)
-
-
-def migrate(connection: virConnect, server_id: str, given: MigrationParameters) -> None:
-    """Not safe to repeat. It returns only when the migration has ended."""
-    parameters: dict[str, Any] = {
-        libvirt.VIR_MIGRATE_PARAM_URI: given.stream_uri,
-        libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: given.address,
-        libvirt.VIR_MIGRATE_PARAM_DEST_XML: given.running_xml,
-        libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: given.stored_xml,
-    }
-    if given.bandwidth:
-        parameters[libvirt.VIR_MIGRATE_PARAM_BANDWIDTH] = given.bandwidth
-    flags = _LIVE | (libvirt.VIR_MIGRATE_TLS if given.tls else 0)
-    # libvirt knows shared storage only by its kind of file system. The hosts have proved it.
-    flags |= (
-        libvirt.VIR_MIGRATE_NON_SHARED_INC if given.copies_disks else libvirt.VIR_MIGRATE_UNSAFE
-    )
-    existing(connection, server_id).domain.migrateToURI3(given.peer_uri, parameters, flags)
 
 
 def outgoing_job(connection: virConnect, server_id: str) -> dict[str, Any] | None:

@@ -5,12 +5,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import libvirt
 
 from compute_agent.drivers import DriverError
-from compute_agent.drivers.libvirt import console
+from compute_agent.drivers.libvirt import console, domains
 from compute_agent.drivers.libvirt.connection import Job
 from compute_agent.drivers.libvirt.disks import CONSOLE_LOG, NVRAM, Disk, Disks, qemu_img
 from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK
@@ -38,7 +38,7 @@ class RemoteConnection:
         on_progress: Callable[[], None],
     ) -> None:
         self._on_progress = on_progress
-        self.peer_uri, self.handoff = peer_uri, handoff
+        self._peer_uri, self._handoff = peer_uri, handoff
         self._own_uri, self._server_id, self._move_id = own_uri, server_id, move_id
 
     def find_staging(self) -> Job[Path]:
@@ -69,10 +69,13 @@ class RemoteConnection:
 
         return Job(deliver)
 
-    def migrate(self, given: calls.MigrationParameters) -> Job[None]:
+    def migrate(self, parameters: Mapping[str, Any], flags: int) -> Job[None]:
+        """Not safe to repeat. The job ends only when the migration has."""
+
         def migrate() -> None:
             with closing(libvirt.open(self._own_uri)) as own:
-                calls.migrate(own, self._server_id, given)
+                domain = domains.existing(own, self._server_id).domain
+                domain.migrateToURI3(self._peer_uri, parameters, flags)
 
         return Job(migrate)
 
@@ -90,7 +93,7 @@ class RemoteConnection:
             check()
             self._on_progress()
 
-        base, theirs = disks.base.path, self.handoff.base
+        base, theirs = disks.base.path, self._handoff.base
         has_base = theirs is not None and theirs == (base.name, _sha512(base, at_each_block))
         if not has_base:
             contents[base.name] = FileContent(base, 0o644)  # QEMU opens it before that agent can
@@ -101,12 +104,12 @@ class RemoteConnection:
             staging.fill(own, pool, contents, base.name if has_base else None, at_each_block)
 
     def _on_peer(self, function: Callable[[libvirt.virConnect, str], T]) -> T:
-        with closing(libvirt.open(self.peer_uri)) as peer:
+        with closing(libvirt.open(self._peer_uri)) as peer:
             return function(peer, self._server_id)
 
     @contextmanager
     def _staging_pool(self) -> Iterator[libvirt.virStoragePool]:
-        with closing(libvirt.open(self.peer_uri)) as peer:
+        with closing(libvirt.open(self._peer_uri)) as peer:
             yield staging.find(peer, self._server_id, self._move_id)
 
 

@@ -139,7 +139,7 @@ def test_a_save_that_advances_outlasts_the_deadline_and_is_reported(real, monkey
 
 def verdicts(jobs, disk_bytes=0):
     require_libvirt()
-    from compute_agent.drivers.libvirt.migration.live import Convergence
+    from compute_agent.drivers.libvirt.migration.source import Convergence
 
     convergence = Convergence(disk_bytes)
     return [convergence.advanced(job) for job in jobs]

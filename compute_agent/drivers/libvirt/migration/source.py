@@ -1,4 +1,4 @@
-"""A live migration, as its source sees it through. It may find one that a dead agent began."""
+"""How a move's source sends a guest. It may find a live migration that a dead agent began."""
 
 import logging
 import math
@@ -10,14 +10,14 @@ from typing import Any
 import libvirt
 from msgspec.structs import replace
 
-from compute_agent.drivers import CallTimedOut, DriverError, MayHaveLeft, Transfer
+from compute_agent.drivers import CallTimedOut, DriverError, MayHaveLeft, MoveKind, Transfer
 from compute_agent.drivers.libvirt import console, domains
-from compute_agent.drivers.libvirt.connection import Connection, Deadline, Job
-from compute_agent.drivers.libvirt.disks import DiskStore
-from compute_agent.drivers.libvirt.migration import calls
-from compute_agent.drivers.libvirt.migration import handoff as xml_migration
-from compute_agent.drivers.libvirt.migration.calls import MigrationParameters, Presence
+from compute_agent.drivers.libvirt.connection import Connection, Deadline, Job, Progress
+from compute_agent.drivers.libvirt.disks import Disks, DiskStore
+from compute_agent.drivers.libvirt.migration import calls, handoff
+from compute_agent.drivers.libvirt.migration.calls import Presence
 from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
+from compute_agent.drivers.libvirt.power import GuestPower
 
 LOG = logging.getLogger(__name__)
 
@@ -25,6 +25,15 @@ POLL_SECONDS = 0.2
 ANSWER_SECONDS = 30.0  # for the destination's libvirt
 DAEMON_SECONDS = 600.0  # for the host's own, which may restart
 _HAS_COME = (Presence.ALIVE, Presence.ENDED)
+_LIVE = (
+    libvirt.VIR_MIGRATE_LIVE
+    # The daemons settle it between them, so an agent's death leaves no guest half moved.
+    | libvirt.VIR_MIGRATE_PEER2PEER
+    | libvirt.VIR_MIGRATE_PERSIST_DEST
+    | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
+    | libvirt.VIR_MIGRATE_AUTO_CONVERGE
+    | libvirt.VIR_MIGRATE_ABORT_ON_ERROR
+)
 # A pass over the memory must be this much smaller than every earlier one to count as a gain.
 _SHRINKAGE = 0.95
 # QEMU slows a guest further at every second pass.
@@ -70,24 +79,50 @@ class Convergence:
         return self._pass - self._gained_in_pass <= _PASSES_WITHOUT_GAIN
 
 
-class LiveMigration:
+class Source:
+    """Of one send. `options` is [libvirt]."""
+
     def __init__(
         self,
         connection: Connection,
         store: DiskStore,
+        progress: Progress,
         options: Any,
         server_id: str,
         transfer: Transfer,
-        remote: RemoteConnection,
-        deadline: Deadline,
-        on_progress: Callable[[], None],
+        aborted: Callable[[], bool],
     ) -> None:
-        self._change, self._on_progress = connection.change, on_progress
-        self._connection, self._call = connection, connection.call
-        self._store, self._options, self._id = store, options, server_id
-        self._transfer, self._remote, self._deadline = transfer, remote, deadline
+        self._connection, self._call, self._change = connection, connection.call, connection.change
+        self._store, self._progress, self._options = store, progress, options
+        self._id, self._transfer = server_id, transfer
+        self._handoff = handoff.read(transfer.handoff, options.host_ip)
+        own = peer = connection.uri
+        if not transfer.in_place:
+            peer = handoff.peer_uri(options, transfer.destination, self._handoff)
+        self._remote = RemoteConnection(
+            own, peer, server_id, transfer.move_id, self._handoff, self._on_progress
+        )
+        if_late = f"The migration made no progress for {transfer.seconds or 0:g} s."
+        self._deadline = Deadline(transfer.seconds, if_late, aborted)
 
-    def run(self, generation: int) -> None:
+    def send_cold(self, power: GuestPower) -> None:
+        check = self._deadline.check
+        check()
+        disks = self._store.existing(
+            self._id, self._call(domains.existing_metadata, self._id).disks
+        )
+        # Disks cannot be made small again, so a resize changes a copy even on shared storage.
+        copies = not self._transfer.shared or (
+            self._transfer.kind is MoveKind.RESIZE
+            and self._handoff.sizes.would_change(self._call(calls.capacities, self._id))
+        )
+        if copies:
+            self._remote.find_staging().result(check)  # or the guest would be stopped for nothing
+        power.power_off(self._id, self._options.shutdown_timeout)
+        if copies:
+            self._remote.copy(disks, self._console_log(disks), check).result(check)
+
+    def send_live(self, generation: int) -> None:
         migration, convergence = None, Convergence(self._disk_bytes())
         under_way = self._call(calls.outgoing_job, self._id) is not None
         if not under_way and self._call(calls.presence, self._id) is Presence.ALIVE:
@@ -121,34 +156,42 @@ class LiveMigration:
         else:
             capacities = self._call(calls.capacities, self._id)
             remote.lay_out(disks, capacities, check).result(check)
-        handoff = remote.handoff
         # With an older generation, a late discard from an earlier move could take it for stale.
         metadata = replace(
             metadata,
             generation=generation,
             disks=folder.name,
-            fit=handoff.fit,
+            fit=self._handoff.fit,
             move=transfer.move_id,
             paused=False,  # until it has arrived, its pause is the migration's
             came_paused=paused,
         )
         running, stored = (
-            xml_migration.rewrite(xml, handoff, metadata, disks.folder, folder)
+            handoff.rewrite(xml, self._handoff, metadata, disks.folder, folder)
             for xml in self._call(calls.definitions, self._id)
         )
-        check()
-        return remote.migrate(
-            MigrationParameters(
-                peer_uri=remote.peer_uri,
-                address=handoff.address,
-                stream_uri=f"tcp://{handoff.address_in_uri}",
-                running_xml=running,
-                stored_xml=stored,
-                copies_disks=not transfer.shared,
-                tls=self._options.live_migration_tls,
-                bandwidth=self._options.live_migration_bandwidth,
-            )
+        parameters: dict[str, Any] = {
+            libvirt.VIR_MIGRATE_PARAM_URI: f"tcp://{self._handoff.address_in_uri}",
+            libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: self._handoff.address,
+            libvirt.VIR_MIGRATE_PARAM_DEST_XML: running,
+            libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: stored,
+        }
+        if bandwidth := self._options.live_migration_bandwidth:
+            parameters[libvirt.VIR_MIGRATE_PARAM_BANDWIDTH] = bandwidth
+        flags = _LIVE | (libvirt.VIR_MIGRATE_TLS if self._options.live_migration_tls else 0)
+        # libvirt knows shared storage only by its kind of file system. The hosts have proved it.
+        flags |= (
+            libvirt.VIR_MIGRATE_UNSAFE if transfer.shared else libvirt.VIR_MIGRATE_NON_SHARED_INC
         )
+        check()
+        return remote.migrate(parameters, flags)
+
+    def _on_progress(self) -> None:
+        self._deadline.renew()
+        self._progress.note(self._id)
+
+    def _console_log(self, disks: Disks) -> bytes:
+        return console.read(self._connection, disks.console_log, console.KEPT_BYTES)
 
     def _watch(self, migration: Job[None] | None, convergence: Convergence) -> str | None:
         """Wait until none is under way. Returns why it was told to stop, if it was."""
@@ -212,8 +255,7 @@ class LiveMigration:
             return
         try:
             disks = self._store.used_by(self._id, self._transfer.source)
-            log = console.read(self._connection, disks.console_log, console.KEPT_BYTES)
-            self._remote.deliver_log(log).result(_soon().check)
+            self._remote.deliver_log(self._console_log(disks)).result(_soon().check)
         except (DriverError, OSError) as error:
             LOG.warning("Guest %s has moved without its console log: %s", self._id, error)
 

@@ -1,1 +1,0 @@
-"""Several brokers, each with its agents, under one ledger."""
