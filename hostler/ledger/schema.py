@@ -1,42 +1,41 @@
 """The tables. They change only by migration, and a test holds the two alike.
 
+A table that stores a value of the model takes its columns from that value's fields, so a new field
+needs a migration, and no line here.
+
 There are no foreign keys: writers take turns, and each checks what it refers to.
 """
 
-from enum import Enum, auto
+from collections.abc import Iterator
+from enum import Enum, StrEnum, auto
 from functools import partial
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import Struct
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
 from hostler.ledger.session import Change
-from hostler.model.aggregates import HostLabels
+from hostler.model import identity
+from hostler.model.aggregates import Aggregate, HostLabels
 from hostler.model.allocations import Allocation, Amounts
 from hostler.model.decisions import Explanation
-from hostler.model.guest_specs import Machine, Nic
+from hostler.model.flavors import Flavor
+from hostler.model.guest_specs import Machine
 from hostler.model.guests import Operation, Power
-from hostler.model.hosts import FenceState, Inventory, Role
-from hostler.model.images import FileState, ImageData, ImageStatus
-from hostler.model.keypairs import KeyType
-from hostler.model.leases import Eviction, LeaseState, Terms
+from hostler.model.hosts import Fence, Inventory, Role
+from hostler.model.idempotency_keys import StoredReply
+from hostler.model.identity import Attempts, Project, User
+from hostler.model.images import FileState, Image, ImageStatus
+from hostler.model.keypairs import KeyPair
+from hostler.model.leases import Lease, Terms
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.plans import Goal, Plan
 from hostler.model.recovery import Recovery
-from hostler.model.server_groups import GroupPolicy, Scope
-from hostler.model.servers import (
-    Action,
-    Fault,
-    Labels,
-    Locker,
-    Move,
-    Rebuild,
-    Retry,
-    Spec,
-    State,
-    Task,
-)
+from hostler.model.server_groups import Group
+from hostler.model.servers import ActionEvent, Move, Server, Spec
 from hostler.model.topology import Fit, HostUsage
 
 metadata = sa.MetaData(
@@ -45,6 +44,8 @@ metadata = sa.MetaData(
         "uq": "uq_%(table_name)s_%(column_0_N_name)s",
     }
 )
+_PLAIN = {str: Id, int: sa.Integer, float: sa.Double, bool: sa.Boolean}
+_SPEC = Packed(Spec, shared=True)
 
 
 class Mark(Enum):
@@ -56,16 +57,36 @@ class Mark(Enum):
     GOES_WITH_USER = auto()
 
 
-def _table(name: str, *parts: Any) -> sa.Table:
-    return sa.Table(name, metadata, *parts, **TABLE_OPTIONS)
+def _table(name: str, *parts: Any, **marks: Mark) -> sa.Table:
+    return sa.Table(name, metadata, *parts, info=marks, **TABLE_OPTIONS)
 
 
-def _optional(name: str, kind: Any, mark: Mark | None = None, **options: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, info={"mark": mark}, **options)
+_optional = partial(sa.Column, nullable=True)
+_required = partial(sa.Column, nullable=False)
+_key = partial(sa.Column, primary_key=True)
 
 
-_required = partial(_optional, nullable=False)
-_key = partial(_optional, primary_key=True)
+def _fields(value: type[Struct], key: str = "id", **columns: Any) -> Iterator[sa.Column[Any]]:
+    """A column for each field. `columns` has the type, or the whole column, of those that differ.
+
+    Text is an `Id`, a value of several parts is packed, and what may be None may be NULL.
+    """
+    for field in msgspec.structs.fields(value):
+        nullable = NoneType in get_args(field.type)
+        hint = get_args(field.type)[0] if nullable else field.type
+        given = columns.get(field.name, _PLAIN.get(hint))
+        if given is None:
+            is_choice = isinstance(hint, type) and issubclass(hint, StrEnum)
+            given = Choice(hint) if is_choice else Packed(hint)
+        if field.name == key:
+            given = _key(key, given)
+        elif not isinstance(given, sa.Column):
+            given = _optional(field.name, given, nullable=nullable)
+        yield given
+
+
+def _indexes(*columns: str) -> list[sa.Index]:
+    return [sa.Index(None, column) for column in columns]
 
 
 def _amounts(prefix: str) -> list[sa.Column[Any]]:
@@ -79,7 +100,8 @@ def _allocation() -> list[sa.Column[Any]]:
 
 
 def marked(mark: Mark) -> list[sa.Column[Any]]:
-    return [c for table in metadata.tables.values() for c in table.c if mark in c.info.values()]
+    tables = metadata.tables.values()
+    return [table.c[name] for table in tables for name, its in table.info.items() if its is mark]
 
 
 # One row, whose lock is the write lock.
@@ -160,26 +182,10 @@ hosts = _table(
 )
 
 # A row lasts while its host is silent, and for a while after it was fenced.
-fences = _table(
-    "fences",
-    _key("host", Name),
-    _required("state", Choice(FenceState)),
-    _required("next_at", Time),
-    _required("attempts", sa.Integer),
-    _optional("fenced_at", Time),
-    _required("note", LongText),
-)
+fences = _table("fences", *_fields(Fence, key="host", host=Name, note=LongText))
 
 # A deleted aggregate keeps its row, with no name: SQLite would give its id out again.
-aggregates = _table(
-    "aggregates",
-    _key("id", sa.Integer),
-    _required("uuid", Id),
-    _optional("name", Name, unique=True),
-    _required("metadata", Packed(dict[str, str])),
-    _required("created_at", Time),
-    _optional("updated_at", Time),
-)
+aggregates = _table("aggregates", *_fields(Aggregate, name=_optional("name", Name, unique=True)))
 
 aggregate_hosts = _table(
     "aggregate_hosts",
@@ -190,75 +196,53 @@ aggregate_hosts = _table(
 
 claims = _table(
     "claims",
-    _key("server_id", Id, Mark.KEEPS_SERVER),
+    _key("server_id", Id),
     _key("host", Name),
     *_allocation(),
     _optional("former_fit", Packed(Fit)),  # of a suspended server, which wakes on the same
     _optional("arrival", sa.BigInteger),  # its turn among the group's passed late checks
     sa.Index(None, "host"),
+    server_id=Mark.KEEPS_SERVER,
 )
 
 # What hosts report, whether or not the ledger agrees.
 guests = _table(
     "guests",
-    _key("server_id", Id, Mark.KEEPS_SERVER),
+    _key("server_id", Id),
     _key("host", Name),
     _required("power", Choice(Power)),
     sa.Index(None, "host"),
+    server_id=Mark.KEEPS_SERVER,
 )
 
 # Guests that a forced-down host must destroy if it returns.
 leftovers = _table(
     "leftovers",
     _key("host", Name),
-    _key("server_id", Id, Mark.KEEPS_SERVER),
+    _key("server_id", Id),
     _required("generation", sa.BigInteger),
     _required("verb", Choice(Operation)),
     _required("request_id", Id),
     sa.Index(None, "server_id"),
+    server_id=Mark.KEEPS_SERVER,
 )
 
 servers = _table(
     "servers",
-    _key("id", Id),
-    _required("project_id", Id),
-    _required("user_id", Id),
-    _required("name", Name),
-    _required("hostname", Name),
-    _required("labels", Packed(Labels)),
-    _required("spec", Packed(Spec, shared=True)),
-    _optional("group_id", Id, index=True),
-    _optional("lease_id", Id),  # to search by lease, go through its reservation
-    _optional("key_name", Name),
-    _optional("seed_id", Id),
-    _required("nics", Packed(tuple[Nic, ...])),
-    _required("reservation_id", Id, index=True),
-    _required("launch_index", sa.Integer),
-    _required("min_count", sa.Integer),
-    _required("created_at", Time),
-    _required("state", Choice(State)),
-    _optional("task", Choice(Task)),
-    _optional("power", Choice(Power)),
-    _optional("host", Name),  # to search by host, go through `claims`
-    _required("generation", sa.BigInteger),
-    _required("request_id", Id),
-    _optional("retry", Packed(Retry)),
-    _optional("rebuild", Packed(Rebuild)),
-    _optional("move", Packed(Move)),
-    _optional("unrestored", Packed(Move)),
-    _optional("machine", Packed(Machine, shared=True)),
-    _optional("start_on_wake", sa.Boolean),
-    _optional("locked_by", Choice(Locker)),
-    _optional("locked_reason", Name),
-    _optional("fault", Packed(Fault)),
-    _required("holds_quota", sa.Boolean),
-    _optional("task_started_at", Time),
-    _optional("task_sent_at", Time),
-    _optional("progressed_at", Time),
-    _required("updated_at", Time),
-    _optional("launched_at", Time),
-    _optional("deleted_at", Time, index=True),
+    *_fields(
+        Server,
+        name=Name,
+        hostname=Name,
+        spec=_SPEC,
+        key_name=Name,
+        host=Name,  # to search by host, go through `claims`
+        generation=sa.BigInteger,
+        machine=Packed(Machine, shared=True),
+        locked_reason=Name,
+    ),
     _required("deleted", sa.Boolean),  # lets a listing skip deleted rows by index
+    *_indexes("group_id", "deleted_at"),
+    sa.Index(None, "reservation_id"),  # to search by lease, go through this
     sa.Index(None, "deleted", "id"),
     sa.Index(None, "project_id", "deleted", "id"),
     sa.Index(None, "state", "project_id", "id"),
@@ -267,29 +251,8 @@ servers = _table(
 
 leases = _table(
     "leases",
-    _key("id", Id),
-    _required("project_id", Id),
-    _required("user_id", Id),
-    _required("name", Name),
-    _required("reservation_id", Id),
-    _required("spec", Packed(Spec, shared=True)),
-    _optional("group_id", Id),
-    _required("count", sa.Integer),
-    _required("terms", Packed(Terms, shared=True)),
-    _required("keeps_errors", sa.Boolean),
-    _required("created_at", Time),
-    _required("state", Choice(LeaseState), index=True),
-    _optional("remaining", sa.Double),
-    _optional("started_at", Time),
-    _optional("ends_at", Time),
-    _optional("eviction", Packed(Eviction)),
-    _required("preemptions", sa.Integer),
-    _optional("first_since", Time),
-    _optional("holds_until", Time),
-    _optional("fault", Packed(Fault)),
-    _optional("due_at", Time, index=True),
-    _required("updated_at", Time),
-    _optional("closed_at", Time, index=True),
+    *_fields(Lease, name=Name, spec=_SPEC, terms=Packed(Terms, shared=True)),
+    *_indexes("state", "due_at", "closed_at"),
     sa.Index(None, "project_id", "id"),
     sa.Index(None, "project_id", "closed_at"),
 )
@@ -299,7 +262,7 @@ moves = _table(
     "moves",
     _key("id", Serial),
     _required("uuid", Id, unique=True),
-    _required("server_id", Id, Mark.GOES_WITH_SERVER, index=True),
+    _required("server_id", Id, index=True),
     _required("project_id", Id),
     _required("user_id", Id),
     _required("kind", Choice(MoveKind)),
@@ -312,6 +275,7 @@ moves = _table(
     _required("created_at", Time),
     _required("updated_at", Time),
     _optional("ended_at", Time, index=True),
+    server_id=Mark.GOES_WITH_SERVER,
 )
 
 plans = _table(
@@ -324,19 +288,21 @@ plans = _table(
 
 bookings = _table(
     "bookings",
-    _key("server_id", Id, Mark.GOES_WITH_SERVER),
+    _key("server_id", Id),
     _required("lease_id", Id, index=True),
     _required("host", Name, index=True),
     _required("starts_at", Time),
     _optional("ends_at", Time),
     *_allocation(),
+    server_id=Mark.GOES_WITH_SERVER,
 )
 
 # The subject is a server, or a reservation for those of its servers that were refused together.
 explanations = _table(
     "explanations",
-    _key("subject", Id, Mark.GOES_WITH_SERVER),
+    _key("subject", Id),
     _required("explanation", Packed(Explanation)),
+    subject=Mark.GOES_WITH_SERVER,
 )
 
 seeds = _table(
@@ -357,24 +323,16 @@ shared_metadata = _table(
 # What was answered to requests that bore an idempotency key.
 receipts = _table(
     "receipts",
-    _key("id", Id),
-    _required("fingerprint", Id),
-    _required("answer", Packed(dict[str, str])),
-    _required("created_at", Time, index=True),
-    _optional("project_id", Id),
+    *_fields(StoredReply),
+    *_indexes("created_at"),
     sa.Index(None, "project_id", "created_at"),
 )
 
 key_pairs = _table(
     "key_pairs",
-    _key("id", sa.Integer),
-    _required("user_id", Id, Mark.GOES_WITH_USER),
-    _required("name", Name),
-    _required("type", Choice(KeyType)),
-    _required("public_key", LongText),
-    _required("fingerprint", Id),
-    _required("created_at", Time),
+    *_fields(KeyPair, name=Name, public_key=LongText),
     sa.UniqueConstraint("user_id", "name"),
+    user_id=Mark.GOES_WITH_USER,
 )
 
 # The addresses that servers hold. The key leaves the network out, so that neither a renamed
@@ -383,15 +341,17 @@ addresses = _table(
     "addresses",
     _key("number", Id),  # in 32 hexadecimal digits, which sort as addresses do
     _required("address", Id),
-    _required("server_id", Id, Mark.KEEPS_SERVER, index=True),
+    _required("server_id", Id, index=True),
+    server_id=Mark.KEEPS_SERVER,
 )
 
 # What hypervisors show for NICs that were given no address.
 seen_addresses = _table(
     "seen_addresses",
-    _key("server_id", Id, Mark.GOES_WITH_SERVER),
+    _key("server_id", Id),
     _key("mac", Id),
     _key("address", Id),
+    server_id=Mark.GOES_WITH_SERVER,
 )
 
 # Where the next search for a MAC, or for an address of some range, begins.
@@ -403,77 +363,43 @@ cursors = _table(
 
 server_tags = _table(
     "server_tags",
-    _key("server_id", Id, Mark.GOES_WITH_SERVER),
+    _key("server_id", Id),
     _key("tag", Name),
+    server_id=Mark.GOES_WITH_SERVER,
 )
 
 events = _table(
     "events",
     _key("id", Serial),
-    _required("server_id", Id, Mark.GOES_WITH_SERVER, index=True),
-    _required("request_id", Id),
-    _required("started_at", Time),
-    _optional("action", Choice(Action)),
-    _optional("user_id", Id),
-    _optional("project_id", Id),
-    _optional("step", Choice(Task)),
-    _optional("host", Name),
-    _optional("finished_at", Time),
-    _optional("failure", LongText),
-    _optional("detail", LongText),
+    *_fields(ActionEvent, host=Name, failure=LongText, detail=LongText),
+    *_indexes("server_id"),
+    server_id=Mark.GOES_WITH_SERVER,
 )
 
 server_groups = _table(
     "server_groups",
-    _key("id", Id),
-    _required("name", Name),
-    _required("project_id", Id, Mark.GOES_WITH_PROJECT, index=True),
-    _required("user_id", Id),
-    _required("policy", Choice(GroupPolicy)),
-    _optional("max_server_per_host", sa.Integer),
-    _required("scope", Choice(Scope)),
+    *_fields(Group, name=Name),
+    *_indexes("project_id"),
+    project_id=Mark.GOES_WITH_PROJECT,
 )
 
 flavors = _table(
     "flavors",
-    _key("id", Name),
-    _required("name", Name, unique=True),
-    _required("vcpus", sa.Integer),
-    _required("memory_mb", sa.Integer),
-    _required("root_gb", sa.Integer),
-    _required("ephemeral_gb", sa.Integer),
-    _required("swap_mb", sa.Integer),
-    _optional("cpu_milli", sa.Integer),
-    _required("rxtx_factor", sa.Double),
-    _required("public", sa.Boolean),
-    _optional("description", LongText),
-    _required("extra_specs", Packed(dict[str, str])),
+    *_fields(Flavor, id=Name, name=Name, description=LongText),
+    sa.UniqueConstraint("name"),
 )
 
 flavor_access = _table(
     "flavor_access",
     _key("flavor_id", Name),
-    _key("project_id", Id, Mark.GOES_WITH_PROJECT),
+    _key("project_id", Id),
+    project_id=Mark.GOES_WITH_PROJECT,
 )
 
 images = _table(
     "images",
-    _key("id", Id),
-    _optional("name", Name, index=True),
-    _optional("project_id", Id, index=True),
-    _required("public", sa.Boolean),
-    _required("status", Choice(ImageStatus)),
-    _required("protected", sa.Boolean),
-    _required("hidden", sa.Boolean),
-    _required("tags", Packed(tuple[str, ...])),
-    _optional("disk_format", Id),
-    _optional("container_format", Id),
-    _required("min_disk_gb", sa.Integer),
-    _required("min_memory_mb", sa.Integer),
-    _required("properties", Packed(dict[str, str])),
-    _optional("data", Packed(ImageData)),
-    _required("created_at", Time),
-    _optional("updated_at", Time),
+    *_fields(Image, name=Name),
+    *_indexes("name", "project_id"),
     sa.Index(None, "created_at", "id"),
 )
 
@@ -491,10 +417,12 @@ image_files = _table(
 # user id the limits of a whole project.
 quota_limits = _table(
     "quota_limits",
-    _key("project_id", Id, Mark.GOES_WITH_PROJECT),
-    _key("user_id", Id, Mark.GOES_WITH_USER),
+    _key("project_id", Id),
+    _key("user_id", Id),
     _key("name", Id),
     _required("value", sa.BigInteger),
+    project_id=Mark.GOES_WITH_PROJECT,
+    user_id=Mark.GOES_WITH_USER,
 )
 
 # A project's usage is the sum of its users'.
@@ -507,33 +435,17 @@ quota_usage = _table(
 )
 
 projects = _table(
-    "projects",
-    _key("id", Id),
-    _required("name", Name, unique=True),
-    _required("description", LongText),
-    _required("enabled", sa.Boolean),
-    _required("epoch", sa.Integer),
+    "projects", *_fields(Project, name=Name, description=LongText), sa.UniqueConstraint("name")
 )
 
 users = _table(
     "users",
-    _key("id", Id),
-    _required("name", Name, unique=True),
-    _optional("password_hash", Name),
-    _optional("default_project_id", Id),
-    _optional("description", LongText),
-    _optional("email", Name),
-    _required("enabled", sa.Boolean),
-    _required("epoch", sa.Integer),
+    *_fields(User, name=Name, password_hash=Name, description=LongText, email=Name),
+    sa.UniqueConstraint("name"),
 )
 
 # The built-in roles have no rows.
-roles = _table(
-    "roles",
-    _key("id", Id),
-    _required("name", Id, unique=True),
-    _optional("description", LongText),
-)
+roles = _table("roles", *_fields(identity.Role, description=LongText), sa.UniqueConstraint("name"))
 
 revoked_tokens = _table(
     "revoked_tokens",
@@ -542,21 +454,16 @@ revoked_tokens = _table(
 )
 
 # The id is a digest of the name that was tried, alone or with the client's address.
-login_attempts = _table(
-    "login_attempts",
-    _key("id", Id),
-    _required("failures", sa.Integer),
-    _required("failed_at", Time),
-    _optional("succeeded_at", Time),
-    _required("expires_at", Time, index=True),
-)
+login_attempts = _table("login_attempts", *_fields(Attempts), *_indexes("expires_at"))
 
 role_assignments = _table(
     "role_assignments",
-    _key("user_id", Id, Mark.GOES_WITH_USER),
-    _key("project_id", Id, Mark.GOES_WITH_PROJECT),
+    _key("user_id", Id),
+    _key("project_id", Id),
     _key("role", Id),
     _required("id", sa.BigInteger),
+    user_id=Mark.GOES_WITH_USER,
+    project_id=Mark.GOES_WITH_PROJECT,
 )
 
 
