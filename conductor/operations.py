@@ -4,7 +4,7 @@ from random import Random
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit.report import Report, audit_as_configured
+from conductor.audit.report import Report, audit
 from conductor.hosts.service import HostService
 from conductor.images.store import ImageStore, delete_image
 from conductor.leases.service import LeaseService
@@ -13,10 +13,8 @@ from conductor.moves.service import MoveService
 from conductor.plans.service import PlanService
 from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
-from conductor.servers.rebuild import Rebuilds
 from conductor.servers.service import ServerService
 from conductor.servers.tasks import ServerTasks
-from conductor.servers.validate import ValidationOptions
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger.ledger import Ledger
 from hostler.model.identity import Caller
@@ -33,10 +31,8 @@ class Operations:
         self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
         dispatcher.handlers[SERVER] = ServerTasks(conf, ledger, transitions)
         self.trimmer = Trimmer(conf, ledger)
-        options = ValidationOptions.of(conf)
 
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
-        self.rebuilds = Rebuilds(options, ledger, transitions, dispatcher)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
         self.hosts = HostService(ledger, transitions, dispatcher)
         self.image_store = ImageStore(conf, ledger)
@@ -48,7 +44,7 @@ class Operations:
         self.servers.call_off_builds(image_id)
 
     def audit(self) -> Report:
-        return audit_as_configured(self.conf, self.ledger)
+        return audit(self.ledger, self.conf)
 
     def repair(self, caller: Caller) -> RepairReport:
         return Repair(self.ledger, self.audit, self.dispatcher.agents.examine, caller).run()

@@ -14,13 +14,10 @@ from conductor.audit import (
     servers,
     sizes,
 )
-from conductor.audit.placement_rules import Isolation
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
 from hostler.model.servers import State
-
-_NO_OPTIONS = Isolation()
 
 
 class Checked(Struct, frozen=True):
@@ -38,16 +35,10 @@ class Report(Struct, frozen=True):
     warnings: list[str]  # what it could not check
 
 
-def audit_as_configured(conf: ConfigOpts, ledger: Ledger) -> Report:
-    # A task that has timed out stays until the reconciler's next round.
-    overdue_after = conf.instance_build_timeout + 2 * conf.conductor.resend_interval
-    return audit(ledger, overdue_after, conf.default_availability_zone, Isolation.of(conf))
-
-
-def audit(
-    ledger: Ledger, overdue_after: float, default_zone: str, isolation: Isolation = _NO_OPTIONS
-) -> Report:
+def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) -> Report:
     """A task counts as overdue when it is more than `overdue_after` seconds old."""
+    if overdue_after is None:  # a task that has timed out stays until the reconciler's next round
+        overdue_after = conf.instance_build_timeout + 2 * conf.conductor.resend_interval
     now = ledger.clock()  # first, so that a slow read makes nothing look late
     with ledger.snapshot() as db:
         rows = audit_rows.read(db)
@@ -55,14 +46,14 @@ def audit(
         *capacity.check(rows),
         *hosts.check(rows),
         *sizes.check(rows),
-        *groups.check(rows, default_zone),
+        *groups.check(rows, conf.default_availability_zone),
         *quotas.check(rows),
         *quotas.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
         *hosts.check_stranded(rows),
         *leases.check(rows, now, overdue_after),
         *bookings.check(rows, now),
-        *placement_rules.check(rows, default_zone, isolation),
+        *placement_rules.check(rows, conf),
     ]
     checked = Checked(
         hosts=len(rows.hosts),

@@ -278,7 +278,6 @@ REVERT = ActionRow(
     destroys_disks=True,  # the new copy
     operation="revert the move of",
 )
-ROWS = (*ACTIONS.values(), *MOVES.values(), CONFIRM, REVERT)
 
 # Nova's actions that have no row, by the feature that the API's 501 names.
 UNSUPPORTED = {

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, ShrinkClaim, Transition
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from hostler.model.guests import ServerResult
 from hostler.model.servers import ActionEvent, Server, State, Task
 
@@ -31,7 +31,7 @@ def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return Transition(replace(stuck, state=State.ERROR), (line,))
     # From ERROR a hard reboot would start a guest that claims only its disk. The delete may have
     # cut short a wake, for which the claim had grown.
-    return Transition(stuck, (line, ShrinkClaim(result.host)))
+    return Transition(stuck, (line, tasks.keep_only_disk(server, result.host)))
 
 
 def host_forced_down(server: Server, ctx: Context) -> Transition:

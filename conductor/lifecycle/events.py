@@ -113,13 +113,7 @@ class ReleaseClaim(Struct, frozen=True):
 
 
 class ShrinkClaim(Struct, frozen=True):
-    """To its disk alone."""
-
-    host: str
-
-
-class KeepClaim(Struct, frozen=True):
-    """Of the larger claim that a resize in place has held."""
+    """To a suspended server's disk, or to one flavor of a resize in place."""
 
     claim: Claim
 
@@ -145,16 +139,7 @@ class CountBuild(Struct, frozen=True):
     succeeded: bool
 
 
-Effect = (
-    ReleaseClaim
-    | ShrinkClaim
-    | KeepClaim
-    | EndMove
-    | LeaveBehind
-    | RecordGuest
-    | CountBuild
-    | ActionEvent
-)
+Effect = ReleaseClaim | ShrinkClaim | EndMove | LeaveBehind | RecordGuest | CountBuild | ActionEvent
 
 
 class Transition(Struct, frozen=True):

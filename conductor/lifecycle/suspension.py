@@ -7,7 +7,7 @@ guest that was off gives up its room all the same, and wakes as it was.
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Context, ShrinkClaim, Transition
+from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
 from hostler.model.servers import Server, State, Task
 from hostler.model.tasks import ResultStatus
@@ -73,7 +73,9 @@ def _shut_down(server: Server, ctx: Context) -> Transition:
 
 def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
     suspended = server.end_task(ctx.now, state=State.SUSPENDED, power=result.power)
-    return Transition(suspended, (server.task_event(ctx.now), ShrinkClaim(result.host)))
+    return Transition(
+        suspended, (server.task_event(ctx.now), tasks.keep_only_disk(server, result.host))
+    )
 
 
 def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:

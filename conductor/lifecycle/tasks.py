@@ -4,7 +4,8 @@ import uuid
 
 from msgspec.structs import replace
 
-from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, ShrinkClaim, Transition
+from hostler.model.allocations import Claim
 from hostler.model.errors import Conflict
 from hostler.model.guests import PAUSES, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
@@ -37,6 +38,10 @@ def is_leaving(server: Server) -> bool:
 def without_claim(server: Server) -> Server:
     """For a server that will never have a guest again, and so holds nothing."""
     return replace(server, host=None, power=None, holds_quota=False, unrestored=None)
+
+
+def keep_only_disk(server: Server, host: str) -> ShrinkClaim:
+    return ShrinkClaim(Claim.of(server.id, host, server.spec.allocation().only_disk()))
 
 
 def asked(server: Server, action: Action, caller: Caller, ctx: Context) -> ActionEvent:

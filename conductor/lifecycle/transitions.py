@@ -1,12 +1,13 @@
 """Running the lifecycle's transitions against the ledger, many to a transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from conductor.lifecycle import table
 from conductor.lifecycle.events import (
+    Blocked,
     CommandFinished,
     Context,
     Dismissed,
@@ -24,10 +25,10 @@ from hostler.ledger import moves, servers
 from hostler.ledger.backup import rewinds
 from hostler.ledger.hosts import ownership
 from hostler.ledger.servers import addresses, blockers
-from hostler.ledger.session import Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import ServerResult
-from hostler.model.servers import Move, Server
+from hostler.model.servers import Move, Server, State
 
 _ASKING = (Requested, MoveRequested, Preempted, Dismissed)
 
@@ -63,6 +64,18 @@ class Transitions:
         if isinstance(answer, HostlerError):
             raise answer
         return [answer] if answer else []
+
+    @staticmethod
+    def blocked(db: Reader, some: Collection[Server]) -> list[ServerEvent]:
+        """An event for each build or move that may not go on, because of its image or project."""
+        unbuilt = [server for server in some if server.state is State.BUILDING or server.move]
+        by_image = blockers.of_images(db, unbuilt)
+        disabled = blockers.disabled_projects(db, {server.project_id for server in unbuilt})
+        return [
+            ServerEvent(server.id, Blocked(by_image.get(server.id), server.project_id in disabled))
+            for server in unbuilt
+            if server.id in by_image or server.project_id in disabled
+        ]
 
     def _apply(
         self, tx: Transaction, events: list[ServerEvent], grouped: list[Move]

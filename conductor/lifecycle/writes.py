@@ -7,7 +7,6 @@ from conductor.leases import server_changes
 from conductor.lifecycle.events import (
     CountBuild,
     EndMove,
-    KeepClaim,
     LeaveBehind,
     RecordGuest,
     ReleaseClaim,
@@ -73,10 +72,7 @@ class Writes:
                     self._count_build(host, succeeded)
                 case ReleaseClaim(host):
                     self._released.append((server.id, host))
-                case ShrinkClaim(host):
-                    disk = server.spec.allocation().only_disk()
-                    self._shrunk.append(Claim.of(server.id, host, disk))
-                case KeepClaim(claim):
+                case ShrinkClaim(claim):
                     self._shrunk.append(claim)
                 case EndMove(move):
                     self._ended.append(move)

@@ -11,7 +11,6 @@ from conductor.quotas import default_limits
 from conductor.servers.queries import Details, details_of, find, get
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import quotas, servers
-from hostler.ledger import servers as server_labels
 from hostler.ledger.servers import config_drives, events
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid, bad_field
@@ -94,7 +93,7 @@ def rebuild(
     request = CreateRequest(
         caller=context.caller, name=server.name, flavor_id=server.spec.flavor.id, image_id=image_id
     )
-    server = context.operations.rebuilds.accept(with_rights(context, request), server, amend)
+    server = context.operations.servers.rebuild(with_rights(context, request), server, amend)
     with read(context) as db:
         return details_of(db, server)
 
@@ -146,16 +145,9 @@ def change_tags(
 def _set_lock(
     context: Context, tx: Transaction, server: Server, by: Locker | None, reason: str | None
 ) -> None:
-    server_labels.set_lock(tx, server.id, by, reason)
-    accepted = ActionEvent(
-        server_id=server.id,
-        request_id=context.caller.request_id,
-        started_at=tx.now,
-        action=Action.LOCK if by else Action.UNLOCK,
-        user_id=context.caller.user_id,
-        project_id=context.caller.project_id,
-    )
-    events.add(tx, [accepted])
+    servers.set_lock(tx, server.id, by, reason)
+    action, caller = Action.LOCK if by else Action.UNLOCK, context.caller
+    events.add(tx, [ActionEvent.accepted(server.id, action, caller.request_id, tx.now, caller)])
 
 
 def _check_size(context: Context, tx: Transaction, server: Server, new: Metadata) -> None:

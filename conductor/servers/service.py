@@ -1,23 +1,34 @@
 """What may be asked of servers. Each step is saved before its message is sent."""
 
+from collections.abc import Callable
 from random import Random
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor.lifecycle import actions
 from conductor.lifecycle.events import Event, Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.purge import Trimmer
-from conductor.servers import blocked
 from conductor.servers.create import ServerCreator
-from conductor.servers.validate import CreateRequest, ValidationOptions, dry_run_of
+from conductor.servers.validate import (
+    CreateRequest,
+    ValidationOptions,
+    Validator,
+    dry_run_of,
+    other_machine_type,
+)
 from conductor.tasks.dispatch import Dispatcher
-from hostler.ledger import hosts
+from hostler.ledger import hosts, servers
 from hostler.ledger.ledger import Ledger
-from hostler.model.decisions import DryRunResult
-from hostler.model.errors import Conflict
+from hostler.ledger.servers import blockers, guests
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.decisions import DryRunResult, RebuildCheck
+from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import Operation
 from hostler.model.identity import Caller
-from hostler.model.servers import Server
+from hostler.model.servers import Server, Spec
+
+_MOST_PER_TRANSACTION = 200
 
 
 class ServerService:
@@ -32,12 +43,8 @@ class ServerService:
     ) -> None:
         self._conf, self._ledger = conf, ledger
         self._transitions, self._dispatcher = transitions, dispatcher
-        self._creator = ServerCreator(
-            ValidationOptions.of(conf),
-            conf,
-            trimmer.overrun,
-            random,
-        )
+        self._options = ValidationOptions.of(conf)
+        self._creator = ServerCreator(conf, self._options, trimmer.overrun, random)
 
     def create(self, request: CreateRequest) -> list[Server]:
         accepted: list[Server] = self._ledger.write_batched(self._creator.accept, request)
@@ -53,6 +60,33 @@ class ServerService:
         self, caller: Caller, server_id: str, operation: Operation, by_admin: bool = False
     ) -> None:
         self.apply(server_id, Requested(operation, caller, by_admin))
+
+    def rebuild(
+        self, request: CreateRequest, server: Server, amend: Callable[[Transaction], None]
+    ) -> Server:
+        """The server stays on its claim, so the new image must suit claim and host.
+
+        `amend` makes the request's other changes, which stand or fall with the rebuild.
+        """
+        actions.check_unlocked(server, request.by_admin)
+        actions.check_allowed(server, actions.ACTIONS[Operation.REBUILD])
+        with self._ledger.read() as db:
+            spec = self._rebuilt_spec(db, request, server)
+        if _as_rules_see(spec) != _as_rules_see(server.spec):
+            self._check_host(server, spec)
+
+        with self._ledger.transaction() as tx:
+            amend(tx)
+            current = servers.get_many(tx, [server.id])[server.id]
+            checked, spec = spec, self._rebuilt_spec(tx, request, current)
+            if current.host != server.host or _as_rules_see(spec) != _as_rules_see(checked):
+                raise Conflict("The server or the image changed meanwhile. Ask again.")
+            if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
+                raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
+            event = Requested(Operation.REBUILD, request.caller, request.by_admin, spec)
+            (rebuilding,) = self._transitions.apply_one(tx, server.id, event)
+        self._dispatcher.drive([rebuilding])
+        return rebuilding
 
     def apply(self, server_id: str, event: Event) -> Server | None:
         """Save what the event leads to, and send for the server's new task if it has one."""
@@ -74,5 +108,48 @@ class ServerService:
         return output
 
     def call_off_builds(self, blocker_id: str) -> None:
-        """After an image was withdrawn, or a project disabled."""
-        blocked.call_off(self._ledger, self._transitions, self._dispatcher, blocker_id)
+        """Call it once an image's withdrawal, or a project's disabling, is committed.
+
+        No new build begins from then on, so the search needs no lock. If this conductor dies part
+        of the way, the reconciler finds the builds that still wait, and a scheduler the leases.
+        """
+        with self._ledger.read() as db:
+            ids = blockers.unbuilt_servers(db, blocker_id)
+        for first in range(0, len(ids), _MOST_PER_TRANSACTION):
+            with self._ledger.transaction() as tx:
+                some = servers.get_many(tx, ids[first : first + _MOST_PER_TRANSACTION]).values()
+                waiting = self._transitions.apply_all(tx, self._transitions.blocked(tx, some))
+            self._dispatcher.drive(waiting)
+
+    def _rebuilt_spec(self, db: Reader, request: CreateRequest, server: Server) -> Spec:
+        spec = Validator(db, [request], self._options).with_image_of(request, server.spec)
+        if spec.needs.numa != server.spec.needs.numa:
+            raise Invalid(
+                "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "
+                f"server's claim has. The images differ in: {_differences(server.spec, spec)}."
+            )
+        if asked := other_machine_type(server, spec):
+            raise Invalid(
+                f"imageRef: the image needs the machine type {asked}, and the server keeps the one "
+                "that it was first built with. "
+                f"The images differ in: {_differences(server.spec, spec)}."
+            )
+        return spec
+
+    def _check_host(self, server: Server, spec: Spec) -> None:
+        assert server.host is not None
+        check = RebuildCheck(
+            host=server.host, project_id=server.project_id, former=server.spec, wanted=spec
+        )
+        if reasons := self._dispatcher.scheduler.check_rebuild(check):
+            said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
+            raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
+
+
+def _as_rules_see(spec: Spec) -> object:
+    return spec.image.id, spec.image.properties, spec.needs
+
+
+def _differences(former: Spec, wanted: Spec) -> str:
+    changed = former.image.properties.items() ^ wanted.image.properties.items()
+    return ", ".join(sorted({key for key, _ in changed if key.startswith(("hw_", "trait:"))}))

@@ -9,7 +9,6 @@ from oslo_config.cfg import ConfigOpts
 from conductor import metrics
 from conductor.lifecycle.events import CommandFinished, TimedOut
 from conductor.lifecycle.transitions import ServerEvent, Transitions
-from conductor.servers import blocked
 from conductor.servers.commands import CommandBuilder
 from conductor.tasks.handler import TaskHandler
 from hostler.ledger import moves, servers
@@ -57,7 +56,7 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
         return servers.stalled(db, before, most)
 
     def retry(self, tx: Transaction, stalled: list[Server]) -> list[Server]:
-        events = blocked.events_of(tx, stalled) + [
+        events = self._transitions.blocked(tx, stalled) + [
             ServerEvent(server.id, TimedOut())
             for server in stalled
             if tx.now - server.idle_since >= self._time_limit(server)

@@ -95,7 +95,7 @@ def rebuild(world):
         )
         world.request(
             f"rebuild {server_id}",
-            lambda operations: operations.rebuilds.accept(order, server, lambda _: None),
+            lambda operations: operations.servers.rebuild(order, server, lambda _: None),
         )
 
 

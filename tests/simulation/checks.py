@@ -151,10 +151,7 @@ def audit_is_clean(world):
 
 
 def _audit(world):
-    conf = world.conf
-    return audit(
-        world.ledger, conf.instance_build_timeout, conf.default_availability_zone
-    ).violations
+    return audit(world.ledger, world.conf, world.conf.instance_build_timeout).violations
 
 
 def _by_name(*checks):

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Context, EndMove, KeepClaim, Transition
+from conductor.lifecycle.events import Context, EndMove, ShrinkClaim, Transition
 from hostler.model.guests import PAUSES, Power, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.quotas import Usage
@@ -103,9 +103,9 @@ def close(server: Server, status: MoveStatus, ctx: Context) -> Transition:
     return Transition(replace(server, move=None), (*keep_claim(server), EndMove(move)))
 
 
-def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
+def keep_claim(server: Server) -> tuple[ShrinkClaim, ...]:
     claim = move_of(server).claim_to_keep(server.spec)
-    return (KeepClaim(claim),) if claim else ()
+    return (ShrinkClaim(claim),) if claim else ()
 
 
 def finish(server: Server, ctx: Context) -> Transition:

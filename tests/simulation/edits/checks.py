@@ -12,7 +12,7 @@ def claims_obey_the_rules(world):
     world.claimed = set(world.rows("SELECT server_id, host FROM claims"))
     if new := sorted(world.claimed - before):
         rows = _rows(world)
-        rules = placement_rules.Rules(rows.hosts, *_options(world))
+        rules = placement_rules.Rules(rows.hosts, world.conf)
         for server_id, host in new:
             server = rows.servers[server_id]
             for objection in rules.objections(rows.hosts[host], server.spec, server.project_id):
@@ -46,12 +46,8 @@ def builds_were_called_off(world, blocker_id):
 
 
 def bookings_follow_edits(world):
-    yield from (each.message for each in placement_rules.check(_rows(world), *_options(world)))
+    yield from (each.message for each in placement_rules.check(_rows(world), world.conf))
 
 
 def _rows(world):
     return audit.read(Reader(world.database.storage.connection))
-
-
-def _options(world):
-    return world.conf.default_availability_zone, placement_rules.Isolation.of(world.conf)

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from conductor.servers import blocked
+from conductor.lifecycle.transitions import Transitions
 from hostler.ledger.servers import blockers
 from hostler.ledger.session import Transaction
 from scheduler.leases import recheck, reservations
@@ -17,7 +17,7 @@ def _no_scheduler_hears_of_a_block():
 
 
 def _no_build_is_called_off():
-    return mock.patch.object(blocked, "events_of", lambda *_: [])
+    return mock.patch.object(Transitions, "blocked", lambda *_: [])
 
 
 def _no_rule_is_asked_again():

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from conductor.servers import blocked
+from conductor.servers import service
 from hostler.ledger import identity, images, servers
 from hostler.ledger.servers.states import save_states
 from hostler.model.errors import Conflict, Forbidden
@@ -104,7 +104,7 @@ def test_an_edit_ends_the_builds_and_tells_the_leases_why_they_wait(make_api, ed
 @pytest.mark.parametrize("block", [withdraw, disable])
 def test_builds_end_in_batches_and_built_servers_run_on(make_cloud, any_ledger, block, monkeypatch):
     cloud = cloud_for_moves(make_cloud, any_ledger)
-    monkeypatch.setattr(blocked, "_MOST_PER_TRANSACTION", 2)
+    monkeypatch.setattr(service, "_MOST_PER_TRANSACTION", 2)
     built, sent = boot(cloud), place_server(cloud, "b")
     unplaced = [server.id for server in create_servers(cloud, max_count=5)]
     block(cloud)

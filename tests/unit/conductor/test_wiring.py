@@ -63,7 +63,7 @@ def held(cloud):
 
 
 def codes(cloud):
-    found = audit(cloud.ledger, 600, "nova").violations
+    found = audit(cloud.ledger, cloud.conf, 600).violations
     return [each.code for each in found if each.code.startswith("address")]
 
 

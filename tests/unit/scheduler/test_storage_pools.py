@@ -49,7 +49,7 @@ def used_gib(cloud):
 
 
 def overcommitted(cloud):
-    found = audit(cloud.ledger, 600, "nova").violations
+    found = audit(cloud.ledger, cloud.conf, 600).violations
     return [each.message for each in found if each.code.endswith("-overcommitted")]
 
 

@@ -57,7 +57,7 @@ def execute(cloud, statement):
 
 
 def find_violations(cloud):
-    report = audit(cloud.ledger, TIMEOUT, "nova")
+    report = audit(cloud.ledger, cloud.conf, TIMEOUT)
     assert report.clean == (not report.violations)
     return report.violations
 

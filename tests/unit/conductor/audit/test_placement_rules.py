@@ -142,8 +142,7 @@ def test_the_options_that_isolate(cloud, options):
     label(cloud, {"filter_tenant_id": "project"}, "b")
     book(cloud)
     assert audit_codes(cloud) == []
-    isolation = placement_rules.Isolation.of(conf.defaults(**options))
-    found = audit(cloud.ledger, TIMEOUT, "nova", isolation).violations
+    found = audit(cloud.ledger, conf.defaults(**options), TIMEOUT).violations
     assert [each.code for each in found] == ["booking-forbidden"]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from conductor.audit.report import Checked, audit
 from conductor.audit.violations import INVARIANT_OF
+from hostler.conf import defaults
 from hostler.ledger import schema
 from hostler.model.servers import State, Task
 from tests.support.manual import add_group
@@ -37,7 +38,7 @@ def test_every_stage_of_a_healthy_life_is_clean(make_cloud, any_ledger):
     add_server(cloud, State.ERROR, host="b")
     add_server(cloud, State.DELETED, host=None)
     add_leftover(cloud, add_server(cloud, State.DELETED, host=None, guest="c"), "c")
-    report = audit(any_ledger, TIMEOUT, "nova")
+    report = audit(any_ledger, defaults(), TIMEOUT)
     assert report.violations == []
     assert report.checked == Checked(hosts=3, servers=9, claims=7, guests=4, groups=0)
 

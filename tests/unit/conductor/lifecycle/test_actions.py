@@ -32,6 +32,11 @@ def test_the_result_of_every_command_is_taken():
 
 def test_every_action_has_one_route_and_is_not_called_unsupported():
     served = [route.action for route in COMPUTE.routes]
-    for row in actions.ROWS:
+    for row in (
+        *actions.ACTIONS.values(),
+        *actions.MOVES.values(),
+        actions.CONFIRM,
+        actions.REVERT,
+    ):
         assert served.count(row.name) == 1
         assert not any(row.name in words.split() for _, words in COMPUTE.unsupported)

@@ -226,7 +226,7 @@ def check_invariants(cloud):
 
 
 def audit_codes(cloud):
-    return [each.code for each in audit(cloud.ledger, 1e9, "default").violations]
+    return [each.code for each in audit(cloud.ledger, cloud.conf, 1e9).violations]
 
 
 def _check_copies(cloud, server, claimed, owed):

@@ -70,7 +70,7 @@ def test_a_move_that_nothing_drives_is_stranded(cloud, task):
 def test_a_send_is_overdue_only_once_its_abort_is(cloud):
     def overdue_after(seconds):
         cloud.now += seconds
-        return [each.hosts for each in audit(cloud.ledger, 600, "default").violations]
+        return [each.hosts for each in audit(cloud.ledger, cloud.conf, 600).violations]
 
     x = run_to(cloud, begin_move(cloud, boot(cloud), LIVE), Task.SENDING)
     assert overdue_after(700) == []

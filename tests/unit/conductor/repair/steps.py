@@ -103,7 +103,7 @@ def restore_backup(cloud):
 
 
 def run_audit(cloud):
-    return audit(cloud.ledger, 600, "default")
+    return audit(cloud.ledger, cloud.conf, 600)
 
 
 def audit_codes(cloud):

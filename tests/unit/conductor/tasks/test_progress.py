@@ -19,7 +19,7 @@ def test_a_build_that_advances_is_given_up_only_once_it_stops(cloud):
         wait(cloud, 0.9)
         cloud.endpoint.report_progress([Progress("a", server.id, server.generation)])
     assert get_server(cloud, server).task is Task.SPAWNING
-    assert audit(cloud.ledger, cloud.conf.instance_build_timeout, "nova").violations == []
+    assert audit(cloud.ledger, cloud.conf, cloud.conf.instance_build_timeout).violations == []
     wait(cloud, 1.1)
     assert get_server(cloud, server).state is State.ERROR
 

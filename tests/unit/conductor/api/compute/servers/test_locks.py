@@ -1,13 +1,16 @@
 import pytest
 
 from conductor.api.routes import COMPUTE
-from conductor.lifecycle.actions import ROWS
+from conductor.lifecycle.actions import ACTIONS, CONFIRM, MOVES, REVERT
 from hostler.model.guests import Operation
 from tests.support.api import IMAGE
 
 ROUTES = [r for r in COMPUTE.routes if r.path.startswith("/servers") and "migrations" not in r.path]
 CHANGES = {
-    **{("POST", row.name): {row.name: None} for row in ROWS},
+    **{
+        ("POST", row.name): {row.name: None}
+        for row in (*ACTIONS.values(), *MOVES.values(), CONFIRM, REVERT)
+    },
     ("PUT", ""): {"server": {"name": "new"}},
     ("DELETE", ""): None,
     ("POST", "/metadata"): {"metadata": {"k": "v"}},

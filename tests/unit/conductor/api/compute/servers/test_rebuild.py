@@ -139,7 +139,7 @@ def test_a_failure_that_leaves_no_guest_keeps_the_disks_and_their_claim(subject)
     subject.answer(subject.command(), ResultStatus.FAILED, None)
     assert subject.command().operation is Operation.REBUILD  # and no destroy has followed it
     assert (subject.brief(), subject.shown()["hostId"]) == (("ERROR", IMAGE.id), home)
-    found = audit(subject.api.ledger, 600, "nova").violations
+    found = audit(subject.api.ledger, subject.api.conf, 600).violations
     assert "claim-leaked" not in [each.code for each in found]
     subject.rebuild(image)
     subject.answer(subject.command())
