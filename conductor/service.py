@@ -84,7 +84,7 @@ class ConductorService(Service):
             (
                 "Watching writers",
                 stalls.CHECK_SECONDS,
-                lambda: stalls.cut_off_frozen_writer(ledger),
+                lambda: stalls.cut_off_frozen_writer(ledger.database),
             ),
             ("Checking the database", conf.report_interval, controller.check),
         ):

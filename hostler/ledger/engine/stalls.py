@@ -8,8 +8,7 @@ import logging
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import IDLE_TRANSACTION_SECONDS
-from hostler.ledger.ledger import Ledger
+from hostler.ledger.engine.base import IDLE_TRANSACTION_SECONDS, Database
 from hostler.ledger.schema import counter
 
 LOG = logging.getLogger(__name__)
@@ -30,9 +29,9 @@ _CUT_OFF = sa.text(
 )
 
 
-def cut_off_frozen_writer(ledger: Ledger, seconds: float = IDLE_TRANSACTION_SECONDS) -> None:
-    if ledger.database.engine.name != "postgresql":
+def cut_off_frozen_writer(database: Database, seconds: float = IDLE_TRANSACTION_SECONDS) -> None:
+    if database.engine.name != "postgresql":
         return
-    with ledger.database.connect() as connection:
+    with database.connect() as connection:
         for pid, _ in connection.execute(_CUT_OFF, {"seconds": seconds, "counter": counter.name}):
             LOG.warning("Ended database session %d: it held the ledger and stood still", pid)

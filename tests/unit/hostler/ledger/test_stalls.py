@@ -47,7 +47,8 @@ def test_postgresql_loses_a_frozen_writer_and_keeps_a_slow_reader(postgresql_url
             return [client for client in (writer, reader) if client.pgconn.backend_pid in pids]
 
         until(
-            lambda: stalls.cut_off_frozen_writer(ledger, 1.5) or writer not in connected(), "a cut"
+            lambda: stalls.cut_off_frozen_writer(ledger.database, 1.5) or writer not in connected(),
+            "a cut",
         )
         assert time.monotonic() - froze_at > 0.8  # PostgreSQL's own timeout did not do it
         ledger.write(lambda _: None)
