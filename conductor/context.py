@@ -18,8 +18,8 @@ from hostler.auth.keys import Keyring
 from hostler.auth.throttle import LoginThrottle
 from hostler.auth.tokens import TokenProvider
 from hostler.conf.networks import declared_networks
-from hostler.ledger.engine import disk_reserve
-from hostler.ledger.engine.long_reads import LongReads
+from hostler.ledger.engine import sqlite_space
+from hostler.ledger.engine.sqlite_space import LongReads
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Forbidden, NotFound, unknown_marker
@@ -58,7 +58,7 @@ class Backend:
         self.large_creates = FairSemaphore("large creates of this project", 1, most_running=1)
 
     def make_room_to_delete(self) -> None:
-        disk_reserve.release_if_full(self._ledger)
+        sqlite_space.release_reserve_if_full(self._ledger)
 
 
 @dataclass(slots=True)

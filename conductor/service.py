@@ -33,7 +33,7 @@ from conductor.tasks.reconcile import Reconciler
 from conductor.trigger import TICK_SECONDS
 from hostler.ledger import checks
 from hostler.ledger.backup.controllers import Controller
-from hostler.ledger.engine import disk_reserve, stalls
+from hostler.ledger.engine import postgresql, sqlite_space
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
 from hostler.model.hosts import DEFAULT_CELL, Role
@@ -78,13 +78,13 @@ class ConductorService(Service):
             *periodic_tasks,
             ("Purging", conf.retention.purge_interval, purger.purge),
             ("Trimming histories", conf.retention.purge_interval, operations.trimmer.trim),
-            ("Keeping room for deletes", SWEEP_SECONDS, lambda: disk_reserve.keep(ledger)),
+            ("Keeping room for deletes", SWEEP_SECONDS, lambda: sqlite_space.keep_reserve(ledger)),
             ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
             ("Sweeping the image store", SWEEP_SECONDS, operations.image_store.sweep),
             (
                 "Watching writers",
-                stalls.CHECK_SECONDS,
-                lambda: stalls.cut_off_frozen_writer(ledger.database),
+                postgresql.STALL_CHECK_SECONDS,
+                lambda: postgresql.cut_off_frozen_writer(ledger.database),
             ),
             ("Checking the database", conf.report_interval, controller.check),
         ):

@@ -14,7 +14,10 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import HostRow, Rows, ServerRow
-from hostler.model.expressions import (
+from hostler.model.leases import LeaseState
+from hostler.model.servers import Spec
+from hostler.model.specs.conditions import in_version_range
+from hostler.model.text.expressions import (
     Comparison,
     Figure,
     Node,
@@ -23,9 +26,6 @@ from hostler.model.expressions import (
     number_in,
     parse_requirements,
 )
-from hostler.model.leases import LeaseState
-from hostler.model.servers import Spec
-from hostler.model.specs.conditions import in_version_range
 
 PROJECTS_KEY = "filter_tenant_id"
 

@@ -20,7 +20,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.images import files, inspection
 from hostler.ledger import images
-from hostler.ledger.engine import disk_reserve
+from hostler.ledger.engine import sqlite_space
 from hostler.ledger.images import files as image_files
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
@@ -84,7 +84,7 @@ class ImageStore:
 
     def make_room_to_delete(self, image: Image) -> None:
         """On a disk too full to record a delete, the image's own files go first."""
-        if image.protected or not disk_reserve.is_full_with(self._ledger, self._folder):
+        if image.protected or not sqlite_space.is_full_with(self._ledger, self._folder):
             return
         with self._ledger.read() as db:
             own = [f for state in FileState for f in image_files.in_state(db, state, image.id)]
@@ -97,7 +97,7 @@ class ImageStore:
         before = self._ledger.clock() - LEASE_SECONDS
         with self._ledger.read() as db:  # an idle cloud takes no lock
             silent = image_files.silent_since(db, before)
-        if disk_reserve.is_full_with(self._ledger, self._folder):  # nothing can be recorded yet
+        if sqlite_space.is_full_with(self._ledger, self._folder):  # nothing can be recorded yet
             for file in silent:
                 self._unlink(file.id)
         if silent:

@@ -25,7 +25,7 @@ from hostler.model.hosts import Host, Role
 from hostler.model.leases import Lease
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Server, State, Task
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 from hostler.model.topology import Fit
 
 EXPLAIN_RULE = define("os_compute_api:hostler:explain", ADMIN)  # it shows the hosts

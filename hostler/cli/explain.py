@@ -14,7 +14,7 @@ from hostler.cli import lookup
 from hostler.cli.client import Client
 from hostler.cli.output import Terminal, add_json_argument, counted, print_json
 from hostler.model.errors import ConfigError
-from hostler.model.times import spell_duration
+from hostler.model.text.times import spell_duration
 from hostler.model.topology import spell_page_size
 from hostler.runtime.text import one_line
 

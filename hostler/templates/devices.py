@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hostler.model.allocations import MB_PER_GB
 from hostler.model.errors import Invalid
-from hostler.model.syntax import quoted
+from hostler.model.text.syntax import quoted
 from hostler.templates.parsing import Section
 
 Listed = Mapping[str, Any]  # an image or a network, as the API lists it

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hostler.model.errors import Invalid
 from hostler.model.specs.values import MOST_AMOUNT
-from hostler.model.syntax import Grammar, Misspelt, found_at, quoted
+from hostler.model.text.syntax import Grammar, Misspelt, found_at, quoted
 from hostler.runtime.files import decode_text
 
 MOST_BYTES = 256 * 1024

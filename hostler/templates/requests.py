@@ -10,13 +10,19 @@ from typing import Any
 from hostler.model import leases
 from hostler.model.allocations import MILLI
 from hostler.model.errors import Invalid
-from hostler.model.expressions import Label, Node, attributes_in, parse_rank, parse_requirements
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.leases import LeaseKind
 from hostler.model.specs import needs_of
 from hostler.model.specs.vocabulary import DIMENSIONS
-from hostler.model.syntax import quoted
+from hostler.model.text.expressions import (
+    Label,
+    Node,
+    attributes_in,
+    parse_rank,
+    parse_requirements,
+)
+from hostler.model.text.syntax import quoted
 from hostler.templates import devices
 from hostler.templates.devices import Listed
 from hostler.templates.parsing import Section, Template

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hostler.model.decisions import BookingConflict, Outlook, Suggestion
 from hostler.model.errors import Invalid
 from hostler.model.specs import needs_of
-from hostler.model.times import spell_duration
+from hostler.model.text.times import spell_duration
 from hostler.model.topology import KIB_PER_MB
 from scheduler.explain.refusals import UNDIAGNOSED, Diagnosis
 from scheduler.pacing import InTime

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import astuple
 
-from hostler.model.expressions import (
+from hostler.model.text.expressions import (
     Comparison,
     Figure,
     Node,

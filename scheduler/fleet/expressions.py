@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hostler.model.expressions import (
+from hostler.model.text.expressions import (
     Attribute,
     Comparison,
     Figure,

@@ -3,8 +3,8 @@
 import numpy as np
 from oslo_config.cfg import ConfigOpts
 
-from hostler.model.expressions import parse_rank
 from hostler.model.server_groups import GroupPolicy
+from hostler.model.text.expressions import parse_rank
 from scheduler.fleet.expressions import ranks
 from scheduler.rules import Hosts, Request, Scores
 from scheduler.weighers.base import ConfiguredWeigher

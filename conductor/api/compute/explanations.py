@@ -28,7 +28,7 @@ from hostler.model.guest_specs import Machine
 from hostler.model.hosts import Host
 from hostler.model.leases import Estimate, Lease
 from hostler.model.servers import Move, Server, Task
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 from hostler.model.topology import KIB_PER_MB, Fit
 
 _DRY_RUN = fields.record(

@@ -15,7 +15,7 @@ from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.leases import Booking, Lease
 from hostler.model.plans import Margin
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 from hostler.model.topology import KIB_PER_MB
 
 

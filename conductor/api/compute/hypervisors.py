@@ -19,7 +19,7 @@ from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
 from hostler.model.errors import Invalid, NotFound, bad_parameter, unknown_marker
 from hostler.model.hosts import Host, Inventory, Role
 from hostler.model.ids import is_uuid
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 from hostler.model.topology import KIB_PER_MB, Fit
 
 _PATTERN = "hypervisor_hostname_pattern"

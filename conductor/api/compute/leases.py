@@ -14,13 +14,13 @@ from conductor.leases import sizes
 from conductor.policy import ADMIN, MEMBER, READER, bound_by, family
 from conductor.servers import operations as servers
 from conductor.servers.validate import CreateRequest
-from hostler.model import expressions
 from hostler.model.allocations import MILLI
 from hostler.model.errors import Conflict, Forbidden, Invalid, bad_field, unknown_marker
 from hostler.model.flavors import Flavor
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import CLOSED, Estimate, Lease, LeaseState
 from hostler.model.needs import Hints
+from hostler.model.text import expressions
 
 DECISION_SECONDS = 10.0
 

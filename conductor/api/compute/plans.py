@@ -8,7 +8,7 @@ from conductor.policy import ADMIN, ANY, bound_by, family
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid
 from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, PlanStep
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 
 _rule = family("os_compute_api:hostler:plans")
 _LOSE_DISKS_RULE = _rule("drain:lose_disks", bound_by(ADMIN, "servers:delete"))

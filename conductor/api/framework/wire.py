@@ -5,7 +5,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from conductor.api.framework.routes import Json, Request
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 
 
 def optional_time(seconds: float | None) -> str | None:

@@ -14,7 +14,7 @@ from conductor.images import operations as images
 from conductor.policy import ADMIN, ANY_READER, MEMBER, PUBLIC, define
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, bad_field
 from hostler.model.images import DISK_FORMATS, Image, ImageStatus
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 
 ALL = "/v2/images"
 ONE = ALL + "/{image_id}"

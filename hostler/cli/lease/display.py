@@ -8,7 +8,7 @@ from rich.text import Text
 
 from hostler.cli.lookup import Item
 from hostler.cli.output import Terminal, counted
-from hostler.model.times import spell_duration
+from hostler.model.text.times import spell_duration
 from hostler.runtime.text import one_line
 
 DAY = 86_400

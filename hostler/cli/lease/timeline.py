@@ -10,7 +10,7 @@ from rich.text import Text
 from hostler.cli.lease.display import padded, seconds_of, spell_moment, state_of
 from hostler.cli.lookup import Item
 from hostler.cli.output import Terminal
-from hostler.model.times import iso_time, spell_duration
+from hostler.model.text.times import iso_time, spell_duration
 from hostler.runtime.text import one_line
 
 _SHORTEST_SPAN, _OPEN_SPAN = 60, 3600

@@ -1,5 +1,6 @@
 """PostgreSQL: reached directly, through a list of hosts, or through a pooler such as PgBouncer."""
 
+import logging
 import re
 from contextlib import closing
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from hostler.ledger.engine import base, urls
-from hostler.ledger.engine.base import Cause, Database
+from hostler.ledger.engine.base import IDLE_TRANSACTION_SECONDS, Cause, Database
+from hostler.ledger.schema import counter
 
+LOG = logging.getLogger(__name__)
+
+STALL_CHECK_SECONDS = 1.0
 _SETTINGS = {
-    "idle_in_transaction_session_timeout": f"{base.IDLE_TRANSACTION_SECONDS}s",
+    "idle_in_transaction_session_timeout": f"{IDLE_TRANSACTION_SECONDS}s",
     "lock_timeout": f"{base.LOCK_WAIT_SECONDS}s",
     # A plan that is kept from when a table was small goes on reading the whole of it.
     "plan_cache_mode": "force_custom_plan",
@@ -153,3 +158,30 @@ def _with_a_port_for_each_host(url: sa.URL) -> sa.URL:
     if not (isinstance(hosts, str) and port and "," not in port):
         return url
     return url.update_query_dict({"port": ",".join([port] * len(hosts.split(",")))})
+
+
+# A backup is slow to read too, but takes a weaker lock than a writer's FOR UPDATE.
+_CUT_OFF = sa.text(
+    """
+    SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity AS session
+    WHERE datname = current_database() AND state = 'active' AND wait_event_type = 'Client'
+      AND query_start < now() - make_interval(secs => :seconds)
+      AND EXISTS (
+        SELECT FROM pg_locks
+        WHERE pid = session.pid AND relation = to_regclass(:counter) AND mode = 'RowShareLock'
+      )
+    """
+)
+
+
+def cut_off_frozen_writer(database: Database, seconds: float = IDLE_TRANSACTION_SECONDS) -> None:
+    """`idle_in_transaction_session_timeout` runs only between statements.
+
+    A client that freezes within a pipeline of them, or while it reads a long answer, counts as
+    active and would keep the write lock for ever.
+    """
+    if database.engine.name != "postgresql":
+        return
+    with database.connect() as connection:
+        for pid, _ in connection.execute(_CUT_OFF, {"seconds": seconds, "counter": counter.name}):
+            LOG.warning("Ended database session %d: it held the ledger and stood still", pid)

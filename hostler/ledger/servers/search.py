@@ -19,12 +19,12 @@ from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Condition, Reader, Row
-from hostler.model import patterns
 from hostler.model.guests import PAUSES
 from hostler.model.moves import MoveStage
-from hostler.model.patterns import Wildcard
 from hostler.model.searches import Phase, ServerSearch, SortKey
 from hostler.model.servers import LIVE_STATES, Server, State, Task
+from hostler.model.text import patterns
+from hostler.model.text.patterns import Wildcard
 from hostler.runtime import timeslice
 
 # A zone of up to so many hosts is searched through their claims, and a larger one by server.

@@ -6,10 +6,10 @@ import pytest
 
 from hostler.model.allocations import Amounts
 from hostler.model.decisions import Outlook
-from hostler.model.expressions import MOST_NODES, Figure, Text, parse_rank, parse_requirements
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints
 from hostler.model.server_groups import GroupPolicy
+from hostler.model.text.expressions import MOST_NODES, Figure, Text, parse_rank, parse_requirements
 from scheduler.explain.dry_run import dry_run
 from scheduler.fleet.expressions import meets, ranks
 from tests.support import values

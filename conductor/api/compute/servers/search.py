@@ -15,11 +15,11 @@ from conductor.policy import ADMIN, READER, bound_by, family
 from conductor.servers import queries
 from conductor.servers.operations import MOST_TAGS
 from conductor.servers.queries import SHOW_RULE
-from hostler.model import patterns
 from hostler.model.errors import bad_parameter
 from hostler.model.moves import MoveStage
 from hostler.model.searches import Pattern, Phase, ServerSearch, SortKey
 from hostler.model.servers import LIVE_STATES, STRANDED_TASKS, State, Task
+from hostler.model.text import patterns
 
 _rule = family("os_compute_api:servers")
 _ALL_FILTERS_RULE = _rule("allow_all_filters", ADMIN)

@@ -20,7 +20,7 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Host
 from hostler.model.networks import bare
 from hostler.model.servers import Labels, Server, State
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 
 EXTENDED_RULE = define("os_compute_api:os-extended-server-attributes", ADMIN)
 _HOST_STATUS_RULE = define("os_compute_api:servers:show:host_status", ADMIN)

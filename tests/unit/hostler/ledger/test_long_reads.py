@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hostler.ledger import change_log, images
-from hostler.ledger.engine import long_reads
-from hostler.ledger.engine.long_reads import LongReads
+from hostler.ledger.engine import sqlite_space
+from hostler.ledger.engine.sqlite_space import LongReads
 from hostler.model.images import Image
 from tests.support.waiting import until
 
@@ -14,8 +14,8 @@ MB = 2**20
 def test_reads_that_would_always_overlap_let_the_log_begin_anew_and_others_pass(
     ledger, monkeypatch
 ):
-    monkeypatch.setattr(long_reads, "MOST_LOG_BYTES", 10 * MB)
-    monkeypatch.setattr(long_reads, "SPARED_SECONDS", 1e-9)
+    monkeypatch.setattr(sqlite_space, "MOST_LOG_BYTES", 10 * MB)
+    monkeypatch.setattr(sqlite_space, "SPARED_SECONDS", 1e-9)
     reads, log = LongReads(ledger), Path(f"{ledger.database.engine.url.database}-wal")
     begun, release = threading.Event(), threading.Event()
 

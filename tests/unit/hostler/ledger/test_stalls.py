@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from hostler.ledger.engine import IDLE_TRANSACTION_SECONDS, stalls
+from hostler.ledger.engine import IDLE_TRANSACTION_SECONDS, postgresql
 from hostler.ledger.ledger import Ledger
 from tests.support.waiting import until
 
@@ -47,7 +47,9 @@ def test_postgresql_loses_a_frozen_writer_and_keeps_a_slow_reader(postgresql_url
             return [client for client in (writer, reader) if client.pgconn.backend_pid in pids]
 
         until(
-            lambda: stalls.cut_off_frozen_writer(ledger.database, 1.5) or writer not in connected(),
+            lambda: (
+                postgresql.cut_off_frozen_writer(ledger.database, 1.5) or writer not in connected()
+            ),
             "a cut",
         )
         assert time.monotonic() - froze_at > 0.8  # PostgreSQL's own timeout did not do it

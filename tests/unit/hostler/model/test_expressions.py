@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hostler.model.errors import Invalid
-from hostler.model.expressions import parse_rank, parse_requirements, reads_host_names
+from hostler.model.text.expressions import parse_rank, parse_requirements, reads_host_names
 
 
 @pytest.mark.parametrize(

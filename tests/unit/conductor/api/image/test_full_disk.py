@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from conductor.purge import Purger
-from hostler.ledger.engine import disk_reserve
+from hostler.ledger.engine import sqlite_space
 from hostler.model.errors import TooLarge, Unavailable
 from tests.support.samples.disks import MB, raw
 from tests.unit.conductor.api.image.uploads import IMAGES, create, id_of, stored, upload
@@ -85,7 +85,7 @@ def test_an_image_can_be_deleted_on_a_full_disk_but_not_from_under_a_server(api,
 
 def test_a_server_can_be_deleted_on_a_full_disk(api, disk):
     server = api.member.boot()
-    disk_reserve.keep(api.ledger)
+    sqlite_space.keep_reserve(api.ledger)
     disk.fill()
     api.member.post(IMAGES, {}, expect=503)
     api.member.delete(f"/servers/{server}", expect=204)

@@ -1,6 +1,6 @@
 from hostler.model.leases import Estimate, Eviction, LeaseState
 from hostler.model.servers import Fault
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 from tests.unit.conductor.api.compute.leases.leasing import change, foresee, submitted
 
 NOON = 1_893_499_200.0  # of 2030-01-01

@@ -3,7 +3,7 @@ import pytest
 from hostler.ledger import flavors
 from hostler.model.leases import LeaseKind, LeaseState, Terms
 from hostler.model.servers import Fault
-from hostler.model.times import iso_time
+from hostler.model.text.times import iso_time
 from tests.support import values
 from tests.support.api import FLAVOR, PROJECT
 from tests.unit.conductor.api.compute.leases.leasing import change, stored, submit, submitted

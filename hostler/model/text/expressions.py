@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from hostler.model.errors import Invalid
-from hostler.model.syntax import Grammar, Misspelt, found_at, quoted
+from hostler.model.text.syntax import Grammar, Misspelt, found_at, quoted
 
 
 class Figure(StrEnum):

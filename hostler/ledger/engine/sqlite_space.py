@@ -1,21 +1,30 @@
-"""Keeping long reads from making SQLite's write-ahead log grow without end.
+"""Keeping room on a SQLite ledger's disk. A database server looks after its own.
 
 SQLite can begin its log anew only at a moment when nobody reads an older state. Reads that always
 overlap leave no such moment, so when the log has grown, those who read much wait for one.
 """
 
+import logging
+import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hostler.ledger.ledger import Ledger
 from hostler.runtime.green import blocking
 
+LOG = logging.getLogger(__name__)
+
+_RESERVE = ".reserve"  # a file that keeps room for a delete, should the disk fill
+RESERVE_BYTES = 4 * 2**20
+_FULL_BYTES = 512 * 2**10  # with less than this free, a commit may not fit
 MOST_LOG_BYTES = 32 * 2**20
 SPARED_SECONDS = 0.25  # an owner who has read for less waits for nobody
 _RETRY_SECONDS = 2.0  # the reader may be another process, such as a backup
@@ -26,8 +35,7 @@ _PASSES = 3  # a commit may come during one
 class LongReads:
     def __init__(self, ledger: Ledger) -> None:
         self._database = ledger.database
-        engine = ledger.database.engine
-        self._log = Path(f"{engine.url.database}-wal") if engine.name == "sqlite" else None
+        self._log = _beside(ledger, "-wal")
         self._entrance, self._ended = threading.Lock(), threading.Condition()
         self._running = 0
         self._next_try = 0.0
@@ -71,3 +79,49 @@ class LongReads:
             driver: Any = connection.connection.driver_connection
             for _ in range(_PASSES):
                 blocking(lambda: driver.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall())
+
+
+def keep_reserve(ledger: Ledger) -> None:
+    """Make the file if it is missing, and there is room to spare."""
+    if (
+        (path := _beside(ledger, _RESERVE))
+        and not path.exists()
+        and _free(path) > 4 * RESERVE_BYTES
+    ):
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.posix_fallocate(descriptor, 0, RESERVE_BYTES)
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            LOG.debug("Cannot make %s: %s", path, error)
+        finally:
+            os.close(descriptor)
+
+
+def release_reserve_if_full(ledger: Ledger) -> None:
+    if (path := _beside(ledger, _RESERVE)) and _free(path) < _FULL_BYTES:
+        with suppress(FileNotFoundError):
+            path.unlink()
+            LOG.warning("The ledger's disk is full, so %s was removed to make room", path)
+
+
+def is_full_with(ledger: Ledger, folder: Path) -> bool:
+    """Whether the ledger's disk is full, and removing a file from this folder would help."""
+    path = _beside(ledger, _RESERVE)
+    if path is None or _free(path) >= _FULL_BYTES or not folder.exists():
+        return False
+    return folder.stat().st_dev == path.parent.stat().st_dev
+
+
+def _beside(ledger: Ledger, suffix: str) -> Path | None:
+    engine = ledger.database.engine
+    return Path(f"{engine.url.database}{suffix}") if engine.name == "sqlite" else None
+
+
+@cache  # every delete asks
+def _beside(database: str) -> Path:
+    return Path(f"{database}.reserve")
+
+
+def _free(path: Path) -> int:
+    return shutil.disk_usage(path.parent).free
