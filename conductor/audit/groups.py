@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from conductor.audit import bookings
+from conductor.audit import leases
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GroupRow, GuestRow, Rows
 
@@ -18,7 +18,7 @@ def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
     running = _layouts(
         rows, [guest for guest in guests if not _moves_with_its_group(rows, guest.server_id)]
     )
-    booked = _layouts(rows, bookings.with_lasting_claims(rows))
+    booked = _layouts(rows, leases.with_lasting_claims(rows))
     for group_id in claimed.keys() | running.keys() | booked.keys():
         group = rows.groups[group_id]
         breaches = partial(_split, rows) if group.policy == "affinity" else _crowded

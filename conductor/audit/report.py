@@ -3,17 +3,7 @@
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit import (
-    bookings,
-    capacity,
-    groups,
-    hosts,
-    leases,
-    placement_rules,
-    quotas,
-    servers,
-    sizes,
-)
+from conductor.audit import capacity, groups, hosts, leases, placement_rules, servers, sizes
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -47,12 +37,12 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *hosts.check(rows),
         *sizes.check(rows),
         *groups.check(rows, conf.default_availability_zone),
-        *quotas.check(rows),
-        *quotas.check_addresses(rows),
+        *servers.check_quotas(rows),
+        *servers.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
         *hosts.check_stranded(rows),
         *leases.check(rows, now, overdue_after),
-        *bookings.check(rows, now),
+        *leases.check_bookings(rows, now),
         *placement_rules.check(rows, conf),
     ]
     checked = Checked(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, delete, events, power, rebuild, suspension, tasks
+from conductor.lifecycle import actions, build, delete, events, power, suspension, tasks
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import delete as move_delete
 from conductor.lifecycle.moves import requests, steps
@@ -31,7 +31,7 @@ _TABLE |= {
     Task.ABANDONING: _Row(delete.destroyed, wait, delete.host_forced_down),
     Task.DELETING: _Row(delete.destroyed, wait, delete.host_forced_down),
     Task.REQUEUEING: _Row(delete.destroyed, wait, delete.host_forced_down),
-    Task.REBUILDING: _Row(rebuild.rebuilt, rebuild.timed_out, rebuild.host_forced_down),
+    Task.REBUILDING: _Row(build.rebuilt, build.rebuild_timed_out, build.rebuild_forced_down),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
     Task.SUSPENDING: _Row(suspension.suspended, suspension.suspend_timed_out, wait),
     Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, wait, wait),
@@ -113,7 +113,7 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
         return _destroy(server, Task.DELETING, ctx).after(accepted)
     actions.check_allowed(server, row, ctx.host_forced_down)
     if row.task is Task.REBUILDING:
-        return rebuild.request(server, request.spec or server.spec, ctx).after(accepted)
+        return build.begin_rebuild(server, request.spec or server.spec, ctx).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
         return steps.restore_again(server, ctx).after(accepted)
     return Transition(server.begin_task(row.task, ctx.now), (accepted,))
@@ -139,8 +139,8 @@ def _finished(server: Server, result: ServerResult, ctx: Context) -> Transition:
     server = tasks.with_machine(server, result)
     if row := _TABLE.get(server.task) if server.task else None:
         return row.finished(server, result, ctx)
-    if result.status is ResultStatus.DONE and rebuild.unsuccessful(server):
-        return rebuild.rebuilt(server, result, ctx)
+    if result.status is ResultStatus.DONE and build.unfinished_rebuild(server):
+        return build.rebuilt(server, result, ctx)
     return _observed(server, result.power, ctx)
 
 

@@ -7,15 +7,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import events, power
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
-from conductor.lifecycle.moves import (
-    cleanup,
-    delete,
-    forward,
-    host_failure,
-    power_reports,
-    requests,
-    rollback,
-)
+from conductor.lifecycle.moves import cleanup, delete, forward, host_events, requests, rollback
 from conductor.lifecycle.tasks import wait
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Server, Task
@@ -29,20 +21,20 @@ class _Row(NamedTuple):
 
 
 _TABLE: dict[Task | None, _Row] = {
-    Task.MOVE_SCHEDULING: _Row(None, wait, host_failure.before_sending),
-    Task.PREPARING: _Row(forward.prepared, forward.prepare_timed_out, host_failure.before_sending),
-    Task.AWAITING_GROUP: _Row(None, wait, host_failure.awaiting_group),
-    Task.SENDING: _Row(forward.sent, forward.send_timed_out, host_failure.sending),
-    Task.ARRIVING: _Row(forward.arrived, forward.arrive_timed_out, host_failure.arriving),
-    Task.DISCARDING: _Row(cleanup.discarded, wait, host_failure.discarding),
-    Task.COMMITTING: _Row(cleanup.committed, wait, host_failure.committing),
-    Task.HALTING: _Row(rollback.halted, wait, host_failure.halting),
-    Task.RESTORING: _Row(rollback.restored, wait, host_failure.restoring),
-    Task.DELETING: _Row(delete.destroyed, wait, host_failure.destroying),
-    Task.REQUEUEING: _Row(delete.destroyed, wait, host_failure.destroying),
+    Task.MOVE_SCHEDULING: _Row(None, wait, host_events.before_sending),
+    Task.PREPARING: _Row(forward.prepared, forward.prepare_timed_out, host_events.before_sending),
+    Task.AWAITING_GROUP: _Row(None, wait, host_events.awaiting_group),
+    Task.SENDING: _Row(forward.sent, forward.send_timed_out, host_events.sending),
+    Task.ARRIVING: _Row(forward.arrived, forward.arrive_timed_out, host_events.arriving),
+    Task.DISCARDING: _Row(cleanup.discarded, wait, host_events.discarding),
+    Task.COMMITTING: _Row(cleanup.committed, wait, host_events.committing),
+    Task.HALTING: _Row(rollback.halted, wait, host_events.halting),
+    Task.RESTORING: _Row(rollback.restored, wait, host_events.restoring),
+    Task.DELETING: _Row(delete.destroyed, wait, host_events.destroying),
+    Task.REQUEUEING: _Row(delete.destroyed, wait, host_events.destroying),
     # While it awaits a confirm or a revert.
-    None: _Row(None, wait, host_failure.resized),
-    Task.AUTOSTARTING: _Row(power.changed, wait, host_failure.resized),
+    None: _Row(None, wait, host_events.resized),
+    Task.AUTOSTARTING: _Row(power.changed, wait, host_events.resized),
 }
 
 
@@ -57,9 +49,9 @@ def step(server: Server, event: Event, ctx: Context) -> Transition | None:
             taken = row.finished(server, _believable(result, server.task), ctx)
             return taken.after(RecordGuest(result.host, result.power))
         case events.PowerReported():
-            return power_reports.reported(server, event, ctx)
+            return host_events.reported(server, event, ctx)
         case events.MoveHostRebooted(host):
-            return power_reports.rebooted(server, host, ctx)
+            return host_events.rebooted(server, host, ctx)
         case events.Blocked():
             return requests.restrict(server, event, ctx)
         case events.GroupMoveReady(arrived):
