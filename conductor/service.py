@@ -17,7 +17,7 @@ from prometheus_client.core import Metric
 
 from conductor import metrics
 from conductor.api.app import build_app
-from conductor.api.framework.middleware import watched
+from conductor.api.framework.middleware import instrumented
 from conductor.cells import CellHealth, CellSenders, connect_cells, connect_default, side_by_side
 from conductor.hosts.fencing import FenceCommand, Fencer
 from conductor.hosts.ownership import Liveness
@@ -70,7 +70,7 @@ class ConductorService(Service):
         bus = sealed(running.enter_context(closing(connect_default(conf))))
         cells = {cell: sealed(each) for cell, each in connect_cells(conf, running).items()}
         operations, periodic_tasks = assemble(conf, ledger, bus, SystemRandom(), running, cells)
-        app = watched(build_app(conf, ledger, operations))
+        app = instrumented(build_app(conf, ledger, operations))
         purger = Purger(conf, ledger)
         periodics: list[Periodic] = []
         running.callback(lambda: side_by_side(each.stop for each in periodics))

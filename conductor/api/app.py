@@ -10,9 +10,9 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.api.framework.dispatch import Authenticator, Endpoint
 from conductor.api.framework.limiter import Limiter
-from conductor.api.framework.routes import Route, Service
+from conductor.api.framework.routes import Api, Route
 from conductor.api.policy import read_overrides
-from conductor.api.routes import IDENTITY, NO_IDENTITY, SERVICES
+from conductor.api.routes import APIS, IDENTITY, NO_IDENTITY
 from conductor.context import Backend
 from conductor.operations import Operations
 from conductor.policy import Policy
@@ -24,30 +24,30 @@ def build_app(conf: ConfigOpts, ledger: Ledger, operations: Operations) -> WSGIA
     policy = Policy(read_overrides(conf.oslo_policy.policy_file))
     backend, keystone = Backend(conf, ledger, operations, policy), keystone_authenticator(conf)
     endpoint_for = partial(Endpoint, backend, Limiter(), keystone)
-    services = [NO_IDENTITY if keystone and each is IDENTITY else each for each in SERVICES]
+    apis = [NO_IDENTITY if keystone and each is IDENTITY else each for each in APIS]
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     endpoints = {}
-    for service in services:
-        for path, routes in _by_path(service).items():
-            endpoints[path] = endpoint_for(service, routes)
+    for api in apis:
+        for path, routes in _by_path(api).items():
+            endpoints[path] = endpoint_for(api, routes)
             responders = {f"on_{route.method.lower()}": endpoints[path].respond for route in routes}
             app.add_route(path, SimpleNamespace(**responders, on_options=endpoints[path].respond))
 
     def refuse(raw: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
         """Answer for an unknown path or method in the API's own words, and not in falcon's."""
-        service = next(s for s in services if not s.prefix or _is_under(raw.path, s.prefix))
-        endpoint = endpoints.get(raw.uri_template or "") or endpoint_for(service, ())
+        api = next(s for s in apis if not s.prefix or _is_under(raw.path, s.prefix))
+        endpoint = endpoints.get(raw.uri_template or "") or endpoint_for(api, ())
         endpoint.respond(raw, response)
 
     app.add_error_handler(falcon.HTTPError, refuse)
     return app
 
 
-def _by_path(service: Service) -> dict[str, list[Route]]:
+def _by_path(api: Api) -> dict[str, list[Route]]:
     grouped: dict[str, list[Route]] = {}
-    for route in service.routes:
-        grouped.setdefault(service.prefix + route.path, []).append(route)
+    for route in api.routes:
+        grouped.setdefault(api.prefix + route.path, []).append(route)
     return grouped
 
 

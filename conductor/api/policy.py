@@ -18,7 +18,7 @@ import yaml
 from oslo_config import cfg
 from oslo_policy import policy
 
-from conductor.api.routes import SERVICES
+from conductor.api.routes import APIS
 from conductor.policy import DEFAULTS, PUBLIC
 from hostler.conf import loading
 from hostler.conf.ini import suggestion
@@ -148,9 +148,9 @@ def named_in(check: str, kind: str) -> Iterator[str]:
 def list_rules() -> list[policy.RuleDefault]:
     """Every rule that a policy file may set, with the routes that it guards."""
     guarded: dict[str, list[policy.Operation]] = {name: [] for name in DEFAULTS}
-    for service in SERVICES:
-        for route in service.routes:
-            path = service.prefix + route.path + (f" ({route.action})" if route.action else "")
+    for api in APIS:
+        for route in api.routes:
+            path = api.prefix + route.path + (f" ({route.action})" if route.action else "")
             guarded[route.rule].append({"method": route.method, "path": path})
     return [
         policy.DocumentedRuleDefault(name, DEFAULTS[name], "It guards:", routes)

@@ -7,7 +7,7 @@ from types import ModuleType
 from conductor.api import compute, identity, image
 from conductor.api.compute import versions
 from conductor.api.framework import faults
-from conductor.api.framework.routes import Route, Service
+from conductor.api.framework.routes import Api, Route
 from conductor.lifecycle.actions import UNSUPPORTED
 
 # What OpenStack serves and Hostler does not, by path segment or action, for a 501 to name.
@@ -58,28 +58,26 @@ def _routes_in(package: ModuleType) -> list[Route]:
     return [route for module in modules for route in getattr(module, "ROUTES", ())]
 
 
-COMPUTE = Service(
+COMPUTE = Api(
     "/compute/v2.1",
     _routes_in(compute),
     faults.compute_shape,
     [*_NOT_IN_COMPUTE.items(), *UNSUPPORTED.items()],
     microversioned=True,
 )
-IDENTITY = Service(
-    "/identity", _routes_in(identity), faults.identity_shape, _NOT_IN_IDENTITY.items()
-)
-NO_IDENTITY = Service(
+IDENTITY = Api("/identity", _routes_in(identity), faults.identity_shape, _NOT_IN_IDENTITY.items())
+NO_IDENTITY = Api(
     "/identity",
     (),
     faults.identity_shape,
     [("its own Identity API while [api] auth_strategy is keystone", "identity")],
 )
 
-# A path belongs to the first service whose prefix it has.
-SERVICES = (
+# A path belongs to the first API whose prefix it has.
+APIS = (
     COMPUTE,
-    Service("/compute", versions.DISCOVERY_ROUTES, faults.compute_shape),
+    Api("/compute", versions.DISCOVERY_ROUTES, faults.compute_shape),
     IDENTITY,
-    Service("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items()),
-    Service("", (), faults.compute_shape),
+    Api("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items()),
+    Api("", (), faults.compute_shape),
 )

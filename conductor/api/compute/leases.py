@@ -248,7 +248,7 @@ ROUTES = [
         submit,
         status=201,
         body=_BODY,
-        keyed=True,
+        idempotent=True,
         load=Load.BATCHED,
     ),
     Route("GET", "/leases", _rule("index", READER), index, query=_QUERY),

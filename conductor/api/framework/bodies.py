@@ -151,7 +151,7 @@ def _explain_fields(inside: str, schema: Schema, given: dict[str, Any]) -> Inval
     if schema.get("additionalProperties") is False:
         for name in given:
             if name not in schema.get("properties", ()):
-                feature = schema.get("absent", {}).get(name, "such a field")
+                feature = schema.get("unsupported", {}).get(name, "such a field")
                 return Invalid(
                     f"Invalid input for field/attribute {inside}{name}: "
                     f"Hostler does not support {feature}."

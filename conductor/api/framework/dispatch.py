@@ -1,4 +1,4 @@
-"""A request's way to its handler: version, route, token, turn, rule, query and body, in order."""
+"""A request's way to its handler: version, route, token, permit, rule, query and body, in order."""
 
 import re
 import secrets
@@ -11,10 +11,10 @@ import msgspec
 
 from conductor.api.framework import bodies, faults, idempotency, microversions, request_log
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.limiter import Limiter, Load, Unsent
+from conductor.api.framework.limiter import HeldReply, Limiter, Load
 from conductor.api.framework.query import Query
 from conductor.api.framework.request_log import client_address, exact_address
-from conductor.api.framework.routes import Reply, Request, Route, Service
+from conductor.api.framework.routes import Api, Reply, Request, Route
 from conductor.context import Backend
 from conductor.policy import PUBLIC
 from hostler.model.errors import Invalid, NotFound, bad_field
@@ -23,7 +23,7 @@ from hostler.runtime import timeslice
 from hostler.runtime.fair_semaphore import Permit
 
 _STRICT_QUERIES_SINCE = 75
-_SMALL_BYTES = 16 * 1024  # a body or a reply up to this size is not worth a turn
+_SMALL_BYTES = 16 * 1024  # a body or a reply up to this size is not worth a permit
 _HOST = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:[0-9]{1,5})?", re.ASCII)
 _encode = msgspec.json.Encoder().encode
 
@@ -40,11 +40,11 @@ class Endpoint:
         backend: Backend,
         limiter: Limiter,
         keystone: Authenticator | None,
-        service: Service,
+        api: Api,
         routes: Sequence[Route],
     ) -> None:
         self._backend, self._limiter, self._keystone = backend, limiter, keystone
-        self._service, self._routes = service, routes
+        self._api, self._routes = api, routes
         self._served: dict[tuple[str, int], list[Route]] = {}  # by method and microversion
         self._public_url: str = (backend.conf.api.public_url or "").rstrip("/")
 
@@ -53,18 +53,18 @@ class Endpoint:
         response.set_header("x-openstack-request-id", request_id)
         if raw.method not in request_log.READS:
             address = exact_address(self._backend.conf, raw.env)
-            raw.env[request_log.KEY] = request_log.Change(address, path)
+            raw.env[request_log.KEY] = request_log.LoggedChange(address, path)
         try:
             version = self._negotiate(raw.env, response, request_id)
             self._serve(raw, response, path, version, request_id)
         except Exception as error:
             fault = faults.to_http(error, request_id)
-            body = self._service.error_shape(fault.status, str(fault))
+            body = self._api.error_shape(fault.status, str(fault))
             _send(response, Reply(body, fault.headers, fault.status))
             timeslice.trickle()  # no share bounds a flood of requests that are refused
 
     def _negotiate(self, env: Mapping[str, Any], response: falcon.Response, request_id: str) -> int:
-        if not self._service.microversioned:
+        if not self._api.microversioned:
             return microversions.OLDEST
         response.set_header("x-compute-request-id", request_id)
         version = microversions.negotiate(
@@ -84,7 +84,7 @@ class Endpoint:
         _check_path(raw.env["PATH_INFO"])
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
         routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
-        change: request_log.Change | None = raw.env.get(request_log.KEY)
+        change: request_log.LoggedChange | None = raw.env.get(request_log.KEY)
         if change and not routes[0].action:
             change.of(routes[0])
         if public := routes[0].rule == PUBLIC:
@@ -97,10 +97,10 @@ class Endpoint:
             if change:
                 change.by(caller)
         size = 0 if routes[0].streamed else bodies.most_bytes(raw)
-        # So a slow sender of a small body holds no turn, and a large body waits in its socket.
+        # So a slow sender of a small body holds no permit, and a large body waits in its socket.
         early = self._read(raw, routes) if size <= _SMALL_BYTES else None
         load = Load.SINGLE if routes[0].action and not early else (early or routes)[0].kind
-        turn = self._limiter.take(load, owner, size)
+        permit = self._limiter.take(load, owner, size)
         try:
             timeslice.defer()
             route, body = early or self._read(raw, routes)
@@ -115,9 +115,9 @@ class Endpoint:
                 Query(raw.query_string),
                 path,
                 base_url,
-                base_url + self._service.prefix,
+                base_url + self._api.prefix,
                 raw.env,
-                turn,
+                permit,
             )
             if change:
                 change.asking(route, request)
@@ -126,12 +126,12 @@ class Endpoint:
                 change.answered(reply.body)
             _send(response, reply)
         except BaseException:
-            turn.end()
+            permit.end()
             raise
         if public or route.method == "HEAD":  # any number of agents may fetch from one address
-            turn.end()
+            permit.end()
         else:
-            _end_once_sent(turn, response)
+            _end_once_sent(permit, response)
 
     def _read(self, raw: falcon.Request, routes: Sequence[Route]) -> tuple[Route, Any]:
         body = None if routes[0].streamed else bodies.read(raw)
@@ -151,7 +151,7 @@ class Endpoint:
         if current:
             methods = ", ".join(sorted({route.method for route in current}))
             raise HttpError(405, f"{raw.path} takes only {methods}.", {"Allow": methods})
-        self._service.refuse_if_unsupported(*raw.path.split("/"))
+        self._api.refuse_if_unsupported(*raw.path.split("/"))
         raise NotFound(f"Nothing is served at {raw.path}.")
 
     def _authenticate(self, env: Mapping[str, Any], base_url: str, request_id: str) -> Caller:
@@ -169,7 +169,7 @@ class Endpoint:
         for route in routes:
             if route.action == action:
                 return route
-        self._service.refuse_if_unsupported(action)
+        self._api.refuse_if_unsupported(action)
         raise Invalid(f"There is no such action: {action}.")
 
 
@@ -179,7 +179,7 @@ def _handle(route: Route, request: Request) -> Reply:
     if not (route.tolerant and request.version < _STRICT_QUERIES_SINCE):
         request.query.refuse_all_but(allowed)
     validate(request.body)
-    would_repeat = route.method == "POST" and not route.keyed and route.rule != PUBLIC
+    would_repeat = route.method == "POST" and not route.idempotent and route.rule != PUBLIC
     if would_repeat and request.header(idempotency.HEADER) is not None:
         raise Invalid(f"{idempotency.HEADER} is not supported for this request.")
     if route.method == "DELETE":
@@ -194,15 +194,15 @@ def _handle(route: Route, request: Request) -> Reply:
     return Reply(answer, {}, route.status)
 
 
-def _end_once_sent(turn: Permit, response: falcon.Response) -> None:
+def _end_once_sent(permit: Permit, response: falcon.Response) -> None:
     if response.stream is not None:
-        response.stream = Unsent(cast(Iterable[bytes], response.stream), turn)
+        response.stream = HeldReply(cast(Iterable[bytes], response.stream), permit)
     elif (data := response.data) and len(data) > _SMALL_BYTES:
-        turn.linger(len(data))
+        permit.linger(len(data))
         response.data, response.content_length = None, len(data)
-        response.stream = Unsent([data], turn)
+        response.stream = HeldReply([data], permit)
     else:
-        turn.end()
+        permit.end()
 
 
 @cache

@@ -13,15 +13,15 @@ FALSE_WORDS = ("False", "FALSE", "false", "0", "OFF", "Off", "off", "NO", "No", 
 def record(
     properties: Mapping[str, Schema],
     required: Iterable[str] = (),
-    absent: Mapping[str, str] | None = None,
+    unsupported: Mapping[str, str] | None = None,
 ) -> Schema:
-    """An object with no other fields. `absent` names the feature behind each that Nova takes."""
+    """An object with no other fields. `unsupported` names the feature behind each that Nova takes."""
     return {
         "type": "object",
         "properties": dict(properties),
         "required": list(required),
         "additionalProperties": False,
-        "absent": dict(absent or {}),
+        "unsupported": dict(unsupported or {}),
     }
 
 

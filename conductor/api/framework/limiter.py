@@ -48,20 +48,20 @@ class Limiter:
         return self._shares[load].take(owner, cost)
 
 
-def only_waits(turn: Permit) -> None:
+def only_waits(permit: Permit) -> None:
     """For a request that has made its change, and now awaits another service."""
-    turn.linger(_COSTS[Load.BATCHED])
+    permit.linger(_COSTS[Load.BATCHED])
 
 
-class Unsent:
-    """A reply that keeps its request's turn until it is sent, or the connection is closed."""
+class HeldReply:
+    """A reply that keeps its request's permit until it is sent, or the connection is closed."""
 
-    def __init__(self, chunks: Iterable[bytes], turn: Permit) -> None:
-        self._chunks, self._turn = chunks, turn
+    def __init__(self, chunks: Iterable[bytes], permit: Permit) -> None:
+        self._chunks, self._permit = chunks, permit
 
     def __iter__(self) -> Iterator[bytes]:
-        with self._turn:
+        with self._permit:
             yield from self._chunks
 
     def close(self) -> None:
-        self._turn.end()
+        self._permit.end()

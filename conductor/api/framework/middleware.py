@@ -24,7 +24,7 @@ _SECONDS = Histogram(
 )
 
 
-def watched(app: WSGIApplication) -> WSGIApplication:
+def instrumented(app: WSGIApplication) -> WSGIApplication:
     def serve(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         if environ["PATH_INFO"] == "/healthcheck":
             return healthcheck(environ, start)

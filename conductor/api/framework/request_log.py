@@ -27,7 +27,7 @@ _is_plain = re.compile(r"[\w.:/@,()-]+", re.ASCII).fullmatch
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-class Change:
+class LoggedChange:
     """It fills up as the request is understood, so one that is refused early says less."""
 
     __slots__ = ("fields",)

@@ -37,7 +37,7 @@ class Request(Context):
     base_url: str  # http://host:port
     service_url: str  # http://host:port/compute/v2.1
     environ: Mapping[str, Any]
-    turn: Permit  # in its project's share of the conductor
+    permit: Permit  # in its project's share of the conductor
 
     def header(self, name: str) -> str | None:
         return self.environ.get(f"HTTP_{name.upper().replace('-', '_')}")
@@ -67,7 +67,7 @@ class Route:
     query: Collection[str] | Callable[[int], Collection[str]] = ()
     action: str | None = None  # the body's one key, where routes share a method and a path
     streamed: bool = False  # the handler reads the body, which need not be JSON or small
-    keyed: bool = False  # its handler honours Idempotency-Key
+    idempotent: bool = False  # its handler honours Idempotency-Key
     tolerant: bool = False  # below 2.75, pass over unknown query parameters as Nova does
     load: Load | None = None  # if its method and path would mislead
 
@@ -95,7 +95,7 @@ def action(
 
 
 @dataclass(frozen=True)
-class Service:
+class Api:
     """Routes under one prefix."""
 
     prefix: str

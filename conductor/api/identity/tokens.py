@@ -36,7 +36,7 @@ _IDENTITY = fields.record(
 )
 _SCOPE = fields.record(
     {"project": fields.record(_IN_DOMAIN), "unscoped": fields.record({})},
-    absent={
+    unsupported={
         "domain": "tokens scoped to a domain",
         "system": "tokens scoped to the system",
         "OS-TRUST:trust": "trusts",

@@ -109,7 +109,7 @@ def _rebuild_schema(version: int) -> Schema:
 def _lock_schema(version: int) -> fields.Schema:
     arguments = fields.record(
         {"locked_reason": fields.text(1)} if version >= 73 else {},
-        absent={"locked_reason": "this field before microversion 2.73"},
+        unsupported={"locked_reason": "this field before microversion 2.73"},
     )
     return fields.nullable(arguments)
 

@@ -45,7 +45,7 @@ _NETWORKS = fields.array(
     fields.record(
         {"uuid": fields.UUID, "fixed_ip": fields.text(1, 45) | {"description": "an IP address"}},
         required=["uuid"],
-        absent={"port": "virtual networks", "tag": "device tags"},
+        unsupported={"port": "virtual networks", "tag": "device tags"},
     ),
     MOST_NETWORKS,
 )
@@ -64,9 +64,11 @@ _ROOT_DISK = fields.record(
         "delete_on_termination": {"enum": [True, *fields.TRUE_WORDS], "description": "true"},
     },
     required=["source_type", "destination_type", "uuid"],
-    absent=dict.fromkeys(("volume_size", "volume_type", "volume_id", "snapshot_id"), "volumes"),
+    unsupported=dict.fromkeys(
+        ("volume_size", "volume_type", "volume_id", "snapshot_id"), "volumes"
+    ),
 )
-_ABSENT = {
+_UNSUPPORTED = {
     "adminPass": "guest passwords",
     "block_device_mapping": "volumes",
     "host": "this field before microversion 2.74",
@@ -122,7 +124,7 @@ def _schema(version: int) -> Schema:
         server |= {"host": fields.NAME, "hypervisor_hostname": fields.NAME}
     if version >= 52:
         server["tags"] = labels.TAGS
-    server = fields.record(server, ["name", "flavorRef", "imageRef"], _ABSENT)
+    server = fields.record(server, ["name", "flavorRef", "imageRef"], _UNSUPPORTED)
     return fields.record({"server": server, **dict.fromkeys(_HINT_KEYS, _HINTS)}, ["server"])
 
 
@@ -282,7 +284,7 @@ ROUTES = [
         create,
         status=202,
         body=_schema,
-        keyed=True,
+        idempotent=True,
         load=Load.BATCHED,
     )
 ]

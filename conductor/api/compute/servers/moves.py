@@ -69,7 +69,7 @@ def _host(request: Request, server: Server, given: Json | None) -> str | None:
 
 
 def _move(request: Request, server: Server, wanted: MoveRequest) -> None:
-    moves.begin(request, server, wanted, on_begun=lambda: only_waits(request.turn))
+    moves.begin(request, server, wanted, on_begun=lambda: only_waits(request.permit))
 
 
 _HOST = fields.nullable(fields.NAME)
@@ -84,8 +84,10 @@ _RESIZE = fields.record(
 
 
 def _migrate(version: int) -> Schema:
-    absent = {"host": "this field before microversion 2.56"}
-    return fields.nullable(fields.record({"host": _HOST} if version >= 56 else {}, absent=absent))
+    unsupported = {"host": "this field before microversion 2.56"}
+    return fields.nullable(
+        fields.record({"host": _HOST} if version >= 56 else {}, unsupported=unsupported)
+    )
 
 
 def _migrate_live(version: int) -> Schema:
@@ -102,11 +104,11 @@ def _migrate_live(version: int) -> Schema:
     required = list(given)
     if 30 <= version < 68:
         given["force"] = _FORCE
-    absent = {
+    unsupported = {
         "disk_over_commit": "this field from microversion 2.25",
         "force": "this field outside microversions 2.30 to 2.67",
     }
-    return fields.record(given, required, absent)
+    return fields.record(given, required, unsupported)
 
 
 def _evacuate(version: int) -> Schema:
@@ -115,12 +117,12 @@ def _evacuate(version: int) -> Schema:
         given["onSharedStorage"] = fields.BOOLEAN
     if 29 <= version < 68:
         given["force"] = _FORCE
-    absent = {
+    unsupported = {
         "adminPass": "guest passwords",
         "onSharedStorage": "this field from microversion 2.14",
         "force": "this field outside microversions 2.29 to 2.67",
     }
-    return fields.record(given, ["onSharedStorage"] if version < 14 else [], absent)
+    return fields.record(given, ["onSharedStorage"] if version < 14 else [], unsupported)
 
 
 for _kind in (MoveKind.COLD, MoveKind.LIVE):

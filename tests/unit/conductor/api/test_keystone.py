@@ -9,7 +9,7 @@ from keystonemiddleware import auth_token
 
 from conductor import policy
 from conductor.api import keystone as keystone_tokens
-from conductor.api.routes import SERVICES
+from conductor.api.routes import APIS
 from hostler.conf import load
 from hostler.conf.options.api import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError
@@ -109,7 +109,7 @@ def test_public_routes_need_neither_a_token_nor_keystone(api, keystone):
     keystone.failing = True
     paths = [
         service.prefix + route.path
-        for service in SERVICES
+        for service in APIS
         for route in service.routes
         if route.rule == policy.PUBLIC and service.prefix.startswith(("/compute", "/image"))
         if "{" not in route.path

@@ -1,5 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
+from conductor.api.compute import explanations
 from hostler.ledger import claims, hosts, server_groups, servers
 from hostler.ledger.servers import placements
 from hostler.model.allocations import Claim
@@ -13,6 +15,7 @@ from hostler.model.decisions import (
     Refusal,
     Suggestion,
 )
+from hostler.model.servers import State
 from hostler.rpc.bus import NoReply
 from tests.support import values
 from tests.support.api import ADMIN_PROJECT, FLAVOR, IMAGE, PROJECT
@@ -150,3 +153,8 @@ def test_a_dry_run_says_when_no_scheduler_answers(api):
 
 def test_a_member_may_ask_for_no_dry_run(api):
     api.member.post(PATH, {"flavor_id": FLAVOR.id}, expect=403)
+
+
+def test_a_server_that_runs_with_no_decision_on_record_was_adopted():
+    server = replace(values.server(), state=State.ACTIVE, task=None, host="a", launched_at=1.0)
+    assert explanations._decision(server, None, None, None)["outcome"] == "adopted"

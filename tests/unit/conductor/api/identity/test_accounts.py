@@ -2,7 +2,7 @@
 
 import pytest
 
-from conductor.api.framework.middleware import watched
+from conductor.api.framework.middleware import instrumented
 from conductor.identity.roles import MOST_ROLES, fixed_id
 from hostler.auth.bootstrap import ensure_account
 from hostler.ledger import identity, keypairs, server_groups
@@ -64,7 +64,7 @@ def test_a_field_that_is_not_honoured_is_refused_by_name(api, kind, field, value
 
 def test_no_reply_or_log_line_holds_a_password(api, caplog):
     caplog.set_level("INFO")
-    api.admin.app = api.nobody.app = watched(api.app)
+    api.admin.app = api.nobody.app = instrumented(api.app)
     said = api.admin.post(f"{V3}/users", {"user": {"name": "a", "password": "sesame"}}, expect=201)
     api.nobody.post(TOKENS, password_body("sesame", "sesame"), expect=401)
     text = f"{said} {api.admin.get(f'{V3}/users')} {caplog.text}"

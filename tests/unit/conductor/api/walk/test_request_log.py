@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from conductor import policy
-from conductor.api.framework.middleware import watched
+from conductor.api.framework.middleware import instrumented
 from tests.support.accounts import TOKENS, V3, password_body
 from tests.support.api import ADMIN_PROJECT, PROJECT
 from tests.unit.conductor.api.walk import resources
@@ -25,7 +25,7 @@ def line(api, caplog):
     """Gives the fields of the one line that was logged since it was last called."""
     caplog.set_level(logging.INFO)
     for client in api.nobody, api.admin, api.member, api.reader:
-        client.app = watched(api.app)
+        client.app = instrumented(api.app)
 
     def take():
         [text] = [

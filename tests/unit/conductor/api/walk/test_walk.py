@@ -10,8 +10,8 @@ from string import Template
 import pytest
 
 from conductor import policy
-from conductor.api.framework.middleware import watched
-from conductor.api.routes import SERVICES
+from conductor.api.framework.middleware import instrumented
+from conductor.api.routes import APIS
 from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from hostler.runtime import health
@@ -22,7 +22,7 @@ from tests.unit.conductor.api.walk import resources
 CALLERS = ("nobody", "reader", "member", "stranger", "admin")
 ROUTES = [
     (f"{route.method} {service.prefix}{route.path} {route.action or ''}".strip(), service, route)
-    for service in SERVICES
+    for service in APIS
     for route in service.routes
 ]
 
@@ -133,7 +133,7 @@ def test_the_health_check_is_open_to_all(api, monkeypatch):
     monkeypatch.setattr(health, "failing", list)
 
     def at_the_root(environ, start):
-        return watched(api.app)(environ | {"PATH_INFO": "/healthcheck"}, start)
+        return instrumented(api.app)(environ | {"PATH_INFO": "/healthcheck"}, start)
 
     for caller in CALLERS:
         client = getattr(api, caller)

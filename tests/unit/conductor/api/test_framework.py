@@ -8,10 +8,10 @@ import pytest
 import conductor.api
 from conductor import policy
 from conductor.api.framework import bodies
-from conductor.api.routes import SERVICES
+from conductor.api.routes import APIS
 from hostler.model.errors import Unavailable
 
-ROUTES = [(service, route) for service in SERVICES for route in service.routes]
+ROUTES = [(service, route) for service in APIS for route in service.routes]
 
 
 def send(client, service, route, body=None):
