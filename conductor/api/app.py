@@ -36,7 +36,7 @@ def build_app(conf: ConfigOpts, ledger: Ledger, operations: Operations) -> WSGIA
 
     def refuse(raw: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
         """Answer for an unknown path or method in the API's own words, and not in falcon's."""
-        api = next(s for s in apis if not s.prefix or _is_under(raw.path, s.prefix))
+        api = next(a for a in apis if not a.prefix or f"{raw.path}/".startswith(f"{a.prefix}/"))
         endpoint = endpoints.get(raw.uri_template or "") or endpoint_for(api, ())
         endpoint.respond(raw, response)
 
@@ -49,10 +49,6 @@ def _by_path(api: Api) -> dict[str, list[Route]]:
     for route in api.routes:
         grouped.setdefault(api.prefix + route.path, []).append(route)
     return grouped
-
-
-def _is_under(path: str, prefix: str) -> bool:
-    return f"{path}/".startswith(f"{prefix}/")
 
 
 def keystone_authenticator(conf: ConfigOpts) -> Authenticator | None:

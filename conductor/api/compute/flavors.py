@@ -50,25 +50,20 @@ SPECS = fields.mapping(
     fields.text(0, _MOST_CHARACTERS) | {"type": ["string", "number"]},
     flavors.MOST_SPECS,
 )
-
-
-def _create_body(version: int) -> fields.Schema:
-    properties = {
-        "name": fields.NAME,
-        "id": _ID,
-        "ram": fields.integer(1),
-        "vcpus": fields.integer(1),
-        "disk": fields.integer(),
-        _EPHEMERAL: fields.integer(),
-        "swap": fields.integer(),
-        "rxtx_factor": _RXTX_FACTOR,
-        _IS_PUBLIC: fields.BOOLEAN,
-    }
-    if version >= 55:
-        properties["description"] = _DESCRIPTION
-    return fields.wrapped("flavor", fields.record(properties, ["name", "ram", "vcpus", "disk"]))
-
-
+_FIELDS = {
+    "name": fields.NAME,
+    "id": _ID,
+    "ram": fields.integer(1),
+    "vcpus": fields.integer(1),
+    "disk": fields.integer(),
+    _EPHEMERAL: fields.integer(),
+    "swap": fields.integer(),
+    "rxtx_factor": _RXTX_FACTOR,
+    _IS_PUBLIC: fields.BOOLEAN,
+    "description": fields.since(55, _DESCRIPTION),
+}
+_CREATE_BODY = fields.wrapped("flavor", fields.record(_FIELDS, ["name", "ram", "vcpus", "disk"]))
+_SPECS_BODY = fields.wrapped("extra_specs", SPECS)
 _UPDATE_BODY = fields.wrapped("flavor", fields.wrapped("description", _DESCRIPTION))
 
 
@@ -219,7 +214,7 @@ ROUTES = [
     _read("/flavors", _LIST_RULE, partial(index, _summary), query=_QUERY),
     _read("/flavors/detail", _LIST_RULE, partial(index, _detail), query=_QUERY),
     _read(_ONE, _rule("flavors:show", ANY_READER), show),
-    Route("POST", "/flavors", _manage("create", ADMIN), create, body=_create_body),
+    Route("POST", "/flavors", _manage("create", ADMIN), create, body=_CREATE_BODY),
     Route("PUT", _ONE, _manage("update", ADMIN), update, since=55, body=_UPDATE_BODY),
     Route("DELETE", _ONE, _manage("delete", ADMIN), flavors.delete, status=202),
     _read(_SPECS, SPECS_RULE, show_specs),
@@ -229,7 +224,7 @@ ROUTES = [
         _SPECS,
         _specs("create", ADMIN),
         set_specs,
-        body=fields.wrapped("extra_specs", SPECS),
+        body=_SPECS_BODY,
     ),
     Route("PUT", _SPEC, _specs("update", ADMIN), set_specs, body=SPECS),
     Route("DELETE", _SPEC, _specs("delete", ADMIN), flavors.delete_extra_spec),

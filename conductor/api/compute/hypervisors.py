@@ -24,15 +24,8 @@ from hostler.model.topology import KIB_PER_MB, Fit
 
 _PATTERN = "hypervisor_hostname_pattern"
 _NO_DISK = dict.fromkeys(("local_gb", "local_gb_used", "free_disk_gb", "disk_available_least"), 0)
-_NOT_DISK = (
-    "vcpus",
-    "vcpus_used",
-    "memory_mb",
-    "memory_mb_used",
-    "free_ram_mb",
-    "running_vms",
-    "current_workload",
-)
+_NO_MEMORY = dict.fromkeys(("memory_mb", "memory_mb_used", "free_ram_mb"), 0)
+_NO_WORK = dict.fromkeys(("count", "vcpus", "vcpus_used", "running_vms", "current_workload"), 0)
 
 
 class Units(NamedTuple):
@@ -61,7 +54,7 @@ def show(request: Request, hypervisor: str) -> Json:
 
 
 def statistics(request: Request) -> Json:
-    sums, counted = Counter(dict.fromkeys(("count", *_NOT_DISK), 0) | _NO_DISK), set()
+    sums, counted = Counter(_NO_WORK | _NO_MEMORY | _NO_DISK), set()
     enabled = (host for host in hosts.search(request) if not host.disabled)
     for each in hosts.hypervisors(request, enabled, with_usage=True, with_servers=False):
         storage = each.host.inventory.storage

@@ -15,11 +15,12 @@ def _create_body(version: int) -> fields.Schema:
         f"(?! )[A-Za-z0-9{signs}]+(?<! )",
         f"1 to 255 letters, digits, {named}, with no space at either end",
     )
-    pair = {"name": name, "public_key": fields.text(0, MOST_KEY_LENGTH)}
-    if version >= 2:
-        pair["type"] = fields.choice(*(each.value for each in KeyType))
-    if version >= 10:
-        pair["user_id"] = fields.text(1, 64)
+    pair = {
+        "name": name,
+        "public_key": fields.text(0, MOST_KEY_LENGTH),
+        "type": fields.since(2, fields.choice(*(each.value for each in KeyType))),
+        "user_id": fields.since(10, fields.text(1, 64)),
+    }
     required = ["name", "public_key"] if version >= 92 else ["name"]
     return fields.wrapped("keypair", fields.record(pair, required))
 
@@ -67,21 +68,14 @@ def _view(request: Request, pair: KeyPair) -> Json:
     return view | {"type": pair.type} if request.version >= 2 else view
 
 
-def _owner_query(version: int) -> list[str]:
-    return ["user_id"] if version >= 10 else []
-
-
-def _list_query(version: int) -> list[str]:
-    return [*_owner_query(version), *(paging.PARAMETERS if version >= 35 else ())]
-
-
 _rule = family("os_compute_api:os-keypairs")
 _READER, _MEMBER = (f"(role:{role} and {SELF}) or {ADMIN}" for role in ("reader", "member"))
+_OWNER, _PAGE = {"user_id": 10}, dict.fromkeys(paging.PARAMETERS, 35)
 _ALL, _ONE = "/os-keypairs", "/os-keypairs/{name}"
 
 ROUTES = [
-    Route("GET", _ALL, _rule("index", _READER), index, query=_list_query, tolerant=True),
+    Route("GET", _ALL, _rule("index", _READER), index, query=_OWNER | _PAGE, tolerant=True),
     Route("POST", _ALL, _rule("create", _MEMBER), create, body=_create_body),
-    Route("GET", _ONE, _rule("show", _READER), show, query=_owner_query, tolerant=True),
-    Route("DELETE", _ONE, _rule("delete", _MEMBER), delete, query=_owner_query, tolerant=True),
+    Route("GET", _ONE, _rule("show", _READER), show, query=_OWNER, tolerant=True),
+    Route("DELETE", _ONE, _rule("delete", _MEMBER), delete, query=_OWNER, tolerant=True),
 ]

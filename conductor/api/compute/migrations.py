@@ -127,24 +127,22 @@ def _core(request: Request, move: Move, with_hosts: bool) -> Json:
     return body
 
 
-def _parameters(version: int) -> list[str]:
-    names = ["hidden", "host", "instance_uuid", "source_compute", "status", "migration_type"]
-    names.append("marker")  # even before 2.59, a very long list links to its next part
-    if version >= 59:
-        names += ["limit", "changes-since"]
-    if version >= 66:
-        names.append("changes-before")
-    if version >= 80:
-        names += ["user_id", "project_id"]
-    return names
-
-
+_FILTERS = ("hidden", "host", "instance_uuid", "source_compute", "status", "migration_type")
+_QUERY = {
+    **dict.fromkeys(_FILTERS, 1),
+    "marker": 1,  # even before 2.59, a very long list links to its next part
+    "limit": 59,
+    "changes-since": 59,
+    "changes-before": 66,
+    "user_id": 80,
+    "project_id": 80,
+}
 _PATH = "/servers/{server_id}/migrations"
 _ONE = _PATH + "/{migration_id}"
 _FORCE_RULE = _rule("force_complete", MANAGER)
 
 ROUTES = [
-    Route("GET", "/os-migrations", _LIST_RULE, index, query=_parameters),
+    Route("GET", "/os-migrations", _LIST_RULE, index, query=_QUERY),
     Route("GET", _PATH, _rule("index", MANAGER), of_server, since=23),
     Route("GET", _ONE, _rule("show", ADMIN), show, since=23),
     Route("DELETE", _ONE, _rule("delete", MANAGER), moves.abort, status=202, since=24),

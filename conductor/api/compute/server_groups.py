@@ -12,16 +12,14 @@ _PER_HOST = "max_server_per_host"
 
 def _create_body(version: int) -> fields.Schema:
     policy = fields.choice(*(each.value for each in GroupPolicy if each.hard or version >= 15))
-    if version >= 64:
-        scope = fields.choice(*(each.value for each in Scope))
-        rules = fields.record({_PER_HOST: fields.integer(1), "scope": scope})
-        group = fields.record(
-            {"name": fields.NAME, "policy": policy, "rules": rules}, ["name", "policy"]
-        )
-    else:
-        policies = fields.array(policy, least=1, most=1)
-        group = fields.record({"name": fields.NAME, "policies": policies}, ["name", "policies"])
-    return fields.wrapped("server_group", group)
+    scope = fields.choice(*(each.value for each in Scope))
+    required = {
+        "name": fields.NAME,
+        "policies": fields.between(1, 63, fields.array(policy, least=1, most=1)),
+        "policy": fields.since(64, policy),
+    }
+    rules = fields.since(64, fields.record({_PER_HOST: fields.integer(1), "scope": scope}))
+    return fields.wrapped("server_group", fields.record(required | {"rules": rules}, required))
 
 
 def index(request: Request) -> Json:

@@ -207,9 +207,8 @@ def _end_once_sent(permit: Permit, response: falcon.Response) -> None:
 
 @cache
 def _checks(route: Route, version: int) -> tuple[Collection[str], Callable[[Any], None]]:
-    allowed = route.query(version) if callable(route.query) else route.query
-    schema = route.body(version) if callable(route.body) else route.body
-    return frozenset(allowed), _refuse_body if schema is None else bodies.validator(schema)
+    schema = route.schema(version)
+    return route.parameters(version), _refuse_body if schema is None else bodies.validator(schema)
 
 
 def _request_id() -> str:

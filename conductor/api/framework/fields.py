@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from conductor.api.framework.microversions import LATEST, OLDEST
+
 Schema = dict[str, Any]
 
 MOST_INTEGER = 2**31 - 1  # what an INTEGER column holds
@@ -15,7 +17,7 @@ def record(
     required: Iterable[str] = (),
     unsupported: Mapping[str, str] | None = None,
 ) -> Schema:
-    """An object with no other fields. `unsupported` names the feature behind each that Nova takes."""
+    """An object with no other fields. `unsupported` names the feature behind each of Nova's."""
     return {
         "type": "object",
         "properties": dict(properties),
@@ -23,6 +25,34 @@ def record(
         "additionalProperties": False,
         "unsupported": dict(unsupported or {}),
     }
+
+
+def between(since: int, until: int, field: Schema) -> Schema:
+    """A record's field that only these microversions have, the last included."""
+    return field | {"microversions": (since, until)}
+
+
+def since(version: int, field: Schema) -> Schema:
+    return between(version, LATEST, field)
+
+
+def at_version(schema: Schema, version: int) -> Schema:
+    """Without the fields of other microversions, which a refusal then explains."""
+    if "required" not in schema:
+        return schema
+    kept, unsupported = {}, dict(schema["unsupported"])
+    for name, field in schema["properties"].items():
+        first, last = field.get("microversions", (OLDEST, LATEST))
+        if first <= version <= last:
+            kept[name] = at_version(field, version)
+        elif last == LATEST:
+            unsupported[name] = f"this field before microversion 2.{first}"
+        elif first == OLDEST:
+            unsupported[name] = f"this field from microversion 2.{last + 1}"
+        else:
+            unsupported[name] = f"this field outside microversions 2.{first} to 2.{last}"
+    required = [name for name in schema["required"] if name in kept]
+    return schema | {"properties": kept, "required": required, "unsupported": unsupported}
 
 
 def wrapped(key: str, inner: Schema) -> Schema:

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, NamedTuple
 
 from conductor.api.framework import microversions
 from conductor.api.framework.faults import ErrorShape, not_served
-from conductor.api.framework.fields import NO_ARGUMENTS, Schema, wrapped
+from conductor.api.framework.fields import NO_ARGUMENTS, Schema, at_version, wrapped
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.query import Query
 from conductor.context import Context
@@ -49,7 +49,7 @@ Handler = Callable[Concatenate[Request, ...], Json | Reply | None]
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """`body` and `query` may each be a function of the microversion.
+    """One row of an API. `body` may be a function of the microversion.
 
     The rule is checked as if for the caller's own project. An operation that finds a thing
     checks it again for that thing's owner.
@@ -64,12 +64,20 @@ class Route:
     since: int = microversions.OLDEST
     until: int = microversions.LATEST  # inclusive
     body: Schema | Callable[[int], Schema] | None = None
-    query: Collection[str] | Callable[[int], Collection[str]] = ()
-    action: str | None = None  # the body's one key, where routes share a method and a path
+    query: Collection[str] | Mapping[str, int] = ()  # each maybe with its first microversion
+    action: str | None = None  # the body's one key; `body` is then that key's value
     streamed: bool = False  # the handler reads the body, which need not be JSON or small
     idempotent: bool = False  # its handler honours Idempotency-Key
     tolerant: bool = False  # below 2.75, pass over unknown query parameters as Nova does
     load: Load | None = None  # if its method and path would mislead
+
+    def schema(self, version: int) -> Schema | None:
+        body = self.body(version) if callable(self.body) else self.body
+        return body and at_version(wrapped(self.action, body) if self.action else body, version)
+
+    def parameters(self, version: int) -> frozenset[str]:
+        since = self.query if isinstance(self.query, Mapping) else {}
+        return frozenset(name for name in self.query if version >= since.get(name, 0))
 
     @cached_property
     def kind(self) -> Load:
@@ -87,11 +95,7 @@ def action(
     **options: Any,
 ) -> Route:
     """A POST to the path's /action, whose body is `{name: arguments}`."""
-
-    def body(version: int) -> Schema:
-        return wrapped(name, arguments(version) if callable(arguments) else arguments)
-
-    return Route("POST", f"{path}/action", rule, handler, action=name, body=body, **options)
+    return Route("POST", f"{path}/action", rule, handler, action=name, body=arguments, **options)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from hostler.model.identity import Project, User
 
 A = TypeVar("A", User, Project)
 
-
 ANY_PASSWORD = fields.text(0, 4096)
 _NEW_PASSWORD = fields.text(1, 4096)
 
@@ -61,10 +60,8 @@ def list_projects(request: Request) -> Json:
 
 
 def list_projects_of(request: Request, user_id: str | None = None) -> Json:
-    search = partial(
-        accounts.projects_of, request, request.caller.user_id if user_id is None else user_id
-    )
-    return _listing(request, "projects", search, _project)
+    user_id = request.caller.user_id if user_id is None else user_id
+    return _listing(request, "projects", partial(accounts.projects_of, request, user_id), _project)
 
 
 def show_project(request: Request, project_id: str) -> Json:
@@ -110,9 +107,8 @@ def _listing(
 ) -> Json:
     query = request.query
     equal = {"name": query.text("name"), "enabled": query.flag("enabled")}
-    found = search(
-        {f: value for f, value in equal.items() if value is not None}, query.text("marker")
-    )
+    equal = {name: value for name, value in equal.items() if value is not None}
+    found = search(equal, query.text("marker"))
     if query.text("domain_id") not in (None, DOMAIN["id"]):
         found = ()
     return common.paged(request, key, paging.by_id(view(request, each) for each in found))
@@ -155,7 +151,8 @@ def _user(request: Request, shown: User) -> Json:
     } | {name: value for name, value in optional.items() if value is not None}
 
 
-_FILTERS = ("name", "domain_id", "enabled", *paging.PARAMETERS)
+_BY_NAME = ("name", "enabled")
+_FILTERS = (*_BY_NAME, "domain_id", *paging.PARAMETERS)
 _NEW_PROJECT = fields.wrapped("project", fields.record(_PROJECT, required=["name"]))
 _NEW_USER = fields.wrapped("user", fields.record(_USER, required=["name"]))
 _PROJECT_EDIT = fields.wrapped("project", fields.record(_PROJECT))
@@ -164,20 +161,12 @@ _PASSWORDS = {"original_password": ANY_PASSWORD, "password": _NEW_PASSWORD}
 _CHANGE = fields.wrapped("user", fields.record(_PASSWORDS, required=_PASSWORDS))
 _PROJECTS, _ONE_PROJECT = "/v3/projects", "/v3/projects/{project_id}"
 _USERS, _ONE_USER = "/v3/users", "/v3/users/{user_id}"
-_OWN_RULE, _THEIRS_RULE = (
-    rule("get_auth_projects", "@"),
-    rule("list_user_projects", f"{ADMIN} or {SELF}"),
-)
+_OWN_RULE = rule("get_auth_projects", "@")
+_THEIRS_RULE = rule("list_user_projects", f"{ADMIN} or {SELF}")
 _PASSWORD_RULE = rule("change_password", SELF)
 
 ROUTES = [
-    Route(
-        "GET",
-        "/v3/domains",
-        rule("list_domains", ANY_READER),
-        list_domains,
-        query=["name", "enabled"],
-    ),
+    Route("GET", "/v3/domains", rule("list_domains", ANY_READER), list_domains, query=_BY_NAME),
     Route("GET", "/v3/domains/{domain_id}", rule("get_domain", ANY_READER), show_domain),
     Route("GET", _PROJECTS, rule("list_projects", MANAGER), list_projects, query=_FILTERS),
     Route(

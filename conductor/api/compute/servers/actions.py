@@ -23,16 +23,7 @@ _ALL_LINES = -1
 _REBOOT = fields.wrapped("type", fields.choice("HARD", "Hard", "hard", "SOFT", "Soft", "soft"))
 _WITH_ARGUMENTS = (Operation.REBOOT, Operation.HARD_REBOOT, Operation.REBUILD)
 _CONSOLE = fields.nullable(fields.record({"length": fields.nullable(fields.integer(_ALL_LINES))}))
-
-_NOT_IN_REBUILD = {
-    "adminPass": "guest passwords",
-    "personality": "file injection",
-    "description": "this field before microversion 2.19",
-    "key_name": "this field before microversion 2.54",
-    "user_data": "this field before microversion 2.57",
-    "trusted_image_certificates": "this field before microversion 2.63",
-    "hostname": "this field before microversion 2.90",
-}
+_LOCK = fields.nullable(fields.record({"locked_reason": fields.since(73, fields.text(1))}))
 
 
 def act(operation: Operation, request: Request, server_id: str) -> None:
@@ -89,29 +80,18 @@ def _last_lines(output: str, count: int) -> str:
 
 
 def _rebuild_schema(version: int) -> Schema:
+    no_signatures = "null, since Hostler does not support image signatures"
     given = labels.editable_fields(version) | {
         "imageRef": fields.UUID,
         "metadata": labels.METADATA,
         "preserve_ephemeral": fields.only_false("a rebuild replaces every disk"),
+        "key_name": fields.since(54, fields.nullable(fields.NAME)),
+        "user_data": fields.since(57, fields.nullable(labels.USER_DATA)),
+        "trusted_image_certificates": fields.since(
+            63, {"type": "null", "description": no_signatures}
+        ),
     }
-    if version >= 54:
-        given["key_name"] = fields.nullable(fields.NAME)
-    if version >= 57:
-        given["user_data"] = fields.nullable(labels.USER_DATA)
-    if version >= 63:
-        given["trusted_image_certificates"] = {
-            "type": "null",
-            "description": "null, since Hostler does not support image signatures",
-        }
-    return fields.record(given, ["imageRef"], _NOT_IN_REBUILD)
-
-
-def _lock_schema(version: int) -> fields.Schema:
-    arguments = fields.record(
-        {"locked_reason": fields.text(1)} if version >= 73 else {},
-        unsupported={"locked_reason": "this field before microversion 2.73"},
-    )
-    return fields.nullable(arguments)
+    return fields.record(given, ["imageRef"], labels.UNSUPPORTED)
 
 
 def route(
@@ -140,7 +120,7 @@ ROUTES = [
         for operation, row in ACTIONS.items()
         if operation not in _WITH_ARGUMENTS
     ),
-    action(_ONE, "lock", _rule("os-lock-server:lock", MEMBER), lock, _lock_schema, status=202),
+    action(_ONE, "lock", _rule("os-lock-server:lock", MEMBER), lock, _LOCK, status=202),
     action(_ONE, "unlock", _rule("os-lock-server:unlock", MEMBER), servers.unlock, status=202),
     action(_ONE, "os-getConsoleOutput", _CONSOLE_RULE, show_console, _CONSOLE, load=Load.BATCHED),
 ]

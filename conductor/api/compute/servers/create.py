@@ -19,7 +19,6 @@ from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000
 MOST_NETWORKS = 16
-
 MOST_HINTS = 32
 MOST_HINT_VALUES = 100
 
@@ -54,6 +53,7 @@ _NETWORKS_OR_WORD = _NETWORKS | {
     "pattern": "^(none|auto)$",
     "description": f'"none", "auto", or a list of at most {MOST_NETWORKS} networks',
 }
+_OF_VOLUMES = ("volume_size", "volume_type", "volume_id", "snapshot_id")
 # The stock client spells out that the root disk is a local copy of the image.
 _ROOT_DISK = fields.record(
     {
@@ -64,16 +64,10 @@ _ROOT_DISK = fields.record(
         "delete_on_termination": {"enum": [True, *fields.TRUE_WORDS], "description": "true"},
     },
     required=["source_type", "destination_type", "uuid"],
-    unsupported=dict.fromkeys(
-        ("volume_size", "volume_type", "volume_id", "snapshot_id"), "volumes"
-    ),
+    unsupported=dict.fromkeys(_OF_VOLUMES, "volumes"),
 )
-_UNSUPPORTED = {
-    "adminPass": "guest passwords",
+_UNSUPPORTED = labels.UNSUPPORTED | {
     "block_device_mapping": "volumes",
-    "host": "this field before microversion 2.74",
-    "hypervisor_hostname": "this field before microversion 2.74",
-    "personality": "file injection",
     "security_groups": "security groups",
     "trusted_image_certificates": "image signatures",
 }
@@ -118,12 +112,11 @@ def _schema(version: int) -> Schema:
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
         | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
+        "availability_zone": _ZONE,
+        "host": fields.since(74, fields.NAME),
+        "hypervisor_hostname": fields.since(74, fields.NAME),
+        "tags": fields.since(52, labels.TAGS),
     }
-    server["availability_zone"] = _ZONE
-    if version >= 74:
-        server |= {"host": fields.NAME, "hypervisor_hostname": fields.NAME}
-    if version >= 52:
-        server["tags"] = labels.TAGS
     server = fields.record(server, ["name", "flavorRef", "imageRef"], _UNSUPPORTED)
     return fields.record({"server": server, **dict.fromkeys(_HINT_KEYS, _HINTS)}, ["server"])
 

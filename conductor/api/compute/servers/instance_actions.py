@@ -71,13 +71,9 @@ def _event(request: Request, server: Server, step: ActionEvent) -> Json:
     return body
 
 
-def _parameters(version: int) -> list[str]:
-    names = [*paging.PARAMETERS, "changes-since"] if version >= 58 else ["marker"]
-    return [*names, "changes-before"] if version >= 66 else names
-
-
+_QUERY = {"marker": 1, "limit": 58, "changes-since": 58, "changes-before": 66}
 _PATH = "/servers/{server_id}/os-instance-actions"
 ROUTES = [
-    Route("GET", _PATH, _rule("list", READER), index, query=_parameters),
+    Route("GET", _PATH, _rule("list", READER), index, query=_QUERY),
     Route("GET", _PATH + "/{request_id}", _rule("show", READER), show),
 ]

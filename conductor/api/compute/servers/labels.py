@@ -19,6 +19,8 @@ METADATA = fields.mapping(
 TAG_FORM = f"1 to {MOST_TAG_CHARACTERS} characters, with no comma or slash"
 TAGS = fields.array(fields.matching("[^,/]+", TAG_FORM, MOST_TAG_CHARACTERS), MOST_TAGS)
 
+UNSUPPORTED = {"adminPass": "guest passwords", "personality": "file injection"}
+
 _DNS_LABEL = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
 _LABEL_OF_FIELD = {
     "description": "description",
@@ -29,19 +31,17 @@ _LABEL_OF_FIELD = {
 
 
 def editable_fields(version: int) -> dict[str, Schema]:
-    editable = {
+    hostname = fields.matching(_DNS_LABEL, "one DNS label", most=63)
+    if version >= 94:
+        hostname = fields.matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a DNS name")
+    return {
         "name": fields.NAME,
         "OS-DCF:diskConfig": fields.choice("AUTO", "MANUAL"),
         "accessIPv4": fields.text() | {"format": "ipv4-or-empty", "description": "an IPv4 address"},
         "accessIPv6": fields.text() | {"format": "ipv6-or-empty", "description": "an IPv6 address"},
+        "description": fields.since(19, fields.nullable(fields.text())),
+        "hostname": fields.since(90, hostname),
     }
-    if version >= 19:
-        editable["description"] = fields.nullable(fields.text())
-    if version >= 94:
-        editable["hostname"] = fields.matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a DNS name")
-    elif version >= 90:
-        editable["hostname"] = fields.matching(_DNS_LABEL, "one DNS label", most=63)
-    return editable
 
 
 MOST_USER_DATA = 65_535  # characters of base64

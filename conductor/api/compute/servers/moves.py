@@ -81,58 +81,37 @@ _RESIZE = fields.record(
     },
     ["flavorRef"],
 )
-
-
-def _migrate(version: int) -> Schema:
-    unsupported = {"host": "this field before microversion 2.56"}
-    return fields.nullable(
-        fields.record({"host": _HOST} if version >= 56 else {}, unsupported=unsupported)
-    )
+_MIGRATE = fields.nullable(fields.record({"host": fields.since(56, _HOST)}))
+_EVACUATE = fields.record(
+    {
+        "host": fields.NAME,
+        "onSharedStorage": fields.between(1, 13, fields.BOOLEAN),
+        "force": fields.between(29, 67, _FORCE),
+    },
+    required=["onSharedStorage"],
+    unsupported={"adminPass": "guest passwords"},
+)
 
 
 def _migrate_live(version: int) -> Schema:
-    given = {"host": _HOST, "block_migration": fields.BOOLEAN}
-    if version >= 25:
-        given["block_migration"] = fields.BOOLEAN | {
-            "enum": [*fields.BOOLEAN["enum"], "auto"],
-            "description": "true, false or auto",
-        }
-    else:
-        given["disk_over_commit"] = fields.only_false(
-            "disk_allocation_ratio alone overcommits disks"
-        )
-    required = list(given)
-    if 30 <= version < 68:
-        given["force"] = _FORCE
-    unsupported = {
-        "disk_over_commit": "this field from microversion 2.25",
-        "force": "this field outside microversions 2.30 to 2.67",
+    or_auto = {"enum": [*fields.BOOLEAN["enum"], "auto"], "description": "true, false or auto"}
+    overcommit = fields.only_false("disk_allocation_ratio alone overcommits disks")
+    required = {
+        "host": _HOST,
+        "block_migration": fields.BOOLEAN | (or_auto if version >= 25 else {}),
+        "disk_over_commit": fields.between(1, 24, overcommit),
     }
-    return fields.record(given, required, unsupported)
-
-
-def _evacuate(version: int) -> Schema:
-    given = {"host": fields.NAME}
-    if version < 14:
-        given["onSharedStorage"] = fields.BOOLEAN
-    if 29 <= version < 68:
-        given["force"] = _FORCE
-    unsupported = {
-        "adminPass": "guest passwords",
-        "onSharedStorage": "this field from microversion 2.14",
-        "force": "this field outside microversions 2.29 to 2.67",
-    }
-    return fields.record(given, ["onSharedStorage"] if version < 14 else [], unsupported)
+    return fields.record(required | {"force": fields.between(30, 67, _FORCE)}, required)
 
 
 for _kind in (MoveKind.COLD, MoveKind.LIVE):
     define(f"os_compute_api:{MOVES[_kind].rule}:host", ADMIN)
 
 ROUTES = [
-    route(MOVES[MoveKind.COLD], migrate, _migrate),
+    route(MOVES[MoveKind.COLD], migrate, _MIGRATE),
     route(MOVES[MoveKind.RESIZE], resize, _RESIZE),
     route(CONFIRM, confirm, status=204),
     route(REVERT, revert),
     route(MOVES[MoveKind.LIVE], migrate_live, _migrate_live),
-    route(MOVES[MoveKind.EVACUATION], evacuate, _evacuate, status=200),
+    route(MOVES[MoveKind.EVACUATION], evacuate, _EVACUATE, status=200),
 ]

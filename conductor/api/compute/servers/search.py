@@ -71,19 +71,13 @@ def detail(request: Request) -> Json:
         )
 
 
-def _parameters(version: int) -> list[str]:
+def _parameters() -> dict[str, int]:
+    """Each with its first microversion."""
     names = [*paging.PARAMETERS, "sort_key", "sort_dir", "all_tenants", "project_id", "tenant_id"]
-    names += ["name", "hostname", "uuid", "user_id", "reservation_id", "image", "flavor"]
-    names += ["status", "vm_state", "task_state", "deleted", "changes-since"]
-    names += ["key_name", "config_drive", "ip", "ip6"]
-    names += ["availability_zone", *_HOST_NAMES]
-    if version >= 26:
-        names += ["tags", "tags-any", "not-tags", "not-tags-any"]
-    if version >= 66:
-        names.append("changes-before")
-    if version >= 73:
-        names.append("locked")
-    return names
+    names += [*_PATTERNS, *_VALUES_OR_PATTERNS, "host", "uuid", "user_id", "image", "flavor"]
+    names += ["status", "vm_state", "task_state", "deleted", "changes-since", "config_drive"]
+    tags = dict.fromkeys(("tags", "tags-any", "not-tags", "not-tags-any"), 26)
+    return dict.fromkeys(names, 1) | tags | {"changes-before": 66, "locked": 73}
 
 
 def _search(request: Request) -> ServerSearch:
@@ -255,6 +249,6 @@ _rule("detail:get_all_tenants", bound_by(ADMIN, "servers:index:get_all_tenants")
 _DETAIL_RULE = _rule("detail", bound_by(READER, "servers:index"))
 
 ROUTES = [
-    Route("GET", "/servers", _rule("index", READER), index, query=_parameters),
-    Route("GET", "/servers/detail", _DETAIL_RULE, detail, query=_parameters),
+    Route("GET", "/servers", _rule("index", READER), index, query=_parameters()),
+    Route("GET", "/servers/detail", _DETAIL_RULE, detail, query=_parameters()),
 ]

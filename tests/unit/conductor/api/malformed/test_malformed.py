@@ -7,7 +7,6 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable
 from random import Random
 from string import Formatter, Template
 from urllib.parse import parse_qsl
@@ -51,10 +50,6 @@ def valid_requests(name, service, route, names):
     parameters = {key: given[key] for _, key, *_ in Formatter().parse(path) if key}
     for each in (body, *MORE_BODIES.get(name, ())):
         yield Request(route.method, path, parameters, query, headers, each, route.until)
-
-
-def at(version, part):
-    return part(version) if callable(part) else part
 
 
 class Spy:
@@ -112,21 +107,20 @@ class Trial:
 
     def _broken(self, valid, service, route):
         breaker = Breaker(self._random, self._share)
-        declared = at(route.until, route.query)
-        parameters = self._spy.parameters | set(declared if isinstance(declared, Iterable) else ())
+        parameters = self._spy.parameters | route.parameters(route.until)
         headers = self._spy.headers | {"Host", "Content-Length", "Content-Type"}
         yield from breaker.paths(valid)
         yield from breaker.queries(valid, sorted(parameters))
         yield from breaker.headers(valid, sorted(headers))
         yield from breaker.documents(valid)
         if valid.body is not None:
-            yield from breaker.fields(valid, at(route.until, route.body) or {})
+            yield from breaker.fields(valid, route.schema(route.until) or {})
         if service.microversioned:
             yield from breaker.versions(valid, range(1, 97))
             # Older microversions have fields of their own.
             older = valid._replace(version=self._random.randint(route.since, route.until))
-            if self._share and at(older.version, route.body) != at(route.until, route.body):
-                yield from breaker.fields(older, at(older.version, route.body) or {})
+            if self._share and route.schema(older.version) != route.schema(route.until):
+                yield from breaker.fields(older, route.schema(older.version) or {})
 
     def _try(self, what, client, request, usual):
         reply = self._send(what, client, request, usual)
