@@ -6,9 +6,6 @@ from functools import cache
 import pytest
 
 from hostler.cli.local import child
-from hostler.ledger import schema
-from hostler.ledger.engine import open_database
-from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.runtime.green import GC_THRESHOLD
 from tests.support import reuse, services
@@ -16,6 +13,9 @@ from tests.support.ordering import in_running_order
 from tests.support.processes.fork_server import ForkServer
 
 gc.set_threshold(*GC_THRESHOLD)
+
+_NEED_A_FILE = {"ledger_url", "any_ledger_url"}
+_SERVER_URLS = {"pg": "postgresql_url", "maria": "mariadb_url"}
 
 
 @pytest.hookimpl(trylast=True)  # once the groups are marked, and the tests chosen
@@ -40,17 +40,19 @@ def ledger_url(empty_sqlite_file, tmp_path):
 
 
 @pytest.fixture
-def ledger(ledger_url):
-    """An empty ledger on SQLite."""
-    with _opened(ledger_url) as opened:
-        opened.database.on_connect += ("PRAGMA synchronous = OFF",)
+def ledger(request):
+    """An empty ledger on SQLite: the file of `ledger_url`, unless the test is only of a cloud."""
+    if "make_cloud" in request.fixturenames and not _NEED_A_FILE & {*request.fixturenames}:
+        opening = request.getfixturevalue("reused")(request.getfixturevalue("sqlite_url")).ledger()
+    else:
+        opening = reuse.own_ledger(request.getfixturevalue("ledger_url"))
+    with opening as opened:
         yield opened
 
 
-def _opened(url):
-    ledger = Ledger(url)
-    reuse.share_compiled_statements(ledger.database.engine)
-    return closing(ledger)
+@pytest.fixture(scope="session")
+def sqlite_url(empty_sqlite_file):
+    return f"sqlite:///{shutil.copy(empty_sqlite_file, empty_sqlite_file.with_name('reused.db'))}"
 
 
 def _migrated(database):
@@ -70,43 +72,37 @@ def mariadb_url():
 
 
 @pytest.fixture(scope="session")
-def server_engines():
-    """Gives the engine that keeps the connections to a server's URL between tests."""
+def reused():
+    """Gives the `ReusedDatabase` of a URL."""
     with ExitStack() as held:
-        yield cache(lambda url: held.enter_context(closing(open_database(url))).engine)
+        yield cache(lambda url: held.enter_context(closing(reuse.ReusedDatabase(url))))
 
 
-@pytest.fixture(
-    params=["ledger_url", "postgresql_url", "mariadb_url"], ids=["sqlite", "pg", "maria"]
-)
-def emptied_url(request, server_engines):
-    url = request.getfixturevalue(request.param)
-    if request.param != "ledger_url":
-        tables = [table for table in schema.metadata.tables.values() if table is not schema.counter]
-        with server_engines(url).connect() as connection:
-            for table in reuse.tables_with_rows(connection, tables):
-                connection.execute(table.delete())
-            connection.execute(schema.counter.update().values(revision=0))
+@pytest.fixture(params=["sqlite", "pg", "maria"])
+def database(request):
+    """The name of each database in turn."""
+    return request.param
+
+
+@pytest.fixture
+def any_ledger_url(request, database, reused):
+    """An empty ledger on each database in turn, to which nobody is connected."""
+    if database == "sqlite":
+        return request.getfixturevalue("ledger_url")
+    url = request.getfixturevalue(_SERVER_URLS[database])
+    reused(url).empty()
+    reused(url).disconnect()
     return url
 
 
 @pytest.fixture
-def any_ledger_url(emptied_url, server_engines):
-    """An empty ledger on each database in turn, to which nobody is connected."""
-    if not emptied_url.startswith("sqlite"):
-        server_engines(emptied_url).dispose()
-    return emptied_url
-
-
-@pytest.fixture
-def any_ledger(request, emptied_url, server_engines):
+def any_ledger(request, database, reused):
     """An empty ledger on each database in turn."""
-    if emptied_url.startswith("sqlite"):
+    if database == "sqlite":
         yield request.getfixturevalue("ledger")
-        return
-    lender = server_engines(emptied_url)
-    with _opened(emptied_url) as opened, reuse.borrowed_connections(opened.database.engine, lender):
-        yield opened
+    else:
+        with reused(request.getfixturevalue(_SERVER_URLS[database])).ledger() as opened:
+            yield opened
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,14 +1,23 @@
 """What every test would otherwise work out again. None of it changes what the product does."""
 
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from importlib import metadata
+from itertools import compress
 from unittest import mock
 
 import sqlalchemy as sa
 
+from hostler.ledger import schema
+from hostler.ledger.engine import open_database
+from hostler.ledger.ledger import Ledger
+
 _MOST_STATEMENTS = 5000
+_NO_WAIT_FOR_THE_DISK = {
+    "sqlite": ("PRAGMA synchronous = OFF",),
+    "postgresql": ("SET synchronous_commit = off",),
+}
 
 
 class _CompiledStatements(dict):
@@ -28,27 +37,68 @@ def _statements_of(_backend):
     return _CompiledStatements()
 
 
-def share_compiled_statements(engine):
+def _share_statements(engine):
     engine.update_execution_options(compiled_cache=_statements_of(engine.dialect.name))
 
 
 @contextmanager
-def borrowed_connections(engine, lender):
-    """A new connection to a server costs more than most tests do."""
-    own = engine.pool, engine.dialect
-    engine.pool, engine.dialect = lender.pool, lender.dialect
-    try:
-        yield
-    finally:
-        if engine.pool is not lender.pool:  # the test has disposed of it
-            engine.dispose()
-        engine.pool, engine.dialect = own
+def own_ledger(url):
+    """On SQLite, with connections of its own."""
+    with closing(Ledger(url)) as ledger:
+        _share_statements(ledger.database.engine)
+        ledger.database.on_connect += _NO_WAIT_FOR_THE_DISK["sqlite"]
+        yield ledger
 
 
-def tables_with_rows(connection, tables):
-    names = map(connection.dialect.identifier_preparer.format_table, tables)
-    query = " UNION ALL ".join(f"(SELECT {n} FROM {name} LIMIT 1)" for n, name in enumerate(names))
-    return [tables[number] for number in connection.scalars(sa.text(query))]
+class ReusedDatabase:
+    """Its connections outlive each test, since a new one costs more than most tests do."""
+
+    def __init__(self, url):
+        self._url, self._database = url, open_database(url)
+        self._engine = engine = self._database.engine
+        _share_statements(engine)
+        self._database.on_connect += _NO_WAIT_FOR_THE_DISK.get(engine.dialect.name, ())
+        if engine.dialect.name == "sqlite":
+            sa.event.listen(engine, "do_connect", _keep_more_statements, insert=True)
+        self._tables = [t for t in schema.metadata.tables.values() if t is not schema.counter]
+        names = map(engine.dialect.identifier_preparer.format_table, self._tables)
+        self._with_rows = sa.text(
+            "SELECT " + ", ".join(f"EXISTS (SELECT 1 FROM {name})" for name in names)
+        )
+        with engine.connect() as connection:
+            self._counter = connection.execute(schema.counter.select()).one()._asdict()
+
+    def empty(self):
+        with self._engine.connect() as connection:
+            for table in compress(self._tables, connection.execute(self._with_rows).one()):
+                connection.execute(table.delete())
+            connection.execute(schema.counter.update(), self._counter | {"revision": 0})
+
+    @contextmanager
+    def ledger(self):
+        """An empty one. Only the connections are shared, so no listener outlasts its test."""
+        self.empty()
+        with closing(Ledger(self._url)) as ledger:
+            engine, lender = ledger.database.engine, self._engine
+            _share_statements(engine)
+            own = engine.pool, engine.dialect
+            engine.pool, engine.dialect = lender.pool, lender.dialect
+            try:
+                yield ledger
+            finally:
+                if engine.pool is not lender.pool:  # the test has disposed of it
+                    engine.dispose()
+                engine.pool, engine.dialect = own
+
+    def disconnect(self):
+        self._engine.dispose()
+
+    def close(self):
+        self._database.close()
+
+
+def _keep_more_statements(_dialect, _record, _arguments, options):
+    options["cached_statements"] = _MOST_STATEMENTS
 
 
 def cached_entry_points():

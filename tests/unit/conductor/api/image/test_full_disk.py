@@ -17,7 +17,7 @@ RESERVE = 16 * MB
 
 
 @pytest.fixture
-def disk(api, tmp_path, monkeypatch):
+def disk(api, ledger_url, tmp_path, monkeypatch):
     """With nothing free, the ledger takes no write."""
     disk, begin = SimpleNamespace(size=RESERVE + 4 * MB, others=0), api.ledger.database.writing
 

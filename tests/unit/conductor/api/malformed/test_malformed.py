@@ -170,9 +170,8 @@ def test_no_malformed_request_fails_or_leaves_a_trace(
     api.dispatcher.scheduler.dry_run = no_scheduler
     api.dispatcher.scheduler.propose = lambda _: Proposal()
     api.dispatcher.agents.console_log = lambda *_: "login:"
-    now = any_ledger.clock()
-    any_ledger.clock = lambda: now  # or the tokens would expire in a long run
-    on_sqlite = (tmp_path / "ledger.db").exists()
+    api.cloud.request_seconds = 0  # or the tokens would expire in a long run
+    on_sqlite = any_ledger.database.engine.dialect.name == "sqlite"
     trial = Trial(api, tmp_path, monkeypatch, caplog, SHARE or int(on_sqlite))
     for name, service, route in ROUTES:
         trial.run(name, service, route)

@@ -66,7 +66,7 @@ class Checkpoint:
         self._ledger = ledger
         self._store, self._copy = folder / "images", folder / "images.before"
         shutil.copytree(self._store, self._copy)
-        self._live, self._saved = sqlite3.connect(folder / "ledger.db"), sqlite3.connect(":memory:")
+        self._live, self._saved = sqlite3.connect(ledger.database.path), sqlite3.connect(":memory:")
         self._live.execute("PRAGMA synchronous = OFF")
         self._live.backup(self._saved)
         self._version = self._present_version()
