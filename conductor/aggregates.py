@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from conductor.context import Context, read, snapshot, transaction, walk
-from hostler.conf.ini import suggestion
 from hostler.ledger import aggregates, hosts, identity
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.session import Reader, Transaction
@@ -30,6 +29,7 @@ from hostler.model.allocations import MILLI
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Host, scaled, zone_of
 from hostler.model.ids import looks_like_project_id
+from hostler.runtime.text import suggestion
 
 Changes = Mapping[str, str | None]
 WithHosts = tuple[Aggregate, list[str]]

@@ -14,7 +14,6 @@ from conductor.policy import Policy
 from hostler.auth.keys import load_keys
 from hostler.auth.message_keys import ControllerKeys
 from hostler.conf.cells import declared_cells
-from hostler.conf.ini import suggestion
 from hostler.conf.networks import declared_networks
 from hostler.ledger import checks, identity
 from hostler.ledger.checks import DATABASE
@@ -29,6 +28,7 @@ from hostler.runtime.checks import (
     require_writable,
 )
 from hostler.runtime.http import Certificate
+from hostler.runtime.text import suggestion
 
 
 def _keys(conf: ConfigOpts) -> str:

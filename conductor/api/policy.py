@@ -21,11 +21,9 @@ from oslo_policy import policy
 from conductor.api.routes import APIS
 from conductor.policy import DEFAULTS, PUBLIC
 from hostler.conf import loading
-from hostler.conf.ini import suggestion
-from hostler.conf.schema import read_values
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.runtime.files import read_text
-from hostler.runtime.text import one_line
+from hostler.runtime.text import one_line, suggestion
 
 MOST_WORDS = 200  # in one rule, brackets included
 MOST_DEPTH = 8  # of rules that name rules
@@ -182,7 +180,7 @@ def run(argv: Sequence[str]) -> int:
     loading.add_source_arguments(parser, "hostler-conductor.conf")
     try:
         paths = loading.config_files("conductor", parser.parse_args(argv).sources)
-        conf = loading.from_values(read_values(paths), "conductor")
+        conf = loading.load_files("conductor", paths, complete=False)
         overrides = read_overrides(conf.oslo_policy.policy_file)
     except HostlerError as error:
         print(f"hostler-policy: {one_line(str(error))}", file=sys.stderr)

@@ -1,13 +1,10 @@
 """`hostler audit`: whether the invariants hold, and mending them."""
 
 import argparse
-from typing import Any
 
-from rich.text import Text
-
+from hostler.cli import Json
 from hostler.cli.client import Client
 from hostler.cli.output import Terminal, add_json_argument, counted, print_json
-from hostler.runtime.text import one_line
 
 _MOST_SERVERS_SHOWN = 10
 
@@ -35,32 +32,26 @@ def run(args: argparse.Namespace) -> int:
     return 0 if report["clean"] else 1
 
 
-def _repair(client: Client, terminal: Terminal | None) -> dict[str, Any]:
+def _repair(client: Client, terminal: Terminal | None) -> Json:
     """A long repair takes several requests."""
     steps = []
     while True:
-        report: dict[str, Any] = client.compute("POST", "/hostler/repair")
+        report: Json = client.compute("POST", "/hostler/repair")
         steps += report["steps"]
         if terminal:
             for step in report["steps"]:
-                action = (step["action"], "bold green")
-                terminal.print(
-                    Text.assemble(action, ": ", one_line(step["message"])), soft_wrap=True
-                )
+                terminal.show((step["action"], "bold green"), ": ", step["message"])
         if report["finished"]:
             return report | {"steps": steps}
 
 
-def show(terminal: Terminal, report: dict[str, Any]) -> None:
+def show(terminal: Terminal, report: Json) -> None:
     for violation in report["violations"]:
-        line = Text.assemble((violation["code"], "bold red"), ": ", _sentences(violation))
-        terminal.print(line, soft_wrap=True)
+        terminal.show((violation["code"], "bold red"), ": ", _sentences(violation))
         if "advice" in violation:
-            terminal.print(f"  Not mended. {one_line(violation['advice'])}", soft_wrap=True)
+            terminal.show(f"  Not mended. {violation['advice']}")
     for warning in report["warnings"]:
-        terminal.print(
-            Text.assemble(("warning", "yellow"), ": ", one_line(warning)), soft_wrap=True
-        )
+        terminal.show(("warning", "yellow"), ": ", warning)
     checked = ", ".join(
         counted(number, kind.removesuffix("s")) for kind, number in report["checked"].items()
     )
@@ -73,13 +64,13 @@ def show(terminal: Terminal, report: dict[str, Any]) -> None:
         verdict = ("The audit is clean.", "bold green")
     else:
         verdict = (f"{counted(len(report['violations']), 'violation')}.", "bold red")
-    terminal.print(Text.assemble(verdict, f" Checked {checked}."), soft_wrap=True)
+    terminal.show(verdict, f" Checked {checked}.")
 
 
-def _sentences(violation: dict[str, Any]) -> str:
-    message = violation["message"]
+def _sentences(violation: Json) -> str:
+    message: str = violation["message"]
     if unnamed := [server for server in violation["servers"] if server not in message]:
         message += f" Servers: {', '.join(unnamed[:_MOST_SERVERS_SHOWN])}"
         more = len(unnamed) - _MOST_SERVERS_SHOWN
         message += f" and {more} more." if more > 0 else "."
-    return one_line(message)
+    return message

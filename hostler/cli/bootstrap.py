@@ -11,7 +11,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.auth.bootstrap import ensure_account
 from hostler.auth.keys import load_keys
 from hostler.auth.message_keys import ensure_root_keys
-from hostler.cli.controller import add_config_arguments, conductor_conf
+from hostler.cli.controller import set_action
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
 from hostler.model.errors import ConfigError
@@ -24,7 +24,7 @@ MAX_NAME = 64
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Run again, it keeps the keys, enables the user and sets the password anew."
-    add_config_arguments(parser)
+    set_action(parser, _bootstrap)
     parser.add_argument("--user", default="admin", help="the admin's name (default: admin)")
     parser.add_argument("--project", default="admin", help="the admin's project (default: admin)")
     parser.add_argument(
@@ -34,8 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    conf = conductor_conf(args)
+def _bootstrap(conf: ConfigOpts, args: argparse.Namespace) -> None:
     if conf.api.auth_strategy == "keystone":
         if args.password_file or (args.user, args.project) != ("admin", "admin"):
             raise ConfigError(
@@ -44,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
             )
         become_owner_of(conf.state_path)
         _make_keys(conf)
-        return 0
+        return
     user, project = _name("--user", args.user), _name("--project", args.project)
     password = _password(args.password_file, user)  # while root's files can still be read
     become_owner_of(conf.state_path)
@@ -53,7 +52,6 @@ def run(args: argparse.Namespace) -> int:
         _make_keys(conf)
         ensure_account(ledger, user, password, project, "admin")
     print(f"The user {user} has that password, and is an admin in the project {project}.")
-    return 0
 
 
 def _make_keys(conf: ConfigOpts) -> None:

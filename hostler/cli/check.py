@@ -10,15 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
-from rich.text import Text
 
 from hostler.cli.output import Terminal, add_json_argument, counted, print_json
-from hostler.conf.ini import suggestion
 from hostler.conf.loading import add_source_arguments, config_files
 from hostler.conf.schema import read_values
 from hostler.model.errors import ConfigError
 from hostler.runtime.checks import Finding, Status
-from hostler.runtime.text import one_line
+from hostler.runtime.text import suggestion
 
 SERVICES = ("conductor", "scheduler", "compute-agent")
 TIMEOUT_SECONDS = 180
@@ -98,8 +96,7 @@ def _show(terminal: Terminal, findings: list[Finding], failures: int) -> None:
             service = finding.service
             terminal.print(service, style="bold")
         status = (f"{finding.status:7}", _STYLES[finding.status])
-        line = Text.assemble("  ", status, f"  {finding.check:13}  {one_line(finding.message)}")
-        terminal.print(line, soft_wrap=True)
+        terminal.show("  ", status, f"  {finding.check:13}  {finding.message}")
         if finding.fix:
-            terminal.print(f"{'':26}Fix: {finding.fix}", soft_wrap=True)
+            terminal.show(f"{'':26}Fix: {finding.fix}")
     terminal.print(f"{counted(failures, 'check')} failed." if failures else "No check failed.")

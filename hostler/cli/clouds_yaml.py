@@ -8,9 +8,9 @@ import yaml
 from openstack.config import OpenStackConfig
 from openstack.exceptions import ConfigException
 
-from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import read_text
+from hostler.runtime.text import suggestion
 
 
 def cloud_settings(name: str, variables: Mapping[str, str]) -> dict[str, Any]:

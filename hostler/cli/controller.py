@@ -6,31 +6,47 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
-from hostler.conf.loading import add_source_arguments, config_files, load_files
+from hostler.cli import Subcommands
+from hostler.conf.loading import add_source_arguments, config_files, load_files, require_options
 from hostler.runtime.text import one_line
 from hostler.runtime.users import own_name
 
-
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    add_source_arguments(parser, "hostler-conductor.conf")
-
-
-def conductor_conf(args: argparse.Namespace) -> ConfigOpts:
-    return load_files("conductor", config_files("conductor", args.sources))
-
+Action = Callable[[ConfigOpts, argparse.Namespace], int | None]
 
 FILE_NAME = "commands.log"
 
 
+def set_action(parser: argparse.ArgumentParser, action: Action, needs_ledger: bool = True) -> None:
+    """The action gets the conductor's configuration, and is logged."""
+
+    def run(args: argparse.Namespace) -> int | None:
+        paths = config_files("conductor", args.sources)
+        conf = load_files("conductor", paths, complete=False)
+        with logged(conf, args.argv):
+            if needs_ledger:
+                require_options("conductor", conf, paths)
+            return action(conf, args)
+
+    add_source_arguments(parser, "hostler-conductor.conf")
+    parser.set_defaults(run=run)
+
+
+def add_action(
+    actions: Subcommands, name: str, action: Action, summary: str, needs_ledger: bool = True
+) -> argparse.ArgumentParser:
+    set_action(parser := actions.add(name, None, summary), action, needs_ledger)
+    return parser
+
+
 @contextmanager
 def logged(conf: ConfigOpts, arguments: Sequence[str]) -> Iterator[None]:
-    """No command takes a secret as an argument."""
+    """Record a command that bypasses the API and its log. None takes a secret as an argument."""
     # Both now, since the command may go on as the service's user.
     who = _who()
     descriptor = _open(Path(conf.log_dir or conf.state_path, FILE_NAME))

@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from oslo_config.cfg import ConfigOpts
 
-from hostler.cli.controller import add_config_arguments, conductor_conf
+from hostler.cli import Subcommands
+from hostler.cli.controller import add_action
 from hostler.cli.output import counted
 from hostler.ledger.backup import controllers, dump
 from hostler.ledger.backup.dump import Header
@@ -22,8 +24,28 @@ from hostler.runtime.files import replacing, sync
 from hostler.runtime.users import become_owner_of, own_name
 
 
-def _back_up(args: argparse.Namespace) -> None:
-    conf = conductor_conf(args)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = partial(add_action, Subcommands(parser))
+    add("sync", _sync, "create the ledger's tables, or migrate them to this release")
+    backup = add("backup", _back_up, "save the ledger to a file, while the cloud runs")
+    backup.add_argument("file", type=Path, metavar="FILE", help="an older backup of it is replaced")
+    summary = "fill the ledger from a backup, with conductors and schedulers stopped"
+    restore = add("restore", _restore, summary)
+    restore.add_argument("file", type=Path, metavar="FILE", help="from `hostler db backup`")
+    restore.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace a ledger that holds data, after saving it in [DEFAULT] state_path",
+    )
+
+
+def _sync(conf: ConfigOpts, args: argparse.Namespace) -> None:
+    become_owner_of(conf.state_path)
+    schema = migrate.upgrade(conf.database.connection, conf.service_down_time, conf.report_interval)
+    print(f"The ledger is at schema {schema}.")
+
+
+def _back_up(conf: ConfigOpts, args: argparse.Namespace) -> None:
     become_owner_of(conf.state_path)
     with closing(Ledger(conf.database.connection)) as ledger, _explained("write", args.file):
         rows, kept = _save(ledger, args.file)
@@ -36,8 +58,7 @@ def _back_up(args: argparse.Namespace) -> None:
     print("  the configuration files")
 
 
-def _restore(args: argparse.Namespace) -> None:
-    conf = conductor_conf(args)
+def _restore(conf: ConfigOpts, args: argparse.Namespace) -> None:
     with _explained("read", args.file):
         if args.file.exists() and not args.file.is_file():
             raise ConfigError(f"cannot read {args.file}: it is not a regular file")
@@ -129,40 +150,3 @@ def _explained(verb: str, path: Path) -> Iterator[None]:
         raise ConfigError(
             f"cannot {verb} {path} as the user {own_name()}: {error.strerror}"
         ) from None
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-    summary = "create the ledger's tables, or migrate them to this release"
-    syncing = actions.add_parser("sync", help=summary, description=summary, allow_abbrev=False)
-    add_config_arguments(syncing)
-    syncing.set_defaults(action=_sync)
-
-    summary = "save the ledger to a file, while the cloud runs"
-    backup = actions.add_parser("backup", help=summary, description=summary, allow_abbrev=False)
-    backup.add_argument("file", type=Path, metavar="FILE", help="an older backup of it is replaced")
-    add_config_arguments(backup)
-    backup.set_defaults(action=_back_up)
-
-    summary = "fill the ledger from a backup, with conductors and schedulers stopped"
-    restore = actions.add_parser("restore", help=summary, description=summary, allow_abbrev=False)
-    restore.add_argument("file", type=Path, metavar="FILE", help="from `hostler db backup`")
-    restore.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="replace a ledger that holds data, after saving it in [DEFAULT] state_path",
-    )
-    add_config_arguments(restore)
-    restore.set_defaults(action=_restore)
-
-
-def run(args: argparse.Namespace) -> int:
-    args.action(args)
-    return 0
-
-
-def _sync(args: argparse.Namespace) -> None:
-    conf = conductor_conf(args)
-    become_owner_of(conf.state_path)
-    schema = migrate.upgrade(conf.database.connection, conf.service_down_time, conf.report_interval)
-    print(f"The ledger is at schema {schema}.")

@@ -10,57 +10,12 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
+from hostler.cli import Json
 from hostler.cli.client import Client, Refused
-from hostler.cli.output import Terminal, add_json_argument, counted, print_json
+from hostler.cli.output import Terminal, add_json_argument, counted, padded, print_json
 from hostler.runtime.text import one_line
 
 _MOST_LOSSES_SHOWN = 3
-
-Json = dict[str, Any]
-
-
-def fetch_headroom(client: Client) -> Json:
-    """With an `error` alone if the cloud cannot tell, since the hosts are still worth showing."""
-    try:
-        answer: Json = client.compute("GET", "/hostler/headroom")
-    except Refused as error:
-        return {"error": error.reason}
-    return answer
-
-
-def show_headroom(terminal: Terminal, headroom: Json) -> None:
-    if "error" in headroom:
-        said = f"Headroom is unknown. {one_line(headroom['error'])}"
-        terminal.print(Text(said), style="yellow", soft_wrap=True)
-        return
-    for noun in ("host", "rack"):
-        margin = headroom[f"{noun}s"]
-        if not margin["total"]:
-            continue
-        style = {True: "green", False: "red", None: "yellow"}[margin["could_lose_any"]]
-        verdict = f"Could lose any one {noun}: {_verdict(margin, noun)}"
-        terminal.print(Text(verdict), style=style, soft_wrap=True)
-        for loss in margin["losses"][:_MOST_LOSSES_SHOWN]:
-            stranded = f"{loss['stranded']} of {counted(loss['servers'], 'server')} stranded"
-            line = one_line(f"{loss['name']}, {stranded}. {loss['reason']}")
-            terminal.print(Text(f"  {line}"), soft_wrap=True)
-            if others := loss.get("bookings", [])[1:]:
-                names = ", ".join(f"{each['name']} ({each['lease_id']})" for each in others)
-                terminal.print(Text(f"    It would also break {one_line(names)}."), soft_wrap=True)
-    if count := headroom["hosts"]["servers_on_local_disks"]:
-        said = f"That counts room only. Servers whose disks would be lost with a host: {count:,}."
-        terminal.print(Text(said), soft_wrap=True)
-
-
-def _verdict(margin: Json, noun: str) -> str:
-    total, checked, failing = margin["total"], margin["checked"], margin["failing"]
-    if checked == total:
-        return f"no, {failing} of {counted(total, noun)} would strand servers" if failing else "yes"
-    so_far = f"time ran out after {checked} of {counted(total, noun)}"
-    if failing:
-        return f"no, {failing} would strand servers; {so_far}"
-    return f"unknown; {so_far}, of which none would strand a server"
-
 
 # In a longer list, neighbours that would read the same share a line.
 _FOLD_ABOVE = 50
@@ -72,8 +27,6 @@ _RESOURCES = (
 )
 # Only some hosts have these, or custom resources.
 _EXTRAS = {"pinned_cpus": ("pinned CPUs", 1), "huge_pages_mb": ("huge pages GiB", 1024)}
-
-Host = dict[str, Any]
 
 
 class _Gauge(NamedTuple):
@@ -112,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
+def show(terminal: Terminal, hosts: Sequence[Json]) -> None:
     if not hosts:
         terminal.print("No host has joined this cloud.")
         return
@@ -132,9 +85,9 @@ def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
         f"  {title:{bar_width + 1 + width}}"
         for (_, title, _), width in zip(_RESOURCES, widths, strict=True)
     )
-    terminal.print(f"{'Host':{name_width}}  Claims{titles}".rstrip(), style="bold", soft_wrap=True)
+    terminal.show(f"{'Host':{name_width}}  Claims{titles}".rstrip(), style="bold")
     for line in lines:
-        text = Text(line.name + " " * (name_width - cell_len(line.name)) + f"{line.claims:8}")
+        text = Text(padded(line.name, name_width) + f"{line.claims:8}")
         for gauge, width in zip(line.gauges, widths, strict=True):
             text.append("  ").append(_bar(terminal, gauge, bar_width))
             text.append(f" {gauge.figures:>{width}}")
@@ -142,17 +95,57 @@ def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
             text.append(f"  {line.note}", "yellow")
         terminal.print(text, style="bold" if line is lines[-1] else None, soft_wrap=True)
         for more in filter(None, (line.details, line.booked)):
-            terminal.print(Text(f"  {more}"), style="dim", soft_wrap=True)
+            terminal.show(f"  {more}", style="dim")
 
 
-def _line(name: str, hosts: Sequence[Host], note: str) -> _Line:
+def fetch_headroom(client: Client) -> Json:
+    """With an `error` alone if the cloud cannot tell, since the hosts are still worth showing."""
+    try:
+        answer: Json = client.compute("GET", "/hostler/headroom")
+    except Refused as error:
+        return {"error": error.reason}
+    return answer
+
+
+def show_headroom(terminal: Terminal, headroom: Json) -> None:
+    if "error" in headroom:
+        terminal.show(f"Headroom is unknown. {headroom['error']}", style="yellow")
+        return
+    for noun in ("host", "rack"):
+        margin = headroom[f"{noun}s"]
+        if not margin["total"]:
+            continue
+        style = {True: "green", False: "red", None: "yellow"}[margin["could_lose_any"]]
+        terminal.show(f"Could lose any one {noun}: {_verdict(margin, noun)}", style=style)
+        for loss in margin["losses"][:_MOST_LOSSES_SHOWN]:
+            stranded = f"{loss['stranded']} of {counted(loss['servers'], 'server')} stranded"
+            terminal.show(f"  {loss['name']}, {stranded}. {loss['reason']}")
+            if others := loss.get("bookings", [])[1:]:
+                names = ", ".join(f"{each['name']} ({each['lease_id']})" for each in others)
+                terminal.show(f"    It would also break {names}.")
+    if count := headroom["hosts"]["servers_on_local_disks"]:
+        said = f"That counts room only. Servers whose disks would be lost with a host: {count:,}."
+        terminal.show(said)
+
+
+def _verdict(margin: Json, noun: str) -> str:
+    total, checked, failing = margin["total"], margin["checked"], margin["failing"]
+    if checked == total:
+        return f"no, {failing} of {counted(total, noun)} would strand servers" if failing else "yes"
+    so_far = f"time ran out after {checked} of {counted(total, noun)}"
+    if failing:
+        return f"no, {failing} would strand servers; {so_far}"
+    return f"unknown; {so_far}, of which none would strand a server"
+
+
+def _line(name: str, hosts: Sequence[Json], note: str) -> _Line:
     gauges = tuple(_gauge(hosts, key, unit) for key, _, unit in _RESOURCES)
     claims = sum(host["claims"] for host in hosts)
     return _Line(one_line(name), claims, gauges, one_line(note), _details(hosts), _booked(hosts))
 
 
-def _gauge(hosts: Sequence[Host], key: str, unit: int) -> _Gauge:
-    def total(side: str, some: Sequence[Host]) -> float:
+def _gauge(hosts: Sequence[Json], key: str, unit: int) -> _Gauge:
+    def total(side: str, some: Sequence[Json]) -> float:
         return float(sum(host.get(side, {}).get(key, 0) for host in some))
 
     pools = _pools(hosts) if key == "disk_mb" else []
@@ -164,29 +157,29 @@ def _gauge(hosts: Sequence[Host], key: str, unit: int) -> _Gauge:
     return _Gauge(claimed / unit, capacity / unit, total("booked", hosts) / unit)
 
 
-def _pools(hosts: Sequence[Host]) -> list[dict[str, Any]]:
+def _pools(hosts: Sequence[Json]) -> list[Json]:
     """Each once, however many of these hosts share it."""
     return list({p["id"]: p for host in hosts if (p := host.get("storage_pool"))}.values())
 
 
-def _details(hosts: Sequence[Host]) -> str:
+def _details(hosts: Sequence[Json]) -> str:
     parts = []
     for kind in ("cell", "rack"):
         if names := {host[kind] for host in hosts if kind in host}:
             alone = len(hosts) == 1
-            parts.append(f"{kind} {one_line(min(names))}" if alone else counted(len(names), kind))
+            parts.append(f"{kind} {min(names)}" if alone else counted(len(names), kind))
     if pools := _pools(hosts):
-        named = f"storage pool {one_line(pools[0]['id'])}"
+        named = f"storage pool {pools[0]['id']}"
         parts.append(named if len(hosts) == 1 else counted(len(pools), "storage pool"))
     keys = {key for host in hosts for key in host["capacity"]}
-    custom = {key: (one_line(key), 1) for key in sorted(keys) if key.startswith("CUSTOM_")}
+    custom = {key: (key, 1) for key in sorted(keys) if key.startswith("CUSTOM_")}
     for key, (title, unit) in (_EXTRAS | custom).items():
         if key in keys:
             parts.append(f"{title} {_gauge(hosts, key, unit).figures}")
     return ", ".join(parts)
 
 
-def _booked(hosts: Sequence[Host]) -> str:
+def _booked(hosts: Sequence[Json]) -> str:
     bookings = [each for host in hosts for each in host.get("bookings", ())]
     if not bookings:
         return ""
@@ -200,15 +193,15 @@ def _booked(hosts: Sequence[Host]) -> str:
     first = min(bookings, key=lambda each: each["starts_at"])
     others = len({each["lease_id"] for each in bookings}) - 1
     whom = first["name"] + (f" and {counted(others, 'other lease')}" if others else "")
-    return one_line(f"booked for {whom} from {first['starts_at']}: {', '.join(parts)}")
+    return f"booked for {whom} from {first['starts_at']}: {', '.join(parts)}"
 
 
-def _stranded(hosts: Sequence[Host]) -> str:
+def _stranded(hosts: Sequence[Json]) -> str:
     count = sum(host.get("stranded", 0) for host in hosts)
     return f"{counted(count, 'server')} stranded" if count else ""
 
 
-def _note(host: Host) -> str:
+def _note(host: Json) -> str:
     notes = [] if host["state"] == "up" else [host["state"]]
     if stranded := _stranded([host]):
         notes.append(stranded)
@@ -241,7 +234,7 @@ def _bar(terminal: Terminal, gauge: _Gauge, width: int) -> Text:
     )
 
 
-def _natural_order(host: Host) -> list[Any]:
+def _natural_order(host: Json) -> list[Any]:
     """host-2 comes before host-10."""
     parts = re.split("([0-9]+)", host["name"])
     return [int(part) if k % 2 else part for k, part in enumerate(parts)]

@@ -4,19 +4,18 @@ import argparse
 import os
 import stat
 import sys
-from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
 from hostler.auth import message_keys
 from hostler.auth.keys import Rotation, replace_keys, rotate_keys, seconds_since_rotation
-from hostler.conf import loading
-from hostler.conf.ini import suggestion
-from hostler.conf.schema import read_values
+from hostler.cli import Subcommands
+from hostler.cli.controller import add_action
 from hostler.model.errors import ConfigError, HostlerError
-from hostler.runtime.text import one_line
+from hostler.runtime.text import one_line, suggestion
 from hostler.runtime.users import become_owner_of
 
 # Controllers on other machines use the old key until the folder is copied to them.
@@ -25,16 +24,7 @@ MAX_NAME = 255
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-
-    def add(
-        name: str, action: Callable[[ConfigOpts, argparse.Namespace], int | None], summary: str
-    ) -> argparse.ArgumentParser:
-        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        loading.add_source_arguments(added, "hostler-conductor.conf")
-        added.set_defaults(action=action)
-        return added
-
+    add = partial(add_action, Subcommands(parser), needs_ledger=False)
     add("init", _init, "make the keys that are missing, as after an upgrade")
     issue = add("issue", _issue, "print a host's key file")
     issue.add_argument("host", metavar="HOST", help="the [DEFAULT] host of its agent")
@@ -58,11 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for keys that have leaked: replace them all, which ends every token, or with "
         "--messages shuts out every host",
     )
-
-
-def run(args: argparse.Namespace) -> int:
-    values = read_values(loading.config_files("conductor", args.sources))
-    return int(args.action(loading.from_values(values, "conductor"), args) or 0)
 
 
 def _init(conf: ConfigOpts, _: argparse.Namespace) -> None:

@@ -4,30 +4,31 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hostler.cli import Json
 from hostler.cli.client import Client, Refused
-from hostler.conf.ini import suggestion
 from hostler.model.errors import Conflict, NotFound
+from hostler.runtime.text import suggestion
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _MOST_IDS_SHOWN = 5
 
-Item = dict[str, Any]
+_LONGEST_NAME = 255
 
 
-def list_all(ask: Callable[..., Any], path: str, key: str, **query: Any) -> list[Item]:
-    found: list[Item] = []
+def list_all(ask: Callable[..., Any], path: str, key: str, **query: Any) -> list[Json]:
+    found: list[Json] = []
     while page := ask("GET", path, marker=found[-1]["id"] if found else None, **query)[key]:
         found += page
     return found
 
 
-def usable_images(client: Client) -> list[Item]:
+def usable_images(client: Client) -> list[Json]:
     """The public ones and the project's own. An admin's listing has other projects' too."""
     listed = list_all(client.image, "/v2/images", "images")
     return [i for i in listed if i["visibility"] == "public" or i["owner"] == client.project_id]
 
 
-def choose(kind: str, given: str, items: Sequence[Item]) -> str:
+def choose(kind: str, given: str, items: Sequence[Json]) -> str:
     own_id = given.lower() if UUID.fullmatch(given) else given
     ids: list[str] = [item["id"] for item in items if item["id"] in (given, own_id)]
     ids = ids or [item["id"] for item in items if item["name"] == given]
@@ -40,14 +41,11 @@ def choose(kind: str, given: str, items: Sequence[Item]) -> str:
     return ids[0]
 
 
-_LONGEST_NAME = 255
-
-
 def server_id(client: Client, given: str) -> str:
     """A name stands for a deleted server only if no other has it."""
     if UUID.fullmatch(given) and _is_server_id(client, given):
         return given
-    found: list[Item] = []
+    found: list[Json] = []
     if given.isprintable() and len(given) <= _LONGEST_NAME:
         pattern = "^" + re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", given) + "$"
         for deleted in (False, True):
@@ -75,7 +73,7 @@ def image_id(client: Client, given: str) -> str:
     return choose("image", given, usable_images(client))
 
 
-def _servers(client: Client, **query: Any) -> list[Item]:
+def _servers(client: Client, **query: Any) -> list[Json]:
     """Of the user's own project, if they may list no others."""
     try:
         return list_all(client.compute, "/servers", "servers", all_tenants=True, **query)
@@ -97,7 +95,7 @@ def _is_server_id(client: Client, given: str) -> bool:
     return True
 
 
-def list_leases(client: Client, *, closed: bool = False, all_projects: bool = False) -> list[Item]:
+def list_leases(client: Client, *, closed: bool = False, all_projects: bool = False) -> list[Json]:
     """Closed ones, then those that run, then reservations by start, then the queue in its order."""
     query = {"all": "true" if closed else None, "all_projects": "true" if all_projects else None}
     return sorted(list_all(client.compute, "/leases", "leases", **query), key=_lease_order)
@@ -113,7 +111,7 @@ def lease_path(client: Client, given: str) -> str:
     return f"/leases/{choose('lease', given, found)}"
 
 
-def _lease_order(lease: Item) -> tuple[int, int, str, str]:
+def _lease_order(lease: Json) -> tuple[int, int, str, str]:
     stages = {"running": 1, "vacating": 1, "reserved": 2, "pending": 4}
     stage = 0 if lease["closed_at"] else stages.get(lease["state"], 3)
     start = lease["expected_start"] or lease["started_at"] or lease["created_at"]

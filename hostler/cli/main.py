@@ -7,13 +7,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from hostler.cli import Subcommands
 from hostler.model.errors import HostlerError
 from hostler.runtime.text import one_line
 
-# Each is a module of hostler.cli with add_arguments(parser) and run(args) -> exit status.
+# Each is a module of hostler.cli whose add_arguments(parser) may set another `run` than its own.
 COMMANDS = {
     "demo": "race real requests through a throwaway cloud",
     "up": "run a whole cloud on this machine",
@@ -29,9 +29,6 @@ COMMANDS = {
     "check": "try this machine's configuration, broker, database and hypervisor",
     "keys": "issue and revoke hosts' keys, and rotate the cloud's",
 }
-
-# The others go through the API, and conductors log them.
-_LOGGED = ("db", "bootstrap", "keys")
 
 EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit
 
@@ -59,26 +56,15 @@ def _run(argv: Sequence[str]) -> int:
         prog="hostler", description="Places virtual machines on KVM hosts.", allow_abbrev=False
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = Subcommands(parser, "command")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Only the chosen command pays for its imports.
-        if name in argv[:1]:
-            module = importlib.import_module(f"hostler.cli.{name}")
+        module = importlib.import_module(f"hostler.cli.{name}") if name in argv[:1] else None
+        command = commands.add(name, getattr(module, "run", None), summary)
+        if module:
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    with _record(argv, args) if argv[0] in _LOGGED else nullcontext():
-        return int(args.run(args))
-
-
-def _record(argv: Sequence[str], args: argparse.Namespace) -> AbstractContextManager[None]:
-    from hostler.cli.controller import logged
-    from hostler.conf import loading
-    from hostler.conf.schema import read_values
-
-    values = read_values(loading.config_files("conductor", args.sources))
-    return logged(loading.from_values(values, "conductor"), argv)
+    args = parser.parse_args(argv, argparse.Namespace(argv=argv))
+    return args.run(args) or 0
 
 
 class _ShowVersion(argparse.Action):

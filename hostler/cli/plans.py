@@ -4,18 +4,13 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-from rich.cells import cell_len
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from hostler.cli import Json
 from hostler.cli.client import Client, Refused
-from hostler.cli.output import Terminal, add_json_argument, counted, print_json
+from hostler.cli.output import Terminal, add_json_argument, aligned, counted, print_json
 from hostler.model.errors import Invalid, NotFound, Unavailable
-from hostler.runtime.text import one_line
-
-Plan = dict[str, Any]
-Move = dict[str, Any]
 
 _KINDS = {"live-migration": "live", "migration": "cold", "evacuation": "evacuate"}
 _UNFINISHED = ("waiting", "moving")
@@ -26,159 +21,6 @@ _FIGURES = (
     ("Highest load", "highest", "{:.0%}"),
     ("Deviation", "deviation", "{:.1%}"),
 )
-
-
-def show_intent(terminal: Terminal, plan: Plan) -> None:
-    ahead, done = _moves(plan, *_UNFINISHED), len(_moves(plan, "done"))
-    aim = f"Drain of {plan['host']}"
-    if plan["host"] is None:
-        aim = f"Rebalance to {plan['goal']}, with a budget of {plan['budget']}"
-    heading = f"{aim}: {counted(len(ahead), 'move')}"
-    heading += f", after {done:,} already made" if done else ""
-    _say(terminal, heading + (" (dry run)" if plan["state"] == "proposed" else ""), "bold")
-    show_warnings(terminal, plan["warnings"])
-    _table(terminal, [(move["name"], _kind(move), _route(move), _remark(move)) for move in ahead])
-    for title, passing in (("Busy, and will be waited for", True), ("Cannot move", False)):
-        stuck = [s for s in plan["stuck"] if (s["passing"] and bool(plan["host"])) == passing]
-        _reasons(terminal, title, stuck)
-    _bookings(terminal, "Reservations that are booked again elsewhere", plan, broken=False)
-    _bookings(terminal, "Reservations that it would break", plan, broken=True)
-    if plan["before"] and plan["after"]:
-        _balance(terminal, plan["before"], plan["after"])
-
-
-def show_warnings(terminal: Terminal, warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        _say(terminal, warning, "yellow")
-
-
-def show_progress(terminal: Terminal, plan: Plan, updates: Iterable[Plan]) -> Plan:
-    """A line for each move that ends, and on a terminal a bar. Returns the last update."""
-    told = {_key(move) for move in _moves(plan, "done", "failed")}
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    hidden = not terminal.is_terminal or plan["state"] != "running"
-    with Progress(*columns, console=terminal, transient=True, disable=hidden) as progress:
-        done, total = _count(plan)
-        bar = progress.add_task("", completed=done, total=total)
-        for latest in updates:
-            plan = latest
-            done, total = _count(plan)
-            progress.update(bar, completed=done, total=total)
-            for move in _moves(plan, "done", "failed"):
-                if (key := _key(move)) not in told:
-                    told.add(key)
-                    _tell(terminal, move)
-    return plan
-
-
-def _key(move: Move) -> tuple[str, str | None]:
-    return move["server_id"], move["migration_uuid"]
-
-
-def _count(plan: Plan) -> tuple[int, int]:
-    done, awaited = len(_moves(plan, "done")), sum(each["passing"] for each in plan["stuck"])
-    return done, done + len(_moves(plan, *_UNFINISHED)) + (awaited if plan["host"] else 0)
-
-
-def _tell(terminal: Terminal, move: Move) -> None:
-    if move["state"] == "done":
-        _say(terminal, f"Moved {move['name']} to {move['destination']}")
-    else:
-        _say(terminal, f"Could not move {move['name']}: {move['reason']}", "yellow")
-
-
-def show_outcome(terminal: Terminal, plan: Plan) -> None:
-    moved, host = f"{counted(len(_moves(plan, 'done')), 'move')} made", plan["host"]
-    if plan["state"] == "cancelled":
-        flying = len(_moves(plan, "moving"))
-        rest = f", and {flying:,} in flight will finish" if flying else ""
-        _say(terminal, f"Stopped: {plan['note']} {moved}{rest}.", "yellow")
-    elif plan["state"] == "done" and plan["cut_short"]:
-        _say(terminal, f"{moved} before planning ran out of time.", "yellow")
-    elif plan["state"] == "done":
-        _say(terminal, f"{host} is empty and disabled: {moved}." if host else f"{moved}.", "green")
-    elif host:
-        _reasons(terminal, f"Left on {host}", plan["stuck"])
-        _bookings(terminal, "Reservations that are broken", plan, broken=True)
-        left = [f"{counted(len(plan['stuck']), 'server')} left"] if plan["stuck"] else []
-        if broken := sum(each["broken"] for each in plan["bookings"]):
-            left.append(f"{counted(broken, 'reservation')} at risk")
-        _say(terminal, f"{host} is disabled, with {' and '.join(left)}: {moved}.", "red")
-    else:
-        missed = [*_moves(plan, "failed", "skipped"), *plan["stuck"]]
-        _reasons(terminal, "Not moved", missed)
-        _say(terminal, f"{moved}, and {counted(len(missed), 'server')} not moved.", "red")
-
-
-def _balance(terminal: Terminal, before: dict[str, Any], after: dict[str, Any]) -> None:
-    rows = [("", "Before", "After")]
-    rows += [(t, form.format(before[key]), form.format(after[key])) for t, key, form in _FIGURES]
-    loads = after.get("loads", {})
-    rows += [
-        (host, _load(terminal, load), _load(terminal, loads.get(host, load)))
-        for host, load in before.get("loads", {}).items()
-    ]
-    terminal.print()
-    _table(terminal, rows)
-    terminal.print()
-
-
-def _load(terminal: Terminal, load: float) -> str:
-    filled = min(10, round(10 * load))
-    bar = terminal.symbol("█", "#") * filled + terminal.symbol("░", ".") * (10 - filled)
-    return f"{bar} {load:4.0%}"
-
-
-def _reasons(terminal: Terminal, title: str, servers: Sequence[dict[str, Any]]) -> None:
-    if servers:
-        _say(terminal, f"{title}:", "yellow")
-        _table(terminal, [(each["name"], each["server_id"], each["reason"]) for each in servers])
-
-
-def _bookings(terminal: Terminal, title: str, plan: Plan, broken: bool) -> None:
-    rows = [
-        (
-            each["name"],
-            each["lease_id"],
-            f"{counted(each['servers'], 'server')} from {each['starts_at']}",
-            each["reason"] or "",
-        )
-        for each in plan["bookings"]
-        if each["broken"] is broken
-    ]
-    if rows:
-        _say(terminal, f"{title}:", "yellow" if broken else None)
-        _table(terminal, rows)
-
-
-def _table(terminal: Terminal, rows: Sequence[Sequence[str]]) -> None:
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
-        terminal.print(f"  {'  '.join(padded)}".rstrip(), soft_wrap=True)
-
-
-def _say(terminal: Terminal, text: str, style: str | None = None) -> None:
-    terminal.print(one_line(text), style=style, soft_wrap=True)
-
-
-def _moves(plan: Plan, *states: str) -> list[Move]:
-    return [move for move in plan["moves"] if move["state"] in states]
-
-
-def _kind(move: Move) -> str:
-    kind: str = move["kind"]
-    return _KINDS.get(kind, kind)
-
-
-def _route(move: Move) -> str:
-    return f"{move['source']} -> {move['destination']}"
-
-
-def _remark(move: Move) -> str:
-    return "; ".join(filter(None, (move["with_group"] and "with its affinity group", move["why"])))
-
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _OUTAGE_SECONDS = 120.0
@@ -192,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(parser)
 
 
-def run(args: argparse.Namespace, command: str, host: str | None, options: dict[str, Any]) -> int:
+def run(args: argparse.Namespace, command: str, host: str | None, options: Json) -> int:
     body = {name: value for name, value in options.items() if value is not None}
     if args.cancel and body:
         raise Invalid("--cancel takes no other option but --json")
@@ -219,7 +61,7 @@ def run(args: argparse.Namespace, command: str, host: str | None, options: dict[
     return 0 if args.cancel or plan["state"] == "done" else 1
 
 
-def _cancel(client: Client, command: str, host: str | None) -> Plan:
+def _cancel(client: Client, command: str, host: str | None) -> Json:
     for plan in client.compute("GET", "/hostler/plans")["plans"]:
         if plan["host"] == host:
             client.compute("DELETE", f"/hostler/plans/{plan['id']}")
@@ -227,7 +69,7 @@ def _cancel(client: Client, command: str, host: str | None) -> Plan:
     raise NotFound(f"no {command}{'' if host is None else f' of {host}'} is running")
 
 
-def _follow(client: Client, terminal: Terminal | None, plan: Plan, command: str) -> Plan:
+def _follow(client: Client, terminal: Terminal | None, plan: Json, command: str) -> Json:
     try:
         updates = _updates(client, plan)
         return show_progress(terminal, plan, updates) if terminal else [plan, *updates][-1]
@@ -236,7 +78,7 @@ def _follow(client: Client, terminal: Terminal | None, plan: Plan, command: str)
         raise
 
 
-def _updates(client: Client, plan: Plan) -> Iterator[Plan]:
+def _updates(client: Client, plan: Json) -> Iterator[Json]:
     """Each change. It outlasts the restart of a conductor, and the end of its token."""
     pause, heard_at = _FIRST_PAUSE, time.monotonic()
     while plan["state"] == "running":
@@ -256,6 +98,147 @@ def _updates(client: Client, plan: Plan) -> Iterator[Plan]:
             yield plan
 
 
-def _fetch(client: Client, plan: Plan) -> Plan:
-    latest: Plan = client.compute("GET", f"/hostler/plans/{plan['id']}")["plan"]
+def _fetch(client: Client, plan: Json) -> Json:
+    latest: Json = client.compute("GET", f"/hostler/plans/{plan['id']}")["plan"]
     return latest
+
+
+def show_intent(terminal: Terminal, plan: Json) -> None:
+    ahead, done = _moves(plan, *_UNFINISHED), len(_moves(plan, "done"))
+    aim = f"Drain of {plan['host']}"
+    if plan["host"] is None:
+        aim = f"Rebalance to {plan['goal']}, with a budget of {plan['budget']}"
+    heading = f"{aim}: {counted(len(ahead), 'move')}"
+    heading += f", after {done:,} already made" if done else ""
+    terminal.show(heading + (" (dry run)" if plan["state"] == "proposed" else ""), style="bold")
+    show_warnings(terminal, plan["warnings"])
+    _table(terminal, [_row(move) for move in ahead])
+    for title, passing in (("Busy, and will be waited for", True), ("Cannot move", False)):
+        stuck = [s for s in plan["stuck"] if (s["passing"] and bool(plan["host"])) == passing]
+        _reasons(terminal, title, stuck)
+    _bookings(terminal, "Reservations that are booked again elsewhere", plan, broken=False)
+    _bookings(terminal, "Reservations that it would break", plan, broken=True)
+    if plan["before"] and plan["after"]:
+        _balance(terminal, plan["before"], plan["after"])
+
+
+def show_warnings(terminal: Terminal, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        terminal.show(warning, style="yellow")
+
+
+def show_progress(terminal: Terminal, plan: Json, updates: Iterable[Json]) -> Json:
+    """A line for each move that ends, and on a terminal a bar. Returns the last update."""
+    told = {_key(move) for move in _moves(plan, "done", "failed")}
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    hidden = not terminal.is_terminal or plan["state"] != "running"
+    with Progress(*columns, console=terminal, transient=True, disable=hidden) as progress:
+        done, total = _count(plan)
+        bar = progress.add_task("", completed=done, total=total)
+        for latest in updates:
+            plan = latest
+            done, total = _count(plan)
+            progress.update(bar, completed=done, total=total)
+            for move in _moves(plan, "done", "failed"):
+                if (key := _key(move)) not in told:
+                    told.add(key)
+                    _show_move(terminal, move)
+    return plan
+
+
+def _key(move: Json) -> tuple[str, str | None]:
+    return move["server_id"], move["migration_uuid"]
+
+
+def _count(plan: Json) -> tuple[int, int]:
+    done, awaited = len(_moves(plan, "done")), sum(each["passing"] for each in plan["stuck"])
+    return done, done + len(_moves(plan, *_UNFINISHED)) + (awaited if plan["host"] else 0)
+
+
+def _show_move(terminal: Terminal, move: Json) -> None:
+    if move["state"] == "done":
+        terminal.show(f"Moved {move['name']} to {move['destination']}")
+    else:
+        terminal.show(f"Could not move {move['name']}: {move['reason']}", style="yellow")
+
+
+def show_outcome(terminal: Terminal, plan: Json) -> None:
+    moved, host = f"{counted(len(_moves(plan, 'done')), 'move')} made", plan["host"]
+    if plan["state"] == "cancelled":
+        flying = len(_moves(plan, "moving"))
+        rest = f", and {flying:,} in flight will finish" if flying else ""
+        terminal.show(f"Stopped: {plan['note']} {moved}{rest}.", style="yellow")
+    elif plan["state"] == "done" and plan["cut_short"]:
+        terminal.show(f"{moved} before planning ran out of time.", style="yellow")
+    elif plan["state"] == "done":
+        terminal.show(
+            f"{host} is empty and disabled: {moved}." if host else f"{moved}.", style="green"
+        )
+    elif host:
+        _reasons(terminal, f"Left on {host}", plan["stuck"])
+        _bookings(terminal, "Reservations that are broken", plan, broken=True)
+        left = [f"{counted(len(plan['stuck']), 'server')} left"] if plan["stuck"] else []
+        if broken := sum(each["broken"] for each in plan["bookings"]):
+            left.append(f"{counted(broken, 'reservation')} at risk")
+        terminal.show(f"{host} is disabled, with {' and '.join(left)}: {moved}.", style="red")
+    else:
+        missed = [*_moves(plan, "failed", "skipped"), *plan["stuck"]]
+        _reasons(terminal, "Not moved", missed)
+        terminal.show(f"{moved}, and {counted(len(missed), 'server')} not moved.", style="red")
+
+
+def _balance(terminal: Terminal, before: Json, after: Json) -> None:
+    rows = [("", "Before", "After")]
+    rows += [(t, form.format(before[key]), form.format(after[key])) for t, key, form in _FIGURES]
+    loads = after.get("loads", {})
+    rows += [
+        (host, _load(terminal, load), _load(terminal, loads.get(host, load)))
+        for host, load in before.get("loads", {}).items()
+    ]
+    terminal.print()
+    _table(terminal, rows)
+    terminal.print()
+
+
+def _load(terminal: Terminal, load: float) -> str:
+    filled = min(10, round(10 * load))
+    bar = terminal.symbol("█", "#") * filled + terminal.symbol("░", ".") * (10 - filled)
+    return f"{bar} {load:4.0%}"
+
+
+def _reasons(terminal: Terminal, title: str, servers: Sequence[Json]) -> None:
+    if servers:
+        terminal.show(f"{title}:", style="yellow")
+        _table(terminal, [(each["name"], each["server_id"], each["reason"]) for each in servers])
+
+
+def _bookings(terminal: Terminal, title: str, plan: Json, broken: bool) -> None:
+    rows = [
+        (
+            each["name"],
+            each["lease_id"],
+            f"{counted(each['servers'], 'server')} from {each['starts_at']}",
+            each["reason"] or "",
+        )
+        for each in plan["bookings"]
+        if each["broken"] is broken
+    ]
+    if rows:
+        terminal.show(f"{title}:", style="yellow" if broken else None)
+        _table(terminal, rows)
+
+
+def _table(terminal: Terminal, rows: Sequence[Sequence[str]]) -> None:
+    for row in aligned(rows):
+        terminal.show(f"  {'  '.join(row)}".rstrip())
+
+
+def _moves(plan: Json, *states: str) -> list[Json]:
+    return [move for move in plan["moves"] if move["state"] in states]
+
+
+def _row(move: Json) -> tuple[str, ...]:
+    kind: str = move["kind"]
+    route = f"{move['source']} -> {move['destination']}"
+    remarks = filter(None, (move["with_group"] and "with its affinity group", move["why"]))
+    return move["name"], _KINDS.get(kind, kind), route, "; ".join(remarks)

@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     parser.add_argument(
         "--config-file",
+        dest="config_files",
         type=Path,
         action="append",
         default=[],
@@ -64,27 +65,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = UpOptions(
-        port=args.port,
-        hosts=args.hosts,
-        fleet=args.fleet,
-        libvirt=args.libvirt and tuple(args.libvirt),
-        schedulers=args.schedulers,
-        conductors=args.conductors,
-        agents=args.agents,
-        config_files=tuple(args.config_file),
-    )
-    cloud = LocalCloud(args.state_dir, request)
+    flags = {name: getattr(args, name) for name in UpOptions.__struct_fields__}
+    cloud = LocalCloud(args.state_dir, UpOptions(**flags))
     if args.detach:
         stop = f"hostler down --state-dir {shlex.quote(str(cloud.state.root))}"
         print(f"{_detach(cloud)}\nTo stop it: {stop}")
     else:
-        logging.basicConfig(format="%(message)s", level=logging.WARNING)
         _supervise(cloud, lambda: print(f"{_summary(cloud)}\nCtrl-C stops it.", flush=True))
     return 0
 
 
 def _supervise(cloud: LocalCloud, on_ready: Callable[[], None]) -> None:
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
     interrupt_on_stop_signals()
     with cloud, contextlib.suppress(KeyboardInterrupt):
         on_ready()
@@ -144,7 +136,6 @@ def _run_in_background(cloud: LocalCloud, report_fd: int) -> NoReturn:
 
     try:
         os.setsid()
-        logging.basicConfig(format="%(message)s", level=logging.WARNING)
         _supervise(cloud, on_ready)
     except HostlerError as error:
         if not reported:

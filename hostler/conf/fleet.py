@@ -13,10 +13,10 @@ from oslo_config.cfg import ConfigOpts, Opt
 
 from hostler.conf import networks, types
 from hostler.conf.capabilities import Hardware, parse_capabilities
-from hostler.conf.ini import Section, Setting, parse_ini, suggestion
+from hostler.conf.ini import Section, parse_ini
 from hostler.conf.inventory import make_inventory, plain_inventory
 from hostler.conf.options import hosts as option_hosts
-from hostler.conf.schema import SCHEMA
+from hostler.conf.schema import SCHEMA, Value, read_section
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.runtime.files import read_text
@@ -129,22 +129,13 @@ def _label(section: Section) -> str:
 def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
     values = {option.dest: option.default for option in _OPTIONAL}
     values |= {option.dest: conf[option.dest] for option in _INHERITED}
-    given: dict[str, Setting] = {}
-    for setting in section.settings:
-        if setting.key not in _OPTIONS:
-            raise section.error("no such option" + suggestion(setting.key, _OPTIONS), setting)
-        value = types.convert(_OPTIONS[setting.key], section, setting)
-        if _OPTIONS[setting.key].multi:
-            values[setting.key] = [*(values[setting.key] or ()), value or ()]
-            continue
-        earlier = given.setdefault(setting.key, setting)
-        if earlier is not setting and values[setting.key] != value:
-            raise section.error(f"is already set on line {earlier.line}", setting)
-        values[setting.key] = value
+    given: dict[str, Value] = {}
+    read_section(section, _OPTIONS, given)
+    values |= {key: each.value for key, each in given.items()}
     for option in _SIZES:
         from_hardware = values["capabilities"] and option.dest != "disk_gb"
         if from_hardware and values.get(option.dest) is not None:
-            raise section.error("comes from capabilities; leave it out", given[option.dest])
+            raise given[option.dest].error("comes from capabilities; leave it out")
         if not from_hardware and values.get(option.dest) is None:
             raise section.error(f"{option.dest} is required")
     return values

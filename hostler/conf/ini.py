@@ -1,8 +1,6 @@
 """The one reader of ini text, for configuration and fleet files alike."""
 
-import difflib
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,13 +60,6 @@ def parse_ini(text: str, path: Path) -> list[Section]:
 def as_written(value: str) -> str:
     """What to write after `option = ` so that it reads back as `value`."""
     return value if _value(f" {value}") == value else f'"{value}"'
-
-
-def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """The end of an error message, which offers the nearest right name if one is near."""
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(wrong.lower()[:100], by_lower_case, n=1)
-    return f"; did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
 def _section_name(header: str) -> str:

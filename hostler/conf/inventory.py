@@ -44,17 +44,6 @@ _X86 = {name: (re.sub(r"[.-]", "", name).upper(),) for name in _SAME_NAME.split(
     "vpclmulqdq": ("AVX512VPCLMULQDQ",),
 }
 
-
-def traits_of(hardware: Hardware) -> set[str]:
-    traits = {"HW_ARCH_" + re.sub(r"[^A-Z0-9]", "_", hardware.architecture.upper())}
-    if any(len(core) > 1 for cell in hardware.cells for core in cell.cores):
-        traits.add("HW_CPU_HYPERTHREADING")
-    if hardware.architecture in ("x86_64", "i686"):
-        features = hardware.cpu_info.features
-        traits.update(f"HW_CPU_X86_{name}" for each in features for name in _X86.get(each, ()))
-    return traits
-
-
 # Options that an inventory takes as they are.
 _COPIED = (
     "cpu_allocation_ratio",
@@ -71,12 +60,12 @@ _CPU_SETS = ("cpu_shared_set", "cpu_dedicated_set")
 
 
 def make_inventory(hardware: Hardware, disk_gb: int, settings: Mapping[str, Any]) -> Inventory:
-    """`settings` has checked values by option, of `host_options` and of ratios and reservations.
+    """`settings` has checked values by option, of `options.hosts` and of ratios and reservations.
 
     One that is absent or None is unset. A ConfigError names the option that does not suit.
     """
     shared, dedicated = _cpu_sets(hardware.cells, settings)
-    reserved = (each for line in settings.get("reserved_huge_pages") or () for each in line)
+    reserved = (each for line in settings.get("reserved_huge_pages") or () for each in line or ())
     cells = _with_reserved(hardware.cells, reserved)
     ordinary_kib = sum(cell.pools[0].pages * cell.pools[0].size_kib for cell in cells)
     inventory = Inventory(
@@ -104,6 +93,16 @@ def plain_inventory(
         return make_inventory(replace(hardware, cells=plain.spelt_out().cells), disk_gb, settings)
     traits = traits_of(hardware).union(settings.get("traits") or ())
     return _checked(replace(plain, traits=tuple(sorted(traits))))
+
+
+def traits_of(hardware: Hardware) -> set[str]:
+    traits = {"HW_ARCH_" + re.sub(r"[^A-Z0-9]", "_", hardware.architecture.upper())}
+    if any(len(core) > 1 for cell in hardware.cells for core in cell.cores):
+        traits.add("HW_CPU_HYPERTHREADING")
+    if hardware.architecture in ("x86_64", "i686"):
+        features = hardware.cpu_info.features
+        traits.update(f"HW_CPU_X86_{name}" for each in features for name in _X86.get(each, ()))
+    return traits
 
 
 def _copied(settings: Mapping[str, Any]) -> dict[str, Any]:

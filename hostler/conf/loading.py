@@ -12,7 +12,7 @@ from oslo_log import log as oslo_logging
 from hostler.conf import cells, networks
 from hostler.conf.options import REQUIRED, SECTIONS, UNDER_STATE_PATH
 from hostler.conf.options.common import AGENT_STATE_PATH
-from hostler.conf.schema import Values, options_of_named, read_values
+from hostler.conf.schema import Values, options_of_named, plain_values, read_values
 from hostler.model.errors import ConfigError
 from hostler.rpc.drivers import url as broker_urls
 
@@ -31,13 +31,19 @@ def load(name: str, argv: Sequence[str]) -> cfg.ConfigOpts:
     return load_files(name, config_files(name, parser.parse_args(argv).sources))
 
 
-def load_files(name: str, paths: Sequence[Path]) -> cfg.ConfigOpts:
+def load_files(name: str, paths: Sequence[Path], *, complete: bool = True) -> cfg.ConfigOpts:
+    """Unless it must be `complete`, it may lack options that the service requires."""
     conf = from_values(read_values(paths), name)
+    if complete:
+        require_options(name, conf, paths)
+    return conf
+
+
+def require_options(name: str, conf: cfg.ConfigOpts, paths: Sequence[Path]) -> None:
     for section, key in REQUIRED.get(name, []):
         if (conf if section == "DEFAULT" else conf[section])[key] is None:
             where = ", ".join(map(str, paths)) or "a file given with --config-file"
             raise ConfigError(f"[{section}] {key} is required; set it in {where}")
-    return conf
 
 
 def defaults(**overrides_by_group: Mapping[str, Any]) -> cfg.ConfigOpts:
@@ -46,9 +52,7 @@ def defaults(**overrides_by_group: Mapping[str, Any]) -> cfg.ConfigOpts:
 
 
 def from_values(values: Values, service: str | None = None) -> cfg.ConfigOpts:
-    given = {
-        name: {key: each.value for key, each in found.items()} for name, found in values.items()
-    }
+    given = plain_values(values)
     if service == "compute-agent":
         given.setdefault("DEFAULT", {}).setdefault("state_path", AGENT_STATE_PATH)
     conf = _build(given)
@@ -98,9 +102,9 @@ def _check_transport_urls(values: Values) -> None:
                 raise ConfigError(f"{where}: {problem}") from None
             if (other := sections_by_place.setdefault(url.place, name)) != name:
                 problem = f"names the queues of [{other}]; a cell needs a broker of its own"
-                raise given.section.error(problem, given.setting)
+                raise given.error(problem)
         elif given and name != "DEFAULT":
-            raise given.section.error("needs a value", given.setting)
+            raise given.error("needs a value")
 
 
 def _check_together(conf: cfg.ConfigOpts, values: Values) -> None:
@@ -108,7 +112,7 @@ def _check_together(conf: cfg.ConfigOpts, values: Values) -> None:
 
     def error(problem: str, *suspects: tuple[str, str]) -> ConfigError:
         value = next(values[name][key] for name, key in suspects if key in values.get(name, {}))
-        return value.section.error(problem, value.setting)
+        return value.error(problem)
 
     if conf.service_down_time <= conf.report_interval:
         raise error(

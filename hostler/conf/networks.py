@@ -7,9 +7,9 @@ from typing import Any
 from oslo_config import cfg
 
 from hostler.conf import types
-from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
 from hostler.model.networks import Address, AddressRange, Network, number_of
+from hostler.runtime.text import suggestion
 
 PREFIX = "network."
 MOST_DNS_SERVERS = 8

@@ -1,6 +1,6 @@
 """Which sections and options exist, and the check of a file against them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,10 +8,12 @@ from oslo_config import cfg
 from oslo_log import _options as log_options
 
 from hostler.conf import cells, networks, types
-from hostler.conf.ini import Section, Setting, parse_ini, suggestion
+from hostler.conf.ini import Section, Setting, parse_ini
 from hostler.conf.options import SECTIONS
+from hostler.model.errors import ConfigError
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime.files import read_text
+from hostler.runtime.text import suggestion
 
 
 def _index(groups: Iterable[tuple[str | None, Iterable[cfg.Opt]]]) -> dict[str, dict[str, cfg.Opt]]:
@@ -30,6 +32,9 @@ class Value(NamedTuple):
     section: Section
     setting: Setting
 
+    def error(self, problem: str) -> ConfigError:
+        return self.section.error(problem, self.setting)
+
 
 Values = dict[str, dict[str, Value]]
 
@@ -38,12 +43,6 @@ def options_of_named(section: str) -> list[cfg.Opt]:
     """Those of a section such as [network.NAME]; none for any other."""
     kind, dot, _ = section.partition(".")
     return {networks.PREFIX: networks.OPTIONS, cells.PREFIX: cells.OPTIONS}.get(kind + dot, [])
-
-
-def find_option(section: str, key: str) -> cfg.Opt | None:
-    if named := options_of_named(section):
-        return next((option for option in named if option.dest == key), None)
-    return SCHEMA.get(section, {}).get(key)
 
 
 def read_values(paths: Iterable[Path]) -> Values:
@@ -62,19 +61,28 @@ def _read_file(path: Path) -> Values:
             section = _as_cell(section)
         else:
             _check_section_name(section)
-        found = values.setdefault(section.name, {})
-        for setting in section.settings:
-            option = find_option(section.name, setting.key)
-            if option is None:
-                raise section.error("no such option" + _hint(section.name, setting.key), setting)
-            value = types.convert(option, section, setting)
-            earlier = found.get(setting.key)
-            if option.multi:
-                value = [*(earlier.value if earlier else []), value]
-            elif earlier and earlier.value != value:
-                raise section.error(f"is already set on line {earlier.setting.line}", setting)
-            found[setting.key] = Value(option, value, section, setting)
+        named = options_of_named(section.name)
+        options = {option.dest: option for option in named} or SCHEMA[section.name]
+        read_section(section, options, values.setdefault(section.name, {}))
     return values
+
+
+def read_section(section: Section, options: Mapping[str, cfg.Opt], found: dict[str, Value]) -> None:
+    """Check each setting, and add it to those that were `found` earlier in the file."""
+    for setting in section.settings:
+        if (option := options.get(setting.key)) is None:
+            raise section.error("no such option" + _hint(section, setting.key, options), setting)
+        value = types.convert(option, section, setting)
+        earlier = found.get(setting.key)
+        if option.multi:
+            value = [*(earlier.value if earlier else []), value]
+        elif earlier and earlier.value != value:
+            raise section.error(f"is already set on line {earlier.setting.line}", setting)
+        found[setting.key] = Value(option, value, section, setting)
+
+
+def plain_values(values: Values) -> dict[str, dict[str, Any]]:
+    return {name: {key: each.value for key, each in values[name].items()} for name in values}
 
 
 def _as_cell(section: Section) -> Section:
@@ -101,10 +109,7 @@ def _check_section_name(section: Section) -> None:
         raise section.error("no such section" + suggestion(section.name, known))
 
 
-def _hint(section: str, key: str) -> str:
-    if named := options_of_named(section):
-        return suggestion(key, [option.dest for option in named])
-    for other, options in SCHEMA.items():
-        if key in options:
-            return f" here; it belongs in [{other}]"
-    return suggestion(key, SCHEMA[section])
+def _hint(section: Section, key: str, options: Iterable[str]) -> str:
+    if section.name in SCHEMA and (other := next((n for n in SCHEMA if key in SCHEMA[n]), None)):
+        return f" here; it belongs in [{other}]"
+    return suggestion(key, options)

@@ -10,7 +10,6 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_config.cfg import ConfigOpts
 
-from hostler.conf.ini import suggestion
 from hostler.conf.networks import declared_networks
 from hostler.ledger import aggregates, images
 from hostler.ledger.ledger import Ledger
@@ -23,6 +22,7 @@ from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
 from hostler.model.networks import Network
 from hostler.runtime.checks import Check, Status
+from hostler.runtime.text import suggestion
 
 _LIMITS = ("max_instances_per_host", "max_io_ops_per_host")
 _MULTIPLIER = "_weight_multiplier"  # an installed weigher may have any name before it

@@ -39,6 +39,8 @@ from hostler.rpc.bus import (
     to_json,
 )
 
+LOG = logging.getLogger(__name__)
+
 # How far the time in a message may be from its receiver's, by waiting or by their clocks.
 MAX_AGE_SECONDS = 120.0
 
@@ -46,6 +48,13 @@ _NONCE_BYTES = 12
 _BUCKET_SECONDS = 10
 
 _cipher = lru_cache(maxsize=1024)(AESGCM)
+
+T = TypeVar("T")
+
+_MAX_NAME_LENGTH = 255
+_WARNINGS_PER_SECOND = 20
+# An agent whose clock is further off than this goes by the controllers' time.
+_CLOCK_TOLERANCE_SECONDS = 10.0
 
 
 @cache
@@ -108,16 +117,6 @@ class ReplayCache:
                 return False
             seen.add(message_id)
             return True
-
-
-LOG = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-_MAX_NAME_LENGTH = 255
-_WARNINGS_PER_SECOND = 20
-# An agent whose clock is further off than this goes by the controllers' time.
-_CLOCK_TOLERANCE_SECONDS = 10.0
 
 
 class Keys(Protocol):

@@ -13,7 +13,14 @@ from hostler.model.errors import Unavailable
 from hostler.runtime.systemd import notify
 from hostler.runtime.text import one_line
 
+LOG = logging.getLogger(__name__)
+
 HUNG_SECONDS = 10.0
+T = TypeVar("T")
+
+_PAUSE_SECONDS = 0.5
+_REMINDER_SECONDS = 60.0
+_MORE_TIME = "EXTEND_TIMEOUT_USEC=60000000"  # or systemd would end a start that takes this long
 
 
 class _Failure(NamedTuple):
@@ -59,14 +66,6 @@ def causes() -> dict[str, str]:
 def _due() -> list[_Failure]:
     now = time.monotonic()
     return [failure for failure in list(_failures.values()) if failure.since <= now]
-
-
-LOG = logging.getLogger(__name__)
-T = TypeVar("T")
-
-_PAUSE_SECONDS = 0.5
-_REMINDER_SECONDS = 60.0
-_MORE_TIME = "EXTEND_TIMEOUT_USEC=60000000"  # or systemd would end a start that takes this long
 
 
 def wait_for_service(attempt: Callable[[], T]) -> T:

@@ -29,6 +29,9 @@ LOG = logging.getLogger(__name__)
 
 _Key = tuple[str, str]
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+COLLECT_SECONDS = 60.0
+
 
 def reload(conf: ConfigOpts, read: Callable[[], ConfigOpts], apply: Callable[[], None]) -> str:
     """Change `conf` and have `apply` act on it, or change nothing. Returns what was logged."""
@@ -75,10 +78,6 @@ def _set(conf: ConfigOpts, keys: Iterable[_Key], values: Mapping[_Key, Any]) -> 
 def _names(keys: Iterable[_Key]) -> str:
     """Never the values, which may be secrets."""
     return ", ".join(f"[{section}] {key}".strip() for section, key in keys)
-
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-COLLECT_SECONDS = 60.0
 
 
 def collect_garbage() -> None:

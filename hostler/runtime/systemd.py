@@ -11,6 +11,15 @@ from hostler.runtime import green
 
 SEND_TIMEOUT = 5.0
 
+# Shows a supervisor's watchdog that this process is not frozen.
+#
+# The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can keep
+# its event loop waiting for longer than that, so the signs of life come from a native thread.
+
+# An event loop that has not turned for this long is hung, and no longer just busy.
+HUNG_SECONDS = 60.0
+_SIGNS_PER_PERIOD = 8
+
 
 def notify_address() -> str:
     """Empty if there is no supervisor."""
@@ -26,16 +35,6 @@ def notify(message: str) -> None:
         sender.settimeout(SEND_TIMEOUT)
         sender.connect(address)
         sender.send(message.encode(errors="replace"))
-
-
-# Shows a supervisor's watchdog that this process is not frozen.
-#
-# The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can keep
-# its event loop waiting for longer than that, so the signs of life come from a native thread.
-
-# An event loop that has not turned for this long is hung, and no longer just busy.
-HUNG_SECONDS = 60.0
-_SIGNS_PER_PERIOD = 8
 
 
 class Watchdog:

@@ -33,6 +33,13 @@ BARE: /[^\s=#,\[\]"\u201c][^\s=#,\[\]]*/
 %ignore /#[^\n]*/
 """
 
+T = TypeVar("T")
+
+_WHY_NOT = {
+    "RAW": "Hostler passes no raw text to a hypervisor",
+    "HAIZEA/GROUP": "for several servers in one lease, use --count",
+}
+
 
 class Attribute(Struct, frozen=True):
     name: str  # in upper case
@@ -97,14 +104,6 @@ def _problem(text: str, error: Misspelt) -> str:
     if "_CLOSE" in expected:
         return f"expected KEY = value or ], not {found}"
     return f"expected KEY = value after the comma, not {found}"
-
-
-T = TypeVar("T")
-
-_WHY_NOT = {
-    "RAW": "Hostler passes no raw text to a hypervisor",
-    "HAIZEA/GROUP": "for several servers in one lease, use --count",
-}
 
 
 class Section:

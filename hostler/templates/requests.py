@@ -35,6 +35,38 @@ _PIN_POLICIES = {
     "SHARED": _PINNED,
 }
 
+Json = dict[str, Any]
+
+_DECIMAL = re.compile(r"[0-9]{1,6}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
+
+
+def lease_request(
+    template: Template,
+    images: Sequence[Listed],
+    networks: Sequence[Listed],
+    image: str | None,
+    name: str = "lease",
+    stand_in_networks: Sequence[str] = (),
+) -> tuple[Json, list[str]]:
+    """The members of "lease" but for `count`, and warnings. Raises `Invalid`.
+
+    `image` and `stand_in_networks`, names or ids, are for a DISK and for NICs that name none.
+    `name` is for a missing NAME.
+    """
+    top = Section(template.attributes)
+    resources = _resources(top)
+    image_id, disk_gb = devices.root_disk(top, images, image)
+    body = {
+        "name": top.text("NAME") or name,
+        **_terms(top.vector("HAIZEA")),
+        "image": image_id,
+        "resources": resources | {"disk_gb": disk_gb},
+        "networks": devices.network_ids(top, networks, stand_in_networks),
+        **_expression(top, "requirements", parse_requirements),
+        **_expression(top, "rank", parse_rank),
+    }
+    return body, top.warnings()
+
 
 def _extra_specs(template: Section, vcpus: int | None, memory_mb: int) -> dict[str, str]:
     """`vcpus` is None if the template does not say."""
@@ -91,39 +123,6 @@ def _cells(nodes: list[Section]) -> dict[str, str]:
         specs[f"hw:numa_mem.{cell}"] = str(memory_mb)
         first += vcpus
     return specs
-
-
-Json = dict[str, Any]
-
-_DECIMAL = re.compile(r"[0-9]{1,6}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
-
-
-def lease_request(
-    template: Template,
-    images: Sequence[Listed],
-    networks: Sequence[Listed],
-    image: str | None,
-    name: str = "lease",
-    stand_in_networks: Sequence[str] = (),
-) -> tuple[Json, list[str]]:
-    """The members of "lease" but for `count`, and warnings. Raises `Invalid`.
-
-    `image` and `stand_in_networks`, names or ids, are for a DISK and for NICs that name none.
-    `name` is for a missing NAME.
-    """
-    top = Section(template.attributes)
-    resources = _resources(top)
-    image_id, disk_gb = devices.root_disk(top, images, image)
-    body = {
-        "name": top.text("NAME") or name,
-        **_terms(top.vector("HAIZEA")),
-        "image": image_id,
-        "resources": resources | {"disk_gb": disk_gb},
-        "networks": devices.network_ids(top, networks, stand_in_networks),
-        **_expression(top, "requirements", parse_requirements),
-        **_expression(top, "rank", parse_rank),
-    }
-    return body, top.warnings()
 
 
 def _resources(top: Section) -> Json:

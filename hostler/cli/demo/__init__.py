@@ -26,6 +26,40 @@ _TITLE_WIDTH = 42
 _MOST_HOSTS_IN_FULL = 4
 _INDENT = 4
 
+SCHEDULERS, CONDUCTORS, AGENTS = 3, 2, 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 if everything held, 1 if not. It leaves nothing behind."
+
+
+def run(args: argparse.Namespace) -> int:
+    terminal, started = Terminal(), time.monotonic()
+    interrupt_on_stop_signals()
+    with ExitStack() as held:
+        try:
+            terminal.print(
+                f"Starting a throwaway cloud: {SCHEDULERS} schedulers, {CONDUCTORS} conductors "
+                f"and {AGENTS} compute agents."
+            )
+            with _spinner(terminal, "Waiting for the simulated hosts"):
+                cloud = _start_cloud(held)
+            terminal.print(f"{len(cloud.host_names)} simulated hosts are up at {cloud.url}.")
+            admin = held.enter_context(Client(**cloud.admin.auth(cloud.url)))
+            member = held.enter_context(Client(**cloud.demo.auth(cloud.url)))
+            all_held = _play(terminal, held.enter_context(DemoCloud(admin, member)))
+            _heading(terminal, "The audit", "It recomputes every promise from raw rows.")
+            report = admin.compute("GET", "/hostler/audit")
+            audit.show(terminal, report)
+        finally:
+            ignore_stop_signals()
+    success = all_held and report["clean"]
+    verdict = ("Everything held.", "bold green") if success else ("Not all held.", "bold red")
+    took = f" That took {time.monotonic() - started:.0f} s, and the cloud is gone."
+    terminal.print(Text.assemble("\n", verdict, took))
+    terminal.print("For one that stays: hostler up --hosts 50")
+    return 0 if success else 1
+
 
 def _spinner(terminal: Terminal, what: str) -> AbstractContextManager[object]:
     return terminal.status(Text(what, "dim"), spinner=terminal.symbol("dots", "line"))
@@ -76,41 +110,6 @@ def _slots(terminal: Terminal, trial: Trial, host: str, room: int) -> Text:
         (terminal.symbol("● ", "b ") * second, "magenta"),
         (terminal.symbol("· ", ". ") * (room - len(here)), "dim"),
     )
-
-
-SCHEDULERS, CONDUCTORS, AGENTS = 3, 2, 2
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 if everything held, 1 if not. It leaves nothing behind."
-
-
-def run(args: argparse.Namespace) -> int:
-    terminal, started = Terminal(), time.monotonic()
-    interrupt_on_stop_signals()
-    with ExitStack() as held:
-        try:
-            terminal.print(
-                f"Starting a throwaway cloud: {SCHEDULERS} schedulers, {CONDUCTORS} conductors "
-                f"and {AGENTS} compute agents."
-            )
-            with _spinner(terminal, "Waiting for the simulated hosts"):
-                cloud = _start_cloud(held)
-            terminal.print(f"{len(cloud.host_names)} simulated hosts are up at {cloud.url}.")
-            admin = held.enter_context(Client(**cloud.admin.auth(cloud.url)))
-            member = held.enter_context(Client(**cloud.demo.auth(cloud.url)))
-            all_held = _play(terminal, held.enter_context(DemoCloud(admin, member)))
-            _heading(terminal, "The audit", "It recomputes every promise from raw rows.")
-            report = admin.compute("GET", "/hostler/audit")
-            audit.show(terminal, report)
-        finally:
-            ignore_stop_signals()
-    success = all_held and report["clean"]
-    verdict = ("Everything held.", "bold green") if success else ("Not all held.", "bold red")
-    took = f" That took {time.monotonic() - started:.0f} s, and the cloud is gone."
-    terminal.print(Text.assemble("\n", verdict, took))
-    terminal.print("For one that stays: hostler up --hosts 50")
-    return 0 if success else 1
 
 
 def _start_cloud(held: ExitStack) -> LocalCloud:

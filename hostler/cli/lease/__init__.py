@@ -3,10 +3,9 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-from hostler.cli import lookup
+from hostler.cli import Subcommands, lookup
 from hostler.cli.client import Client
 from hostler.cli.lease import display, timeline
 from hostler.cli.output import Terminal, add_json_argument, print_json
@@ -18,16 +17,7 @@ _EXIT_REFUSED = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-
-    def action(
-        name: str, act: Callable[[argparse.Namespace], int], summary: str
-    ) -> argparse.ArgumentParser:
-        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.set_defaults(act=act)
-        add_json_argument(added)
-        return added
-
+    action = Subcommands(parser).add
     submit = action("submit", _submit, "ask for the servers that an OpenNebula template describes")
     submit.epilog = "Exit status: 0 if it was accepted, 1 if it was refused, 2 on an error."
     submit.add_argument("file", metavar="FILE", help="the template, or - for standard input")
@@ -51,15 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     drawing.add_argument(
         "--span", metavar="HH:MM:SS", help="how far to look ahead (default: to the last known time)"
     )
+    for each in (submit, listing, show, cancel, drawing):
+        add_json_argument(each)
     for each in (show, cancel):
         each.add_argument("lease", metavar="LEASE", help="by id, or by name in your project")
     for each in (listing, drawing):
         each.add_argument("--all", action="store_true", help="closed leases too")
         each.add_argument("--all-projects", action="store_true", help="every project's, for admins")
-
-
-def run(args: argparse.Namespace) -> int:
-    return int(args.act(args))
 
 
 def _submit(args: argparse.Namespace) -> int:
@@ -83,27 +71,25 @@ def _submit(args: argparse.Namespace) -> int:
     return 0 if lease else _EXIT_REFUSED
 
 
-def _list(args: argparse.Namespace) -> int:
+def _list(args: argparse.Namespace) -> None:
     with Client.from_environment() as client:
         leases = lookup.list_leases(client, closed=args.all, all_projects=args.all_projects)
     if args.json:
         print_json({"leases": leases})
     else:
         display.show_list(Terminal(), leases, time.time(), with_projects=args.all_projects)
-    return 0
 
 
-def _show(args: argparse.Namespace) -> int:
+def _show(args: argparse.Namespace) -> None:
     with Client.from_environment() as client:
         answer = client.compute("GET", lookup.lease_path(client, args.lease))
     if args.json:
         print_json(answer)
     else:
         display.show_lease(Terminal(), answer["lease"])
-    return 0
 
 
-def _cancel(args: argparse.Namespace) -> int:
+def _cancel(args: argparse.Namespace) -> None:
     with Client.from_environment() as client:
         path = lookup.lease_path(client, args.lease)
         client.compute("DELETE", path)
@@ -112,10 +98,9 @@ def _cancel(args: argparse.Namespace) -> int:
         print_json(answer)
     else:
         display.show_headline(Terminal(), answer["lease"])
-    return 0
 
 
-def _timeline(args: argparse.Namespace) -> int:
+def _timeline(args: argparse.Namespace) -> None:
     try:
         span = None if args.span is None else read_duration(args.span)
     except Invalid as error:
@@ -127,4 +112,3 @@ def _timeline(args: argparse.Namespace) -> int:
         print_json(timeline.as_json(chart))
     else:
         timeline.draw(Terminal(), chart)
-    return 0

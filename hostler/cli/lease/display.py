@@ -3,26 +3,14 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from rich.cells import cell_len
 from rich.text import Text
 
-from hostler.cli.lookup import Item
-from hostler.cli.output import Terminal, counted
+from hostler.cli import Json
+from hostler.cli.output import Terminal, aligned, counted
 from hostler.model.text.times import spell_duration
 from hostler.runtime.text import one_line
 
 DAY = 86_400
-
-
-def seconds_of(iso: str) -> float:
-    return datetime.fromisoformat(iso).timestamp()
-
-
-def spell_moment(seconds: float, now: float | None = None) -> str:
-    """Without its date, if that is the date of `now`."""
-    today = now is not None and seconds // DAY == now // DAY
-    return datetime.fromtimestamp(seconds, UTC).strftime("%T" if today else "%F %T")
-
 
 _WAITING = ("queued", "suspended", "reserved")
 _HEADLINES = {
@@ -42,56 +30,57 @@ _COLOURS = {
 }
 
 
-def state_of(lease: Item) -> Text:
+def seconds_of(iso: str) -> float:
+    return datetime.fromisoformat(iso).timestamp()
+
+
+def spell_moment(seconds: float, now: float | None = None) -> str:
+    """Without its date, if that is the date of `now`."""
+    today = now is not None and seconds // DAY == now // DAY
+    return datetime.fromtimestamp(seconds, UTC).strftime("%T" if today else "%F %T")
+
+
+def state_of(lease: Json) -> Text:
     if lease["at_risk"]:
         return Text("at risk", "red")
     return Text(one_line(lease["state"]), _COLOURS.get(lease["state"], "yellow"))
 
 
-def padded(text: str, width: int) -> str:
-    return text + " " * (width - cell_len(text))
-
-
 def show_list(
-    terminal: Terminal, leases: Sequence[Item], now: float, *, with_projects: bool
+    terminal: Terminal, leases: Sequence[Json], now: float, *, with_projects: bool
 ) -> None:
     if not leases:
         terminal.print("There are no leases.")
         return
     titles = ["Name", "State", "VMs", "Place", "Start (UTC)", "End", "ID", "Project"]
-    rows = [_row(lease, now) for lease in leases]
-    # Laid out by hand: a rich Table takes seconds over thousands of rows.
-    widths = [max(map(cell_len, column)) for column in zip(titles, *rows, strict=True)]
-    widths = widths if with_projects else widths[:-1]
-    terminal.print("  ".join(map(padded, titles, widths)).rstrip(), style="bold", soft_wrap=True)
-    for lease, row in zip(leases, rows, strict=True):
-        name, state, *rest = map(padded, row, widths)
-        line = Text.assemble(name, "  ", (state, state_of(lease).style), "  ", "  ".join(rest))
-        terminal.print(line, soft_wrap=True)
+    shown = len(titles) if with_projects else -1
+    heading, *rows = aligned(row[:shown] for row in [titles, *(_row(each, now) for each in leases)])
+    terminal.show("  ".join(heading).rstrip(), style="bold")
+    for lease, (name, state, *rest) in zip(leases, rows, strict=True):
+        terminal.show(name, "  ", (state, state_of(lease).style), "  ", "  ".join(rest))
     if any(_is_estimate(lease) for lease in leases):
         terminal.print("~ marks an estimate.", style="dim")
 
 
-def show_headline(terminal: Terminal, lease: Item) -> None:
+def show_headline(terminal: Terminal, lease: Json) -> None:
     what = _HEADLINES.get(lease["state"], f"is {lease['state']}")
     if lease["at_risk"]:
         what += ", but at risk"
     if lease["position"]:
         what += f", number {lease['position']:,} in line"
-    headline = one_line(f"Lease {lease['name']} {what}.")
-    terminal.print(headline, style=f"bold {state_of(lease).style}")
+    terminal.say(f"Lease {lease['name']} {what}.", f"bold {state_of(lease).style}")
 
 
-def show_lease(terminal: Terminal, lease: Item) -> None:
+def show_lease(terminal: Terminal, lease: Json) -> None:
     show_headline(terminal, lease)
     for sentence in dict.fromkeys([lease["reason"], lease["waits_for"]]):
         if sentence:
-            terminal.print(one_line(sentence))
+            terminal.say(sentence)
     for title, value in _facts(lease):
-        terminal.print(one_line(f"  {title:15}{value}"), soft_wrap=True)
+        terminal.show(f"  {title:15}{value}")
 
 
-def _row(lease: Item, now: float) -> list[str]:
+def _row(lease: Json, now: float) -> list[str]:
     def moment(iso: str | None, otherwise: str) -> str:
         mark = "~" if _is_estimate(lease) else ""
         return mark + spell_moment(seconds_of(iso), now) if iso else otherwise
@@ -108,11 +97,11 @@ def _row(lease: Item, now: float) -> list[str]:
         else:
             start, end = moment(lease["started_at"], "unknown"), moment(lease["ends_at"], no_end)
     count, place = str(lease["count"]), str(lease["position"] or "-")
-    name, state = one_line(lease["name"]), state_of(lease).plain
-    return [name, state, count, place, start, end, lease["id"], one_line(lease["project_id"])]
+    name, state = lease["name"], state_of(lease).plain
+    return [name, state, count, place, start, end, lease["id"], lease["project_id"]]
 
 
-def _facts(lease: Item) -> Iterator[tuple[str, str]]:
+def _facts(lease: Json) -> Iterator[tuple[str, str]]:
     size = lease["resources"]
     yield "ID", lease["id"]
     yield "Kind", lease["kind"] + (", preemptible" if lease["preemptible"] else "")
@@ -139,10 +128,10 @@ def _facts(lease: Item) -> Iterator[tuple[str, str]]:
         yield "" if number else "Servers", server_id
 
 
-def _next_start(lease: Item) -> str | None:
+def _next_start(lease: Json) -> str | None:
     start: str | None = lease["start"] if lease["state"] == "reserved" else lease["expected_start"]
     return start
 
 
-def _is_estimate(lease: Item) -> bool:
+def _is_estimate(lease: Json) -> bool:
     return bool(lease["position"] and lease["expected_start"] and not lease["firm"])

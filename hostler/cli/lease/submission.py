@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hostler import templates
+from hostler.cli import Json
 from hostler.cli.client import Client, Refused
-from hostler.cli.lookup import Item, usable_images
+from hostler.cli.lookup import usable_images
 from hostler.model.errors import ConfigError, Invalid, Unavailable
 
 _DECISION_TIMEOUT, _POLL_SECONDS = 60, 1
@@ -36,13 +37,13 @@ def prepare(
     image: str | None,
     name: str,
     networks: Sequence[str] = (),
-) -> tuple[Item, list[str]]:
+) -> tuple[Json, list[str]]:
     """The lease to ask this cloud for, and a warning for each thing that it leaves out."""
     images = usable_images(client)
     return templates.lease_request(template, images, client.networks(), image, name, networks)
 
 
-def submit(client: Client, request: Item) -> tuple[Item | None, str | None]:
+def submit(client: Client, request: Json) -> tuple[Json | None, str | None]:
     """The lease if it was accepted, or else the reason."""
     try:
         lease = client.compute("POST", "/leases", {"lease": request})["lease"]
@@ -57,7 +58,7 @@ def submit(client: Client, request: Item) -> tuple[Item | None, str | None]:
     return lease, None
 
 
-def _decided(client: Client, lease: Item) -> Item:
+def _decided(client: Client, lease: Json) -> Json:
     deadline = time.monotonic() + _DECISION_TIMEOUT
     while lease["state"] == "pending":
         if time.monotonic() >= deadline:

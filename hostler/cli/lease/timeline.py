@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from hostler.cli.lease.display import padded, seconds_of, spell_moment, state_of
-from hostler.cli.lookup import Item
-from hostler.cli.output import Terminal
+from hostler.cli import Json
+from hostler.cli.lease.display import seconds_of, spell_moment, state_of
+from hostler.cli.output import Terminal, padded
 from hostler.model.text.times import iso_time, spell_duration
 from hostler.runtime.text import one_line
 
@@ -33,10 +33,10 @@ class Chart(NamedTuple):
     start: float
     end: float
     now: float
-    rows: list[tuple[Item, list[Stretch]]]
+    rows: list[tuple[Json, list[Stretch]]]
 
 
-def chart(leases: Sequence[Item], now: float, span: float | None, *, with_past: bool) -> Chart:
+def chart(leases: Sequence[Json], now: float, span: float | None, *, with_past: bool) -> Chart:
     rows = [(lease, _stretches(lease, now)) for lease in leases]
     stretches = [each for _, row in rows for each in row]
     start = min([now, *(each.start for each in stretches)]) if with_past else now
@@ -48,8 +48,8 @@ def chart(leases: Sequence[Item], now: float, span: float | None, *, with_past: 
     return Chart(start, max(end, start + _SHORTEST_SPAN), now, rows)
 
 
-def as_json(chart: Chart) -> Item:
-    def stretch(kind: str, start: float, end: float | None) -> Item:
+def as_json(chart: Chart) -> Json:
+    def stretch(kind: str, start: float, end: float | None) -> Json:
         return {
             "kind": kind,
             "start": iso_time(start),
@@ -73,7 +73,7 @@ def draw(terminal: Terminal, chart: Chart) -> None:
     name_width = min(_WIDEST_NAME, max(map(cell_len, ["Name", *names])))
     titles = f"{'Name':{name_width}}  {'State':9}  {'VMs':>4}  "
     width = max(_NARROWEST_PLOT, terminal.width - len(titles) - 1)
-    terminal.print(titles + _axis(chart, width), style="bold", soft_wrap=True)
+    terminal.show(titles + _axis(chart, width), style="bold")
     for name, (lease, row) in zip(names, chart.rows, strict=True):
         state = state_of(lease)
         line = Text(f"{set_cell_size(name, name_width)}  ")
@@ -88,7 +88,7 @@ def draw(terminal: Terminal, chart: Chart) -> None:
     terminal.print(f"It spans {span} from {spell_moment(chart.start)} UTC.", style="dim")
 
 
-def _stretches(lease: Item, now: float) -> list[Stretch]:
+def _stretches(lease: Json, now: float) -> list[Stretch]:
     def moment(field: str) -> float | None:
         return seconds_of(lease[field]) if lease[field] else None
 

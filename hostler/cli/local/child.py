@@ -61,7 +61,7 @@ class Child:
         self.ready_at: float | None = None
         # None until its first word: loading Python takes as long as it takes.
         self.silent_for: float | None = None
-        self.complaint: str | None = None
+        self.start_error: str | None = None
         self.restart_at: float | None = None
         self._backoff = FIRST_BACKOFF
         self._state = state
@@ -73,18 +73,18 @@ class Child:
             self._environment["WATCHDOG_USEC"] = str(int(program.watchdog * 1e6))
 
     def spawn(self) -> None:
-        self.ready_at = self.restart_at = self.complaint = self.silent_for = None
+        self.ready_at = self.restart_at = self.start_error = self.silent_for = None
         with append_private(self.log_file) as log:
             self.process = start_process(self.program, self._state.root, self._environment, log)
         pids.record(self._state.run, self.name, self.process.pid)
 
-    def hear(self, message: str) -> None:
+    def on_notify(self, message: str) -> None:
         fields = dict(line.partition("=")[::2] for line in message.split("\n"))
         self.silent_for = 0.0
         if fields.get("READY") == "1":
             self.ready_at = time.monotonic()
         if "ERRNO" in fields:
-            self.complaint = fields.get("STATUS")
+            self.start_error = fields.get("STATUS")
 
     def send(self, number: signal.Signals) -> None:
         if self.process:

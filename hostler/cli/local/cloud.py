@@ -25,10 +25,8 @@ from hostler.cli.local.settings import (
 )
 from hostler.cli.local.state import StateDir, explained_os_errors
 from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
-from hostler.conf import load
 from hostler.conf.fleet import SimulatedHost, read_fleet
-from hostler.conf.loading import from_values
-from hostler.conf.schema import read_values
+from hostler.conf.loading import load_files
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import sockets
@@ -49,10 +47,10 @@ class LocalCloud:
     conf: ConfigOpts  # the first conductor's
     supervisor: Supervisor
 
-    def __init__(self, state_dir: Path, request: UpOptions) -> None:
+    def __init__(self, state_dir: Path, flags: UpOptions) -> None:
         self.state = StateDir(state_dir)
         with explained_os_errors():
-            self._changes = settings.changes(request, self.state)
+            self._changes = settings.changes(flags, self.state)
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -127,7 +125,7 @@ class LocalCloud:
         files = ServiceFiles(self.state, wanted, urls.pop(DEFAULT_CELL), urls)
         schedulers = [files.scheduler(k + 1) for k in range(wanted.schedulers)]
         conductors = [files.conductor(k + 1, listener) for k in range(wanted.conductors)]
-        self.conf = load("conductor", ["--config-file", str(self.state.config_file("conductor-1"))])
+        self.conf = load_files("conductor", [self.state.config_file("conductor-1")])
         self.supervisor.launch(broker.program for broker in brokers.values() if broker.program)
 
         agents: list[Program] = []
@@ -178,7 +176,7 @@ class LocalCloud:
         if not wanted.fleet:
             return []
         # The services' files name the fleet's cells, so they cannot be written first.
-        inherited = from_values(read_values([write_overlay(self.state, wanted.overlay)]))
+        inherited = load_files("up", [write_overlay(self.state, wanted.overlay)])
         return read_fleet(self.state.fleet_file, inherited)
 
     def _agents_by_cell(self, wanted: Settings, hosts: Mapping[str, int]) -> dict[str, int]:

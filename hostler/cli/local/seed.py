@@ -17,6 +17,19 @@ from hostler.model.errors import ConfigError
 from hostler.model.flavors import Flavor
 from hostler.model.images import SIMULATED_ONLY, Image
 
+FLAVORS = [
+    Flavor(id="1", name="m1.tiny", vcpus=1, memory_mb=512, root_gb=1),
+    Flavor(id="2", name="m1.small", vcpus=1, memory_mb=2048, root_gb=20),
+    Flavor(id="3", name="m1.medium", vcpus=2, memory_mb=4096, root_gb=40),
+    Flavor(id="4", name="m1.large", vcpus=4, memory_mb=8192, root_gb=80),
+    Flavor(id="5", name="m1.xlarge", vcpus=8, memory_mb=16384, root_gb=160),
+]
+IMAGE_NAMES = {
+    "3f6c1d0e-5b7a-4c29-8e41-a90d2b6f7c15": "cirros",
+    "b84e92a7-1c3d-4f58-96b0-7d5e0c2a4f83": "debian",
+}
+_OUR_AGENTS = ("agent-", REAL_HOST)
+
 
 def set_up_accounts(ledger: Ledger, settings: Settings) -> Settings:
     """The admin can always log in afterwards. Whatever was done to `demo` stands."""
@@ -30,20 +43,6 @@ def set_up_accounts(ledger: Ledger, settings: Settings) -> Settings:
     with ledger.read() as db:
         users = [*identity.find_users(db, name="admin"), *identity.find_users(db, name="demo")]
     return replace(settings, user_ids=tuple(user.id for user in users))
-
-
-FLAVORS = [
-    Flavor(id="1", name="m1.tiny", vcpus=1, memory_mb=512, root_gb=1),
-    Flavor(id="2", name="m1.small", vcpus=1, memory_mb=2048, root_gb=20),
-    Flavor(id="3", name="m1.medium", vcpus=2, memory_mb=4096, root_gb=40),
-    Flavor(id="4", name="m1.large", vcpus=4, memory_mb=8192, root_gb=80),
-    Flavor(id="5", name="m1.xlarge", vcpus=8, memory_mb=16384, root_gb=160),
-]
-IMAGE_NAMES = {
-    "3f6c1d0e-5b7a-4c29-8e41-a90d2b6f7c15": "cirros",
-    "b84e92a7-1c3d-4f58-96b0-7d5e0c2a4f83": "debian",
-}
-_OUR_AGENTS = ("agent-", REAL_HOST)
 
 
 def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Container[str]) -> None:

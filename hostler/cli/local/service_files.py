@@ -27,6 +27,11 @@ WATCHDOG_SECONDS = 8.0
 _HEADER = "# hostler up writes this file at every start. To change it, use --config-file.\n"
 _MODULES = {"scheduler": "scheduler", "conductor": "conductor", "compute-agent": "compute_agent"}
 
+# A unix socket's path has a limit of 107 bytes.
+_FIT_FOR_SOCKET_URL = re.compile(r"[A-Za-z0-9_./-]{1,100}")
+# Messages are hints and the ledger is the record, so nothing is saved.
+_ALWAYS = ['save ""', "appendonly no", "daemonize no", "tcp-backlog 128"]
+
 
 class ServiceFiles:
     def __init__(
@@ -154,12 +159,6 @@ def _render(sections: Overlay) -> str:
         lines += [f"{key} = {as_written(text)}" for key, texts in options.items() for text in texts]
         lines.append("")
     return "\n".join(lines)
-
-
-# A unix socket's path has a limit of 107 bytes.
-_FIT_FOR_SOCKET_URL = re.compile(r"[A-Za-z0-9_./-]{1,100}")
-# Messages are hints and the ledger is the record, so nothing is saved.
-_ALWAYS = ['save ""', "appendonly no", "daemonize no", "tcp-backlog 128"]
 
 
 class Broker(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 import secrets
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +17,34 @@ from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
 from hostler.conf.loading import from_values
 from hostler.conf.options import UNDER_STATE_PATH
 from hostler.conf.options.compute import LOCAL_URI
-from hostler.conf.schema import Value, Values, read_values
+from hostler.conf.schema import Value, Values, plain_values, read_values
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import read_text, write_private
+
+_OPENRC_HEADER = """\
+# What is left over from another cloud would take precedence.
+unset OS_CLOUD OS_TOKEN OS_AUTH_TYPE OS_PROJECT_ID OS_USER_ID OS_SYSTEM_SCOPE
+unset OS_USER_DOMAIN_ID OS_PROJECT_DOMAIN_ID OS_TENANT_ID OS_TENANT_NAME
+"""
+DEFAULT_PORT = 8774
+DEFAULT_HOSTS = 4
+MAX_PROCESSES = 64
+REAL_HOST = "libvirt-"
+
+# By section and option; an option that may be repeated has several values.
+Overlay = dict[str, dict[str, list[str]]]
+
+_NOT_FOR_OVERLAYS = {
+    ("DEFAULT", "host"): "each process needs a name of its own",
+    ("DEFAULT", "state_path"): "use --state-dir",
+    ("libvirt", "connection_uri"): "use --libvirt",
+    ("compute", "key_file"): "it makes each agent's key",
+    ("simulated", "fleet"): "use --fleet",
+    ("simulated", "cell"): "use cell in the file of --fleet",
+    ("simulated", "agent_index"): "use --agents",
+    ("simulated", "agent_count"): "use --agents",
+}
+_WHERE_DATA_IS = {("database", "connection"), *UNDER_STATE_PATH}
 
 
 class Account(NamedTuple):
@@ -43,48 +68,18 @@ class Account(NamedTuple):
 def write_client_files(
     state: StateDir, url: str, region: str, admin: Account, demo: Account
 ) -> None:
-    clouds = {"hostler": _cloud(url, region, admin), "hostler-demo": _cloud(url, region, demo)}
-    write_private(state.root / "openrc", _openrc(url, region, admin), durable=False)
-    write_private(state.root / "demo-openrc", _openrc(url, region, demo), durable=False)
-    write_private(
-        state.root / "clouds.yaml",
-        yaml.safe_dump({"clouds": clouds}, sort_keys=False),
-        durable=False,
-    )
-
-
-def _cloud(url: str, region: str, account: Account) -> dict[str, object]:
-    return {"auth": account.auth(url), "region_name": region, "identity_api_version": "3"}
-
-
-def _openrc(url: str, region: str, account: Account) -> str:
-    variables = {**account.auth(url), "region_name": region, "identity_api_version": "3"}
-    return (
-        "# What is left over from another cloud would take precedence.\n"
-        "unset OS_CLOUD OS_TOKEN OS_AUTH_TYPE OS_PROJECT_ID OS_USER_ID OS_SYSTEM_SCOPE\n"
-        "unset OS_USER_DOMAIN_ID OS_PROJECT_DOMAIN_ID OS_TENANT_ID OS_TENANT_NAME\n"
-    ) + "".join(f"export OS_{key.upper()}={shlex.quote(text)}\n" for key, text in variables.items())
-
-
-DEFAULT_PORT = 8774
-DEFAULT_HOSTS = 4
-MAX_PROCESSES = 64
-REAL_HOST = "libvirt-"
-
-# By section and option; an option that may be repeated has several values.
-Overlay = dict[str, dict[str, list[str]]]
-
-_NOT_FOR_OVERLAYS = {
-    ("DEFAULT", "host"): "each process needs a name of its own",
-    ("DEFAULT", "state_path"): "use --state-dir",
-    ("libvirt", "connection_uri"): "use --libvirt",
-    ("compute", "key_file"): "it makes each agent's key",
-    ("simulated", "fleet"): "use --fleet",
-    ("simulated", "cell"): "use cell in the file of --fleet",
-    ("simulated", "agent_index"): "use --agents",
-    ("simulated", "agent_count"): "use --agents",
-}
-_WHERE_DATA_IS = {("database", "connection"), *UNDER_STATE_PATH}
+    """The files that tell clients how to reach the cloud."""
+    common, clouds = {"region_name": region, "identity_api_version": "3"}, {}
+    for name, openrc, account in (
+        ("hostler", "openrc", admin),
+        ("hostler-demo", "demo-openrc", demo),
+    ):
+        clouds[name] = {"auth": account.auth(url), **common}
+        variables = (account.auth(url) | common).items()
+        exports = "".join(f"export OS_{k.upper()}={shlex.quote(text)}\n" for k, text in variables)
+        write_private(state.root / openrc, _OPENRC_HEADER + exports, durable=False)
+    text = yaml.safe_dump({"clouds": clouds}, sort_keys=False)
+    write_private(state.root / "clouds.yaml", text, durable=False)
 
 
 class UpOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -93,11 +88,11 @@ class UpOptions(msgspec.Struct, frozen=True, kw_only=True):
     port: int | None = None
     hosts: int | None = None
     fleet: Path | None = None
-    libvirt: tuple[str, ...] | None = None
+    libvirt: Sequence[str] | None = None
     schedulers: int | None = None
     conductors: int | None = None
     agents: int | None = None
-    config_files: tuple[Path, ...] = ()
+    config_files: Sequence[Path] = ()
 
 
 def _equal_hosts(count: int) -> str:
@@ -190,35 +185,35 @@ def write_fleet(state: StateDir, settings: Settings) -> None:
     write_private(state.fleet_file, settings.fleet, durable=False)
 
 
-def changes(request: UpOptions, state: StateDir | None = None) -> dict[str, object]:
+def changes(flags: UpOptions, state: StateDir | None = None) -> dict[str, object]:
     """Check the flags and the files that they name, and return the settings that they replace."""
     changed: dict[str, object] = {}
     for flag in ("schedulers", "conductors", "agents"):
-        if (count := getattr(request, flag)) is not None:
+        if (count := getattr(flags, flag)) is not None:
             changed[flag] = _checked(flag, count, 1, MAX_PROCESSES)
-    if request.port is not None:
-        changed["port"] = _checked("port", request.port, 0, 65535)
+    if flags.port is not None:
+        changed["port"] = _checked("port", flags.port, 0, 65535)
 
-    values = read_values(request.config_files)
+    values = read_values(flags.config_files)
     from_values(values)
     if port := values.get("api", {}).pop("port", None):
-        if request.port not in (None, port.value):
-            raise port.section.error(f"differs from --port {request.port}", port.setting)
+        if flags.port not in (None, port.value):
+            raise port.error(f"differs from --port {flags.port}")
         changed["port"] = port.value
-    if request.config_files:
+    if flags.config_files:
         changed["overlay"] = _overlay(values)
 
-    if request.libvirt is not None:
-        changed["libvirt"] = _uris(request.libvirt)
-    if request.fleet is not None:
-        text = read_text(request.fleet)
-        kept = load(state).overlay if state and not request.config_files else {}
-        parse_fleet(text, request.fleet, _agents_conf(values, kept))
-        changed["fleet"], changed["fleet_files"] = self_contained(text, request.fleet)
-    elif request.hosts == 0 and changed.get("libvirt"):
+    if flags.libvirt is not None:
+        changed["libvirt"] = _uris(tuple(flags.libvirt))
+    if flags.fleet is not None:
+        text = read_text(flags.fleet)
+        kept = load(state).overlay if state and not flags.config_files else {}
+        parse_fleet(text, flags.fleet, _agents_conf(values, kept))
+        changed["fleet"], changed["fleet_files"] = self_contained(text, flags.fleet)
+    elif flags.hosts == 0 and changed.get("libvirt"):
         changed["fleet"], changed["fleet_files"] = "", {}
-    elif request.hosts is not None:
-        changed["fleet"] = _equal_hosts(_checked("hosts", request.hosts, 1, MAX_HOSTS))
+    elif flags.hosts is not None:
+        changed["fleet"] = _equal_hosts(_checked("hosts", flags.hosts, 1, MAX_HOSTS))
         changed["fleet_files"] = {}
     return changed
 
@@ -230,8 +225,7 @@ def _agents_conf(values: Values, kept: Overlay) -> ConfigOpts:
         for section, options in kept.items()
         if section.startswith(networks.PREFIX)
     }
-    given = {name: {key: each.value for key, each in values[name].items()} for name in values}
-    return defaults(**{"network.default": {}} | known | given)
+    return defaults(**{"network.default": {}} | known | plain_values(values))
 
 
 def _uris(given: tuple[str, ...]) -> tuple[str, ...]:
@@ -258,11 +252,11 @@ def _checked(flag: str, value: int, low: int, high: int) -> int:
 def _overlay(values: Values) -> Overlay:
     for (section, key), advice in _NOT_FOR_OVERLAYS.items():
         if value := values.get(section, {}).get(key):
-            raise value.section.error(f"is set by hostler up; {advice}", value.setting)
+            raise value.error(f"is set by hostler up; {advice}")
     # The services run in another directory than this command does.
     ledger = values.get("database", {}).get("connection")
     if ledger and re.match(r"sqlite[^:]*:///(?!/)", ledger.setting.value):
-        raise ledger.section.error("needs an absolute path: sqlite:////PATH", ledger.setting)
+        raise ledger.error("needs an absolute path: sqlite:////PATH")
     return {
         section: {key: _texts(value) for key, value in found.items() if value.value is not None}
         for section, found in values.items()

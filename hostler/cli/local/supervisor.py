@@ -21,51 +21,16 @@ from hostler.model.errors import Unavailable
 from hostler.runtime.files import append_private
 from hostler.runtime.text import one_line
 
+LOG = logging.getLogger(__name__)
+
 MAX_LOG_BYTES = 16 * 1024 * 1024
 ROTATION_INTERVAL = 5.0
 
-
-def rotate_logs(folder: Path) -> None:
-    """Move the text of each long NAME.log to NAME.log.1.
-
-    Processes hold their logs open to append, so a log is copied and emptied, and not renamed.
-    """
-    for log in folder.glob("*.log"):
-        if log.stat().st_size > MAX_LOG_BYTES:
-            older = log.with_suffix(".log.1")
-            older.unlink(missing_ok=True)
-            with log.open("rb") as source, append_private(older) as copy:
-                shutil.copyfileobj(source, copy)
-                os.truncate(log, 0)
-
-
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def interrupt_on_stop_signals() -> None:
-    """The first one raises KeyboardInterrupt."""
-    for number in _STOP_SIGNALS:
-        # nohup ignores SIGHUP, and means it.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt_once)
-
-
-def ignore_stop_signals() -> None:
-    """A signal must not cut the stopping short, or it would leave processes behind."""
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-
-
-def _interrupt_once(*_: object) -> None:
-    ignore_stop_signals()
-    raise KeyboardInterrupt
-
-
-LOG = logging.getLogger(__name__)
 
 START_TIMEOUT = 300.0
 TICK = 0.1
-CALM_TICK = 0.4  # while no process is starting, since waking is a cost of an idle cloud
+IDLE_TICK = 0.4  # while no process is starting, since waking is a cost of an idle cloud
 _CREDENTIALS = struct.Struct("3i")  # pid, uid, gid
 
 
@@ -81,10 +46,10 @@ class Supervisor:
         self._changed = threading.Condition()
         # An abstract address has no path to be too long. Senders are known by their pid.
         self._address = f"hostler-{secrets.token_hex(8)}"
-        self._inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._inbox.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self._inbox.bind("\0" + self._address)
-        self._inbox.setblocking(False)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._socket.bind("\0" + self._address)
+        self._socket.setblocking(False)
         self._watcher = threading.Thread(target=self._watch, name="supervisor", daemon=True)
         self._watcher.start()
 
@@ -129,10 +94,10 @@ class Supervisor:
     def stop(self) -> None:
         """Stop each kind of process in turn, the last launched first."""
         self._stopping = True
-        with suppress(OSError):  # a full inbox wakes the watcher too
-            self._inbox.sendto(b"", "\0" + self._address)
+        with suppress(OSError):  # a full socket wakes the watcher too
+            self._socket.sendto(b"", "\0" + self._address)
         self._watcher.join()
-        self._inbox.close()
+        self._socket.close()
         kinds: dict[str, list[Child]] = {}
         for name, child in reversed(self._children.items()):
             kinds.setdefault(name.rpartition("-")[0], []).append(child)
@@ -161,22 +126,22 @@ class Supervisor:
 
     def _watch(self) -> None:
         last = rotated = time.monotonic()
-        calm = False
+        idle = False
         while not self._stopping:
-            select.select([self._inbox], [], [], CALM_TICK if calm else TICK)
+            select.select([self._socket], [], [], IDLE_TICK if idle else TICK)
             now = time.monotonic()
             # If we were frozen ourselves, that time is not held against anyone.
-            elapsed, last = min(now - last, CALM_TICK + TICK), now
+            elapsed, last = min(now - last, IDLE_TICK + TICK), now
             with self._changed:
-                self._read_inbox()
+                self._read_notifications()
                 for child in self._children.values():
                     try:
-                        self._tend(child, elapsed)
+                        self._check(child, elapsed)
                     except OSError as error:
                         self.note(f"Cannot look after {child.name}: {error}")
                         if child.process is None:
                             child.schedule_restart()
-                calm = bool(self._children) and not self._starting()
+                idle = bool(self._children) and not self._starting()
                 self._changed.notify_all()
             if now - rotated >= ROTATION_INTERVAL:
                 rotated = now
@@ -185,29 +150,29 @@ class Supervisor:
                 except OSError as error:
                     self.note(f"Cannot rotate the logs: {error}")
 
-    def _read_inbox(self) -> None:
+    def _read_notifications(self) -> None:
         children = {each.process.pid: each for each in self._children.values() if each.process}
         for _ in range(1000):
             try:
-                data, extras, _, _ = self._inbox.recvmsg(4096, socket.CMSG_LEN(_CREDENTIALS.size))
+                data, extras, _, _ = self._socket.recvmsg(4096, socket.CMSG_LEN(_CREDENTIALS.size))
             except BlockingIOError:
                 return
             if extras and (child := children.get(_CREDENTIALS.unpack(extras[0][2])[0])):
-                child.hear(data.decode(errors="replace"))
+                child.on_notify(data.decode(errors="replace"))
 
-    def _tend(self, child: Child, elapsed: float) -> None:
+    def _check(self, child: Child, elapsed: float) -> None:
         program = child.program
         if child.process is None:
             if child.restart_at is not None and time.monotonic() >= child.restart_at:
                 child.spawn()
-        elif child.process.poll() is not None or child.complaint:
-            self._read_inbox()  # its last words
-            self._bury(child, child.process.returncode)
+        elif child.process.poll() is not None or child.start_error:
+            self._read_notifications()  # its last words
+            self._on_exit(child, child.process.returncode)
         else:
             if child.ready_at is not None:
                 self._never_ready.discard(child.name)
             elif program.probe and program.probe():
-                child.hear("READY=1")
+                child.on_notify("READY=1")
             # Also while it starts, when it takes the ledger's lock for the first time.
             if program.watchdog and child.silent_for is not None:
                 child.silent_for += elapsed
@@ -218,9 +183,9 @@ class Supervisor:
                     child.silent_for = None
                     child.process.kill()
 
-    def _bury(self, child: Child, status: int | None) -> None:
+    def _on_exit(self, child: Child, status: int | None) -> None:
         ending = f"signal {-status}" if status and status < 0 else f"status {status}"
-        reason = child.complaint or f"ended with {ending}; see {child.log_file}"
+        reason = child.start_error or f"ended with {ending}; see {child.log_file}"
         child.reap(timeout=1.0)
         if child.name in self._never_ready and child.ready_at is None:
             self._failure = self._failure or f"{child.name} could not start: {reason}"
@@ -229,3 +194,36 @@ class Supervisor:
             self.note(
                 f"{child.name}: {reason}. Starting it again in {child.schedule_restart():g} s"
             )
+
+
+def rotate_logs(folder: Path) -> None:
+    """Move the text of each long NAME.log to NAME.log.1.
+
+    Processes hold their logs open to append, so a log is copied and emptied, and not renamed.
+    """
+    for log in folder.glob("*.log"):
+        if log.stat().st_size > MAX_LOG_BYTES:
+            older = log.with_suffix(".log.1")
+            older.unlink(missing_ok=True)
+            with log.open("rb") as source, append_private(older) as copy:
+                shutil.copyfileobj(source, copy)
+                os.truncate(log, 0)
+
+
+def interrupt_on_stop_signals() -> None:
+    """The first one raises KeyboardInterrupt."""
+    for number in _STOP_SIGNALS:
+        # nohup ignores SIGHUP, and means it.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt_once)
+
+
+def ignore_stop_signals() -> None:
+    """A signal must not cut the stopping short, or it would leave processes behind."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+
+def _interrupt_once(*_: object) -> None:
+    ignore_stop_signals()
+    raise KeyboardInterrupt

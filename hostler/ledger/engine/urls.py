@@ -12,9 +12,9 @@ from urllib.parse import unquote
 
 import sqlalchemy as sa
 
-from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
 from hostler.runtime import tls
+from hostler.runtime.text import suggestion
 
 # The user and the password end where SQLAlchemy has them end.
 _PARTS = re.compile(r"([\w+]+://(?:[^:/]*(?::[^@]*)?@)?)([^/?]*)(.*)", re.DOTALL)

@@ -33,6 +33,9 @@ BATCH_SIZE = 64
 _AWAY = (ConnectionError, TimeoutError, socket.gaierror, FileNotFoundError)
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 
+_HUNG_UP = re.compile("closed by server|unexpectedly closed|Socket closed")
+_FILES = ("ssl_ca_file", "ssl_cert_file", "ssl_key_file")
+
 
 class Queue(NamedTuple):
     name: str
@@ -141,10 +144,6 @@ def _public_cause(error: Exception) -> str:
     if isinstance(error, WritesRefused):
         return str(error)
     return "it cannot be reached" if is_transient(error) else "it has refused this service"
-
-
-_HUNG_UP = re.compile("closed by server|unexpectedly closed|Socket closed")
-_FILES = ("ssl_ca_file", "ssl_cert_file", "ssl_key_file")
 
 
 def context_for(conf: cfg.ConfigOpts, url: BrokerUrl) -> ssl.SSLContext | None:

@@ -17,6 +17,8 @@ _PARAMETERS = {"redis+unix": ("prefix", "db")} | dict.fromkeys(
     SENTINEL_SCHEMES, ("prefix", "db", "sentinel_username", "sentinel_password")
 )
 
+T = TypeVar("T")
+
 
 class Host(NamedTuple):
     name: str
@@ -131,9 +133,6 @@ def _mask(parts: SplitResult) -> str:
 
 def _malformed(reason: str) -> ConfigError:
     return ConfigError(f"[DEFAULT] transport_url is wrong: {reason}")
-
-
-T = TypeVar("T")
 
 
 class Failover:
