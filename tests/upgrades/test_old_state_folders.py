@@ -91,7 +91,9 @@ def test_an_old_backup_keeps_what_a_returning_host_must_remove(folder):
     assert restore(folder, url) == 0
     with closing(Ledger(url)) as ledger, ledger.read() as db:
         [command] = leftovers.on_hosts(db, ["away"])
-    assert {name: getattr(command, name) for name in owed} == owed
+    assert (command.host, command.server_id, command.generation, command.operation) == tuple(
+        owed.values()
+    )
 
 
 def test_a_ledger_can_be_backed_up_before_it_is_migrated(folder, empty_database):
