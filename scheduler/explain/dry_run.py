@@ -8,8 +8,7 @@ from hostler.model.decisions import DryRunResult, Reason, RebuildCheck
 from hostler.model.images import Image
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Spec
-from scheduler.explain.booking_conflicts import find_conflict
-from scheduler.explain.suggestions import diagnose
+from scheduler.explain.diagnosis import diagnose, find_conflict
 from scheduler.fleet.cache import FleetView
 from scheduler.fleet.columns import Ints
 from scheduler.fleet.timeline import FOREVER, Load, Window

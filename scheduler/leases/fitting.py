@@ -18,9 +18,8 @@ from hostler.model.decisions import Outlook, Refusal
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Retry
-from scheduler.explain.booking_conflicts import find_conflict
+from scheduler.explain.diagnosis import diagnose, find_conflict
 from scheduler.explain.refusals import Diagnosis, group_unsettled
-from scheduler.explain.suggestions import diagnose
 from scheduler.fleet.cache import FleetView
 from scheduler.fleet.columns import RESOURCES, Ints
 from scheduler.fleet.timeline import FOREVER, INSTANT, Entry, Window

@@ -20,7 +20,7 @@ from hostler.model.leases import Estimate, Inquiry, Lease, LeaseKind, LeaseState
 from hostler.model.servers import Waiting
 from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.fleet.timeline import FOREVER, INSTANT, Window
-from scheduler.leases import arrivals, estimates, reservations
+from scheduler.leases import arrivals, queue, reservations
 from scheduler.leases.cache import Changes
 from scheduler.leases.commit import Commit
 from scheduler.leases.fitting import Fitter
@@ -102,10 +102,10 @@ class LeaseService:
                 return {}
             fitter = self._fitter(view, view.now, suspect)
             ctx = LeaseContext(fitter, LeasePlan(view), self._options, in_time)
-            found = estimates.of_leases(ctx, inquiry.lease_ids)
+            found = queue.estimate(ctx, inquiry.lease_ids)
             for id_ in found if inquiry.explain else ():
                 with fitter.working_on(lease := view.cache.leases[id_]):
-                    found[id_] = estimates.explained(fitter, lease, found[id_])
+                    found[id_] = queue.explain_wait(fitter, lease, found[id_])
             return found
         return {}
 

@@ -22,7 +22,7 @@ from scheduler.explain.refusals import fault_of, group_unsettled, planning_faile
 from scheduler.grouping import group_by
 from scheduler.leases.plan import closing
 from scheduler.leases.service import LeaseService
-from scheduler.moves.placer import MovePlacer, refuse_moves, unit_of
+from scheduler.moves import MovePlacer, refuse_moves, unit_of
 from scheduler.pacing import Pause, no_pause
 from scheduler.placement import watchdog
 from scheduler.placement.boots import BootPlacer, refuse_builds

@@ -13,9 +13,8 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger.ledger import Ledger
 from hostler.model.servers import Server, Waiting
-from scheduler.explain.booking_conflicts import find_conflict
+from scheduler.explain.diagnosis import any_setting, diagnose, find_conflict
 from scheduler.explain.refusals import Diagnosis
-from scheduler.explain.suggestions import any_setting, diagnose
 from scheduler.fleet import Fleet
 from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.pacing import InTime, Pause

@@ -22,7 +22,7 @@ from cachetools import TTLCache
 
 from hostler.model.servers import Spec
 from hostler.runtime import green
-from scheduler.explain.suggestions import diagnose
+from scheduler.explain.diagnosis import diagnose
 from scheduler.pacing import no_pause
 from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import RequestSpec

@@ -12,7 +12,7 @@ from hostler.ledger.moves import PlacedServer
 from hostler.model.plans import Stuck
 from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler.fleet.columns import CPU, MEMORY, RESOURCES, Mask
-from scheduler.moves.planning import total_of
+from scheduler.moves import total_of
 from scheduler.placement.request_specs import named_by_hints
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.what_if import (

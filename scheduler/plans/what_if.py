@@ -19,14 +19,14 @@ from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import PlannedMove, Stuck
 from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import LIVE_STATES, State
-from scheduler.explain.booking_conflicts import find_conflict
+from scheduler.explain.diagnosis import find_conflict
 from scheduler.explain.refusals import bare_message, describe_booking
 from scheduler.fleet.cache import FleetView, read_for_rules
 from scheduler.fleet.columns import Scores
 from scheduler.fleet.timeline import Window
 from scheduler.grouping import add_count, group_by
 from scheduler.leases.cache import LeaseCache
-from scheduler.moves.planning import other_members, place_together, request_to_move
+from scheduler.moves import other_members, place_together, request_to_move
 from scheduler.pacing import InTime, pages
 from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import NO_MEMBERS, RequestSpec

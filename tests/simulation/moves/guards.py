@@ -15,7 +15,7 @@ from hostler.ledger.servers import leftovers
 from hostler.model.guests import Operation
 from hostler.model.servers import Task
 from hostler.model.tasks import ResultStatus
-from scheduler.moves import placer
+from scheduler import moves
 
 
 def _a_revert_stops_nothing():
@@ -108,7 +108,7 @@ def _members_move_alone():
 
 
 def _moves_ignore_groups():
-    return mock.patch.object(placer, "other_members", lambda *_: Counter())
+    return mock.patch.object(moves, "other_members", lambda *_: Counter())
 
 
 WITHOUT = {

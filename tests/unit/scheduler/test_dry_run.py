@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.topology import Cell, Pool
+from scheduler.explain.diagnosis import diagnose
 from scheduler.explain.dry_run import dry_run
-from scheduler.explain.suggestions import diagnose
 from tests.support import values
 from tests.unit.scheduler import build
 

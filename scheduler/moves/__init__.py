@@ -1,1 +1,0 @@
-"""Finds hosts for servers that move."""
