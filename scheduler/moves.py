@@ -37,6 +37,11 @@ from scheduler.placement.watchdog import Overrun
 from scheduler.rules import Departure
 
 _MOST_DOMAINS = 64  # of those that have the amounts, and are tried
+LOG = logging.getLogger(__name__)
+_KEPT_IN_A_RESIZE = (
+    *("root_gb", "duration"),
+    *("same_host", "different_host", "availability_zone", "group"),
+)
 
 
 def request_to_move(
@@ -140,14 +145,6 @@ def _place_all(
 
 def _size(req_spec: RequestSpec) -> tuple[int, int]:
     return req_spec.spec.flavor.memory_mb, req_spec.spec.flavor.vcpus
-
-
-LOG = logging.getLogger(__name__)
-
-_KEPT_IN_A_RESIZE = (
-    *("root_gb", "duration"),
-    *("same_host", "different_host", "availability_zone", "group"),
-)
 
 
 class MovePlacer:

@@ -1,7 +1,6 @@
 """The scheduler process: takes calls, merges them into batches, and shows that it is alive."""
 
 import logging
-import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -21,6 +20,7 @@ from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc import scheduler as scheduler_rpc
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.health import wait_for_service
+from hostler.runtime.periodic import Periodic
 from hostler.runtime.service import Service
 from scheduler import metrics
 from scheduler.pacing import TimeSlices
@@ -44,7 +44,6 @@ class SchedulerService(Service):
         self._placer = Placer(conf, self._ledger, rules, Random())
         self._calls: Batcher[_Call] = Batcher("placer", self._answer, MOST_SERVERS)
         self._running.callback(self._calls.stop)
-        self._stopping = threading.Event()
 
     def start(self) -> None:
         wait_for_service(lambda: version.require_current(self._ledger))
@@ -66,9 +65,9 @@ class SchedulerService(Service):
             *(plan_service.propose, plan_service.headroom),
         )
         self._running.callback(listener.stop)
-        reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)
-        reporter.start()
-        self._running.callback(reporter.join)
+        self._running.callback(
+            Periodic("The heartbeat", self._conf.report_interval, self._report).stop
+        )
 
     def _log_unknown_names(self) -> None:
         with self._ledger.read() as db:
@@ -76,7 +75,6 @@ class SchedulerService(Service):
                 LOG.warning("%s", problem)
 
     def stop(self) -> None:
-        self._stopping.set()
         self._running.close()
 
     def reload(self) -> None:
@@ -109,11 +107,3 @@ class SchedulerService(Service):
             processes.beat(tx, Role.SCHEDULER, [self._conf.host])
         # An idle scheduler keeps up as well, so that its next batch has little to read.
         self._placer.fleet_cache.follow()
-
-    def _keep_reporting(self) -> None:
-        while not self._stopping.wait(self._conf.report_interval):
-            try:
-                self._report()
-            except Exception as error:
-                unexpected = not isinstance(error, Unavailable)
-                LOG.warning("A heartbeat failed: %s", error, exc_info=unexpected)

@@ -31,6 +31,8 @@ _MEMORY_STEP_MB = 256
 _UNITS = {"vcpus": "vCPUs", "memory_mb": "MiB of memory", "root_gb": "GiB of root disk"}
 
 _Variation = tuple[Suggestion, RequestSpec | None]  # None if the change makes it contradictory
+_SECONDS_TO_ASK_AGAIN = 15.0
+_WHOLE_MINUTES_FROM = 600
 
 
 def any_setting(_setting: str) -> bool:
@@ -179,10 +181,6 @@ def _page_size(size_kib: int) -> str:
         if size_kib % kib == 0:
             return f"{size_kib // kib}{unit}"
     return str(size_kib)
-
-
-_SECONDS_TO_ASK_AGAIN = 15.0
-_WHOLE_MINUTES_FROM = 600
 
 
 def find_conflict(

@@ -42,8 +42,7 @@ def dry_run(
 
 def _room(planner: Planner, request: Request, in_time: InTime) -> tuple[int, bool]:
     room, group = planner.scorer.room(request, _BEYOND_ANY_HOST), request.group
-    is_bound = any(rule.applies(request) for rule in planner.scorer.allocators)
-    exact = not is_bound or _count_fits(planner, request, room, in_time)
+    exact = not planner.needs_a_fit(request) or _count_fits(planner, request, room, in_time)
     if group is None or not group.policy.hard or not room.any():
         return int(room.sum()), exact
     by_domain = planner.fleet.sum_by_domain(room, group.scope)

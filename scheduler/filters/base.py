@@ -1,7 +1,8 @@
 """What several of the built-in filters have in common."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 from msgspec.structs import astuple
@@ -9,8 +10,11 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.model.aggregates import lowest
 from hostler.model.allocations import Allocation
+from scheduler.fleet.columns import Facet
 from scheduler.fleet.timeline import Load
 from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores, Shape
+
+V = TypeVar("V")
 
 _NO_LIMIT = 2**31
 
@@ -133,3 +137,24 @@ class AllocatingFilter(Filter):
 
         `planned` has all that the host holds, and any amounts that its columns do not show.
         """
+
+
+class FacetFilter(Filter, Generic[V]):
+    """It judges a value that many hosts have in common. A host passes if nothing is unmet."""
+
+    shape_only = True
+
+    @abstractmethod
+    def facet(self, hosts: Hosts) -> Facet[V]: ...
+
+    @abstractmethod
+    def unmet(self, value: V, request: Request, /) -> Iterator[Reason]: ...
+
+    def passes(self, hosts: Hosts, request: Request) -> Mask:
+        return self.facet(hosts).test(lambda value: not any(self.unmet(value, request)))
+
+    def shortfall(self, hosts: Hosts, request: Request) -> Scores | Ints:
+        return self.facet(hosts).number(lambda value: len(list(self.unmet(value, request))))
+
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        return list(self.unmet(self.facet(host)[0], request))

@@ -25,18 +25,12 @@ class ImageIsolationFilter(Filter):
         return hosts.labels().test(lambda labels: not (compared and _clashes(labels, compared)))
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
-        labels, compared = host.labels()[0], self._compared(host, request)
-        return [
-            Reason(
-                "other-image-property",
-                f"{key}={compared[key]}",
-                ",".join(labels[key]),
-                Outlook.NEVER,
-                f"a host that takes its image's {key}",
-                "is kept for other values",
-            )
-            for key in _clashes(labels, compared)
-        ]
+        labels, compared, found = host.labels()[0], self._compared(host, request), []
+        for key in _clashes(labels, compared):
+            need, supply = f"{key}={compared[key]}", ",".join(labels[key])
+            wants, has = f"a host that takes its image's {key}", "is kept for other values"
+            found.append(Reason("other-image-property", need, supply, Outlook.NEVER, wants, has))
+        return found
 
     def _compared(self, hosts: Hosts, request: Request) -> dict[str, str]:
         return {

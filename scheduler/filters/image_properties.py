@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from hostler.model.specs.conditions import in_version_range, spell_version
-from scheduler.fleet.columns import Platform
-from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
+from scheduler.filters.base import FacetFilter
+from scheduler.fleet.columns import Facet, Platform
+from scheduler.rules import Filter, Hosts, Outlook, Reason, Request
 
 _USUAL_NAMES = {
     **dict.fromkeys(("amd64", "x64", "x86-64"), "x86_64"),
@@ -16,30 +17,26 @@ _USUAL_NAMES = {
 _ALSO_RUNS = {"x86_64": "i686"}
 
 
-class ImagePropertiesFilter(Filter):
-    shape_only = True
+class ImagePropertiesFilter(FacetFilter[Platform]):
     order = 50
+    shortfall = Filter.shortfall  # no host is nearer than another
 
     def applies(self, request: Request) -> bool:
         needs = request.shape.needs
         return bool(needs.architecture or needs.hypervisor_type or needs.hypervisor_version)
 
-    def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.platforms().test(lambda platform: not any(_unmet(platform, request)))
+    def facet(self, hosts: Hosts) -> Facet[Platform]:
+        return hosts.platforms()
 
-    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
-        return list(_unmet(host.platforms()[0], request))
-
-
-def _unmet(platform: Platform, request: Request) -> Iterator[Reason]:
-    needs, native = request.shape.needs, _usual(platform.architecture)
-    if (need := needs.architecture) and _usual(need) not in (native, _ALSO_RUNS.get(native)):
-        yield _reason("architecture", need, platform.architecture)
-    if (need := needs.hypervisor_type) and _usual(need) != _usual(platform.hypervisor_type):
-        yield _reason("hypervisor", need, platform.hypervisor_type)
-    version = platform.hypervisor_version
-    if (need := needs.hypervisor_version) and not in_version_range(version, need):
-        yield _reason("hypervisor version", need, spell_version(version))
+    def unmet(self, platform: Platform, request: Request) -> Iterator[Reason]:
+        needs, native = request.shape.needs, _usual(platform.architecture)
+        if (need := needs.architecture) and _usual(need) not in (native, _ALSO_RUNS.get(native)):
+            yield _reason("architecture", need, platform.architecture)
+        if (need := needs.hypervisor_type) and _usual(need) != _usual(platform.hypervisor_type):
+            yield _reason("hypervisor", need, platform.hypervisor_type)
+        version = platform.hypervisor_version
+        if (need := needs.hypervisor_version) and not in_version_range(version, need):
+            yield _reason("hypervisor version", need, spell_version(version))
 
 
 def _usual(name: str) -> str:

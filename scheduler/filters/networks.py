@@ -1,13 +1,16 @@
 """A host must have every network that the server joins."""
 
+from collections.abc import Iterator
+
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.networks import declared_networks
-from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request, Scores
+from scheduler.filters.base import FacetFilter
+from scheduler.fleet.columns import Facet
+from scheduler.rules import Hosts, Outlook, Reason, Request
 
 
-class NetworksFilter(Filter):
-    shape_only = True
+class NetworksFilter(FacetFilter[tuple[str, ...] | None]):
     order = 47
 
     def __init__(self, conf: ConfigOpts) -> None:
@@ -16,21 +19,12 @@ class NetworksFilter(Filter):
     def applies(self, request: Request) -> bool:
         return bool(request.shape.networks)
 
-    def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.networks().test(lambda present: not _missing(present, request))
+    def facet(self, hosts: Hosts) -> Facet[tuple[str, ...] | None]:
+        return hosts.networks()
 
-    def shortfall(self, hosts: Hosts, request: Request) -> Scores:
-        return hosts.networks().number(lambda present: len(_missing(present, request)))
-
-    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
-        names = [self._names.get(id_, id_) for id_ in _missing(host.networks()[0], request)]
-        return [
-            Reason(
-                "network-missing", name, "none", Outlook.NEVER, f"the network {name}", "lacks it"
-            )
-            for name in names
-        ]
-
-
-def _missing(present: tuple[str, ...] | None, request: Request) -> list[str]:
-    return [] if present is None else [id_ for id_ in request.shape.networks if id_ not in present]
+    def unmet(self, present: tuple[str, ...] | None, request: Request) -> Iterator[Reason]:
+        for id_ in request.shape.networks:
+            if present is not None and id_ not in present:
+                name = self._names.get(id_, id_)
+                wants = f"the network {name}"
+                yield Reason("network-missing", name, "none", Outlook.NEVER, wants, "lacks it")

@@ -1,29 +1,33 @@
 """An aggregate with `trait:X=required` keeps its hosts for requests that require X."""
 
-from scheduler.rules import Filter, Hosts, Labels, Mask, Outlook, Reason, Request
+from collections.abc import Iterator
+
+from scheduler.filters.base import FacetFilter
+from scheduler.fleet.columns import Facet
+from scheduler.rules import Filter, Hosts, Labels, Outlook, Reason, Request
 
 _PREFIX = "trait:"
 
 
-class TraitIsolationFilter(Filter):
-    shape_only = True
+class TraitIsolationFilter(FacetFilter[Labels]):
     order = 38
+    shortfall = Filter.shortfall  # no host is nearer than another
 
     def in_use(self, fleet: Hosts) -> bool:
         return any(key.startswith(_PREFIX) for key in fleet.label_keys())
 
-    def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.labels().test(lambda labels: not _not_asked_for(labels, request))
+    def facet(self, hosts: Hosts) -> Facet[Labels]:
+        return hosts.labels()
 
-    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+    def unmet(self, labels: Labels, request: Request) -> Iterator[Reason]:
         wants, has = "a host that is open to it", "is kept for servers that require the trait "
-        return [
-            Reason("trait-not-asked-for", "none", trait, Outlook.NEVER, wants, has + trait)
-            for trait in _not_asked_for(host.labels()[0], request)
-        ]
-
-
-def _not_asked_for(labels: Labels, request: Request) -> list[str]:
-    keys = (key for key in labels if key.startswith(_PREFIX) and "required" in labels[key])
-    traits = (key.removeprefix(_PREFIX) for key in keys)
-    return [trait for trait in traits if trait not in request.shape.needs.traits]
+        for key in labels:
+            trait = key.removeprefix(_PREFIX)
+            if (
+                trait != key
+                and "required" in labels[key]
+                and trait not in request.shape.needs.traits
+            ):
+                yield Reason(
+                    "trait-not-asked-for", "none", trait, Outlook.NEVER, wants, has + trait
+                )

@@ -23,6 +23,8 @@ CLAIMS, BUILDS = 6, 7
 CLAIMED = slice(0, 8)  # all that a plain claim changes
 FAILED_BUILDS, DISABLED, HEARD, FORCED_DOWN = range(17, 21)
 ZONE, RACK, LABELS, TRAITS, PLATFORM, NETWORKS, LOST_CELL, COUNT = range(21, 29)
+V = TypeVar("V")
+Property = tuple[str, str]
 
 
 class Platform(Struct, frozen=True):
@@ -36,9 +38,6 @@ class Platform(Struct, frozen=True):
     @classmethod
     def of(cls, inventory: Inventory) -> "Platform":
         return cls(*(getattr(inventory, name) for name in cls.__struct_fields__))
-
-
-V = TypeVar("V")
 
 
 class Distinct(Generic[V]):
@@ -81,9 +80,6 @@ class Facet(Generic[V]):
         if len(self.codes) < len(self._values):
             return np.array([function(self._values[code]) for code in self.codes.tolist()], dtype)
         return np.array([function(value) for value in self._values], dtype).take(self.codes)
-
-
-Property = tuple[str, str]
 
 
 class Residents:

@@ -46,7 +46,6 @@ class Window(NamedTuple):
 
 
 OPEN_ENDED = Window(ALREADY, FOREVER, at_once=True)
-CLAIMS_ALONE = Window(ALREADY, ALREADY)  # before any booking starts or any lease ends
 
 
 class Load(NamedTuple):

@@ -1,35 +1,34 @@
-"""The first decision about a lease."""
-
-from collections.abc import Hashable
+"""The first decision about a lease, and the review of those that are blocked."""
 
 from hostler.model.decisions import Refusal
 from hostler.model.leases import Lease, LeaseKind, LeaseState
-from hostler.model.servers import Blocker, Fault
-from scheduler.fleet.timeline import FOREVER, Window
+from hostler.model.servers import Blocker
+from scheduler.fleet.timeline import Window
 from scheduler.leases import preemption, project_limit, reservations
 from scheduler.leases.cache import arrival_order, signature_of
-from scheduler.leases.fitting import run_from
-from scheduler.leases.plan import LeaseContext
+from scheduler.leases.fitting import Slot, run_from
+from scheduler.leases.plan import LeaseContext, finite
 from scheduler.placement.request_specs import end_by_themselves
 
 
 def decide_pending(ctx: LeaseContext) -> bool:
     """In the order of arrival. False if time ran out."""
-    hopeless: dict[Hashable, Refusal | None] = {}
+    hopeless: dict[str, Refusal | None] = {}
     pending = sorted(ctx.cache.in_state[LeaseState.PENDING].values(), key=arrival_order)
     for number, lease in enumerate(pending):
         # A booking may take long to plan, and what is to start now must not wait for it.
         holds_up_a_start = ctx.plan.starts and lease.terms.kind is LeaseKind.RESERVATION
         if ctx.plan.is_full or holds_up_a_start or (number and not ctx.in_time()):
             return False
-        with ctx.fitter.working_on(lease):
+        with ctx.working_on(lease):
             if lease.terms.kind is LeaseKind.IMMEDIATE:
-                _run_or_refuse(ctx, lease)
+                if not start_now(ctx, lease):
+                    _refuse(ctx, lease, run_from(lease, ctx.now, at_once=True))
             elif lease.terms.kind is LeaseKind.RESERVATION:
                 _book_or_refuse(ctx, lease)
             else:
                 if (signature := signature_of(lease)) not in hopeless:
-                    hopeless[signature] = ctx.fitter.refusal_for_good(lease)
+                    hopeless[signature] = ctx.refusal_for_good(lease)
                 if refusal := hopeless[signature]:
                     ctx.plan.refuse(lease, refusal)
                 else:
@@ -40,15 +39,10 @@ def decide_pending(ctx: LeaseContext) -> bool:
 def start_now(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...] = ()) -> bool:
     """For a lease with no booking of its own."""
     window = run_from(lease, ctx.now, at_once=True)
-    if placed := ctx.fitter.place(lease, window, avoid):
-        ctx.plan.start(lease, placed, window.end)
+    if placed := ctx.place(lease, window, avoid):
+        ctx.plan.start(lease, Slot(window, placed))
         return True
     return preemption.start_in_gap(ctx, lease, avoid)
-
-
-def _run_or_refuse(ctx: LeaseContext, lease: Lease) -> None:
-    if not start_now(ctx, lease):
-        _refuse(ctx, lease, run_from(lease, ctx.now, at_once=True))
 
 
 def _book_or_refuse(ctx: LeaseContext, lease: Lease) -> None:
@@ -69,22 +63,20 @@ def _book_or_refuse(ctx: LeaseContext, lease: Lease) -> None:
 
 def _refuse(ctx: LeaseContext, lease: Lease, window: Window) -> None:
     """It stays pending while its affinity group is on its way to another host."""
-    if (unsettled := ctx.fitter.unsettled(lease)) and end_by_themselves(unsettled):
+    if (unsettled := ctx.unsettled(lease)) and end_by_themselves(unsettled):
         return
-    if refusal := ctx.fitter.refusal(lease, window, ctx.in_time):
+    if refusal := ctx.refusal(lease, window, ctx.in_time):
         ctx.plan.refuse(lease, refusal)
     else:
         ctx.plan.close(lease, LeaseState.REFUSED, "A placement rule failed; see the log.")
 
 
-# Leases that may not start, because of their image or their project.
-#
-# An admin can undo that, so such a lease waits. It holds no room meanwhile: it must neither keep
-# others out nor preempt them for a start that may never come.
-
-
 def review_blocked(ctx: LeaseContext) -> bool:
-    """False if time ran out. The register hides these leases from all that starts or books one."""
+    """Those that may not start, because of their image or their project. False if time ran out.
+
+    An admin can undo that, so such a lease waits. It holds no room meanwhile: it must neither keep
+    others out nor preempt them for a start that may never come. The cache hides it from all else.
+    """
     cache = ctx.cache
     for lease_id in sorted(cache.blocked_to_review):
         lease = cache.leases[lease_id]
@@ -114,7 +106,5 @@ def _review(ctx: LeaseContext, lease: Lease, blocker: Blocker) -> None:
     if end <= ctx.now:
         ctx.plan.close(lease, LeaseState.FAILED, f"{reservations.MISSED} {message}")
         return
-    due_at = start if start > ctx.now else end
-    ctx.plan.update(lease, due_at=None if due_at == FOREVER else due_at)
-    if lease.fault is None or lease.fault.message != message:
-        ctx.plan.update(lease, fault=Fault(message=message, at=ctx.now))
+    ctx.plan.update(lease, due_at=finite(start if start > ctx.now else end))
+    ctx.plan.flag(lease, message)

@@ -1,9 +1,10 @@
-"""A scheduler's copy of the leases, kept equal to the ledger's by the change feed."""
+"""A scheduler's copy of the leases, kept equal to the ledger's by the change log."""
 
 import math
+import sys
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
 from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
@@ -26,53 +27,48 @@ from scheduler.pacing import no_pause, pages
 from scheduler.placement.planner import Planner
 
 Arrival = tuple[float, str]  # a lease's arrival, and its id
+# A closed lease's guests that are still there after this long are no longer expected to go.
+TEARDOWN_SECONDS = 300.0
+_WITHOUT_CLAIMS = {LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED}
+_WAITING = {*_WITHOUT_CLAIMS, LeaseState.SUSPENDED}
+_ROWS_AT_ONCE = 1000
+_ROWS_OF_ANY = 10  # what a host, or the smallest lease, costs to read
 
 
 def arrival_order(lease: Lease) -> Arrival:
     return lease.created_at, lease.id
 
 
-def signature_of(lease: Lease) -> Hashable:
+def signature_of(lease: Lease) -> str:
     """Equal for leases that fit wherever the other does, for as long."""
     if lease.state is LeaseState.SUSPENDED or lease.preemptions:  # its past binds or bars hosts
         return lease.id
     alike = lease.project_id, lease.group_id, lease.count, lease.terms.preemptible, lease.spec
-    return msgspec.json.encode(alike)
+    return sys.intern(msgspec.json.encode(alike).decode())
 
 
 class Queues:
+    """The leases that wait: by project in the order of arrival, and by what they ask for."""
+
     def __init__(self) -> None:
         self.by_project: dict[str, list[Arrival]] = {}
-        self.by_signature: dict[int, dict[str, None]] = {}  # ids
-        self.signatures: dict[str, int] = {}  # by id
-        self._numbers: dict[Hashable, int] = {}
-        self._next_number = 0
+        self.by_signature: dict[str, dict[str, None]] = {}  # ids
+        self.signatures: dict[str, str] = {}  # by id
 
     def add(self, lease: Lease) -> None:
-        number = self._numbers.setdefault(signature_of(lease), self._next_number)
-        self._next_number += 1
-        self.signatures[lease.id] = number
-        self.by_signature.setdefault(number, {})[lease.id] = None
+        signature = self.signatures[lease.id] = signature_of(lease)
+        self.by_signature.setdefault(signature, {})[lease.id] = None
         insort(self.by_project.setdefault(lease.project_id, []), arrival_order(lease))
 
     def remove(self, lease: Lease) -> None:
-        number = self.signatures.pop(lease.id)
-        del self.by_signature[number][lease.id]
-        if not self.by_signature[number]:
-            del self.by_signature[number], self._numbers[signature_of(lease)]
+        signature = self.signatures.pop(lease.id)
+        del self.by_signature[signature][lease.id]
+        if not self.by_signature[signature]:
+            del self.by_signature[signature]
         queue = self.by_project[lease.project_id]
         del queue[bisect_left(queue, arrival_order(lease))]
         if not queue:
             del self.by_project[lease.project_id]
-
-
-# A closed lease's guests that are still there after this long are no longer expected to go.
-TEARDOWN_SECONDS = 300.0
-
-_WITHOUT_CLAIMS = {LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED}
-_WAITING = {*_WITHOUT_CLAIMS, LeaseState.SUSPENDED}
-_ROWS_AT_ONCE = 1000
-_ROWS_OF_ANY = 10  # what a host, or the smallest lease, costs to read
 
 
 class Changes(NamedTuple):
@@ -86,9 +82,9 @@ class LeaseCache:
         self.queues = Queues()
         self.leases: dict[str, Lease] = {}
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
-        self.with_slot: set[str] = set()  # of those in line
+        self.with_slot: set[str] = set()  # of those that wait
         self.with_due_time: set[str] = set()  # likewise
-        self.blocked: dict[str, Blocker] = {}  # these are in no state's list, and in no line
+        self.blocked: dict[str, Blocker] = {}  # these are in no state's list, and in no queue
         self.blocked_to_review: set[str] = set()
         self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
         self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
@@ -113,12 +109,10 @@ class LeaseCache:
         return rows
 
     def catch_up(self, db: Reader, change: Change) -> bool:
-        """False if a host has left, and the register is then of no more use."""
+        """False if a host has left, and the cache is then of no more use."""
         names = change.hosts
-        stale, self.stale = (
-            self.stale.union(change.leases, self._with_other_claims(db, names)),
-            set(),
-        )
+        stale, self.stale = self.stale, set()
+        stale.update(change.leases, self._with_other_claims(db, names))
         if ids := set(change.blockers):  # images and projects
             every = self.leases.values()
             stale.update(e.id for e in every if e.spec.image.id in ids or e.project_id in ids)
@@ -166,7 +160,7 @@ class LeaseCache:
             self._note(lease, Blocker(cause, final=lease.state is not LeaseState.SUSPENDED))
 
     def note(self, lease: Lease) -> None:
-        """Its pieces stay as they are."""
+        """Its entries stay as they are."""
         self._note(lease, None if lease.state in CLOSED else self.blocked.get(lease.id))
 
     def _note(self, lease: Lease, blocker: Blocker | None) -> None:
@@ -194,9 +188,7 @@ class LeaseCache:
         self.calendar.pause()
         holding = [lease.reservation_id for lease in some if lease.state not in _WITHOUT_CLAIMS]
         held = leases.claims_by_lease(db, holding)
-        booked = group_by(
-            bookings.of_leases(db, [each.id for each in some]), attrgetter("lease_id")
-        )
+        booked = group_by(bookings.of_leases(db, [e.id for e in some]), attrgetter("lease_id"))
         blocked = blockers.of_leases(db, some)
         names: set[str] = set()
         for lease in some:
@@ -213,7 +205,7 @@ class LeaseCache:
         return names
 
     def _with_other_claims(self, db: Reader, names: Collection[str]) -> set[str]:
-        """A piece that outlived its claim would free, at its end, room that was never held."""
+        """An entry that outlived its claim would free, at its end, room that was never held."""
         if not self.leases:
             return set()
         self.unreviewed.update(names)
@@ -244,7 +236,6 @@ class LeaseCache:
 def _has_only_filled(before: Host | None, host: Host) -> bool:
     if before is None or host.claims <= before.claims:
         return False
-
     alike = replace(before, used=host.used, held=host.held, claims=host.claims) == host
     return alike and before.used.fits(host.used)
 

@@ -15,23 +15,14 @@ from msgspec.structs import astuple, replace
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
 from scheduler.fleet import Fleet, timeline
-from scheduler.fleet.timeline import (
-    CLAIMS_ALONE,
-    FOREVER,
-    INSTANT,
-    OPEN_ENDED,
-    Entry,
-    Load,
-    Profile,
-    Window,
-    earliest,
-)
+from scheduler.fleet.timeline import FOREVER, INSTANT, OPEN_ENDED, Entry, Load, Profile, Window
 from scheduler.grouping import add_count, group_by
 from scheduler.pacing import Pause, pages
 
 _HOSTS_AT_ONCE = 200
 _NOTHING = Amounts()
 _HOST = attrgetter("claim.host")
+_CLAIMS_ALONE = Window(timeline.ALREADY, timeline.ALREADY)  # before any start and any end
 
 
 class Uncommitted(Struct):
@@ -39,7 +30,7 @@ class Uncommitted(Struct):
 
     claims: dict[str, Claim] = {}  # by server
     members: dict[str, Counter[str]] = {}  # by group, more or fewer
-    has_lost_pins: bool = False  # another has claimed one that it takes
+    has_lost_a_fit: bool = False  # another has claimed a pin, or the like, that it takes
 
 
 class Calendar:
@@ -61,6 +52,9 @@ class Calendar:
 
     def claims_of(self, lease_id: str) -> list[Entry]:
         return [entry for entry in self.of_lease(lease_id) if not entry.booked]
+
+    def held_by(self, lease_id: str) -> list[Claim]:
+        return [entry.claim for entry in self.claims_of(lease_id)]
 
     def on_host(self, name: str) -> list[Entry]:
         return [entry for some in self._by_host.get(name, {}).values() for entry in some]
@@ -102,8 +96,9 @@ class Calendar:
         self.hosts.update(read)
         planned = [claim for claim in self.uncommitted.claims.values() if claim.host in read]
         # Pins are a set, in which one that is held twice would not show.
-        if any(c.fit and not read[c.host].held.cpus.isdisjoint(c.fit.held_cpus) for c in planned):
-            self.uncommitted.has_lost_pins = True
+        exact = ((claim.allocation, read[claim.host]) for claim in planned if claim.fit)
+        if not all(each.fits(host.inventory, host.held) for each, host in exact):
+            self.uncommitted.has_lost_a_fit = True
         self._add_claims(planned, 1)
         self.show(read)
 
@@ -150,7 +145,7 @@ class Calendar:
 
     @contextmanager
     def during(self, window: Window, names: Iterable[str] | None = None) -> Iterator[None]:
-        """For these hosts, or all. The caller undoes what it plans, and changes no piece."""
+        """For these hosts, or all. The caller undoes what it plans, and changes no entry."""
         if names is None:
             names = self._bookings if window.at_once else self._profiles
         loads, usual, claims = {}, {}, {}
@@ -183,7 +178,7 @@ class Calendar:
     def first_clash(self, claims: Collection[Claim], window: Window) -> float | None:
         """The first instant of the window at which their hosts could not hold these as well."""
         clashes = (self._first_clash(name, some, window) for name, some in by_host(claims).items())
-        return earliest([*clashes, self._fleet.pools.first_clash(claims, window)])
+        return timeline.earliest([*clashes, self._fleet.pools.first_clash(claims, window)])
 
     def room(self, name: str, window: Window, need: Amounts, most: int) -> int:
         """At most how many servers of this size the host could take, up to `most`."""
@@ -208,7 +203,7 @@ class Calendar:
 
     def could_claim(self, claims: Collection[Claim]) -> bool:
         """Beside the claims that there are, whatever is booked."""
-        return self.first_clash(claims, CLAIMS_ALONE) is None
+        return self.first_clash(claims, _CLAIMS_ALONE) is None
 
     def short_of_disk(self, names: Iterable[str], window: Window) -> set[str]:
         """Those of these hosts that have promised more disk than they, or their pools, have."""
@@ -243,10 +238,8 @@ class Calendar:
         if (profile := self._profiles.get(name)) and self._is_plain(name, claims):
             need = sum((claim.amounts for claim in claims), _NOTHING)
             return profile.first_excess(window, host.capacity - host.used, need)
-        loads, more = (
-            timeline.loads(host, self.on_host(name), window),
-            [c.allocation for c in claims],
-        )
+        more = [claim.allocation for claim in claims]
+        loads = timeline.loads(host, self.on_host(name), window)
         return next((at for at, load in loads if not timeline.holds(host, load, more)), None)
 
     def _load(self, name: str, window: Window) -> Load:

@@ -1,11 +1,10 @@
 """Stores what was planned outside the write lock, if it still holds.
 
-Others write while a scheduler plans. The register catches up with them, beneath the plan, and only
+Others write while a scheduler plans. The cache catches up with them, beneath the plan, and only
 what touches a host that they changed is judged again. A reservation that has lost some of its
 room finds other room, with the lock released; any other conflict voids the plan.
 """
 
-from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from hostler.ledger import change_log, leases
 from hostler.ledger.ledger import Ledger
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.fleet.cache import FleetCache, FleetView
+from scheduler.fleet.cache import FleetCache
 from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, recheck, reservations
 from scheduler.leases.cache import Changes
@@ -29,55 +28,47 @@ _MAKING_ROOM = "The leases in its way have not all been told to make room yet."
 
 
 class Commit:
-    def __init__(
-        self,
-        ledger: Ledger,
-        fleet_cache: FleetCache,
-        planned: LeaseContext,
-        resume: Callable[[FleetView], LeaseContext],
-    ) -> None:
-        self._ledger, self._fleet_cache, self._resume = ledger, fleet_cache, resume
-        self._cache, self._plan = planned.cache, planned.plan
+    def __init__(self, ledger: Ledger, fleet_cache: FleetCache, ctx: LeaseContext) -> None:
+        self._ledger, self._fleet_cache, self._ctx = ledger, fleet_cache, ctx
+        self._cache, self._plan = ctx.cache, ctx.plan
         self._unjudged: set[str] = set()  # hosts
         self._unfit: dict[str, set[str]] = {}  # by reservation, its hosts
         self.is_whole = True  # no change of a lease's row was given up
 
     def run(self, start_by: float) -> bool:
         """Whether it was stored. A lease's time runs from its plan, so that must not be too old."""
-        plan = self._plan
         for _ in range(_ROUNDS):
-            revision = None
+            later = None
             with self._fleet_cache.transaction(with_calendar=True) as (tx, view):
-                ctx = self._resume(view)
-                if not self._absorb(ctx) or (plan.starts and tx.now > start_by):
+                if not (self._ctx.resume(view) and self._absorb()):
                     return False
-                if len(self._unjudged) <= _MOST_HOSTS:
-                    if not self._judge(ctx):
-                        return False
-                    if not self._unfit:
-                        first, later = self._rows(tx.now)
-                        plan.store(tx, first)
-                        revision = tx.revision
-            if revision is not None:
+                few = len(self._unjudged) <= _MOST_HOSTS
+                if (self._plan.starts and tx.now > start_by) or (few and not self._judge()):
+                    return False
+                if few and not self._unfit:
+                    first, later = self._rows(tx.now)
+                    self._plan.store(tx, first)
+            if later is not None:
                 self._store_victims(later, tx.revision)
                 return True
             with self._fleet_cache.planning() as view:
-                ctx = self._resume(view)
-                if not (self._absorb(ctx) and self._judge(ctx) and self._rebook(ctx)):
+                if not (
+                    self._ctx.resume(view) and self._absorb() and self._judge() and self._rebook()
+                ):
                     return False
         return False
 
-    def _absorb(self, ctx: LeaseContext) -> bool:
-        """Take note of what the register has read since. False if that voids the plan."""
+    def _absorb(self) -> bool:
+        """Take note of what the cache has read since. False if that voids the plan."""
         cache, plan = self._cache, self._plan
-        if ctx.cache is not cache or cache.changes is None:
+        if cache.changes is None:
             return False
         (names, ids), cache.changes = cache.changes, Changes(set(), set())
-        if cache.calendar.uncommitted.has_lost_pins or not ids.isdisjoint(plan.decided):
+        if cache.calendar.uncommitted.has_lost_a_fit or not ids.isdisjoint(plan.decided):
             return False
         names = cache.calendar.affected_by(names, plan.now)
         for id_ in ids & plan.former.keys():
-            del plan.former[id_]  # the register has the ledger's row again
+            del plan.former[id_]  # the cache has the ledger's row again
             self.is_whole = False
         for id_ in cache.calendar.leases_on(names) & plan.former.keys() - plan.decided:
             if _stays_longer(plan.former[id_], cache.leases[id_]):
@@ -86,7 +77,7 @@ class Commit:
         self._unjudged |= names
         return True
 
-    def _judge(self, ctx: LeaseContext) -> bool:
+    def _judge(self) -> bool:
         """False if anything but a reservation's booking has lost its room."""
         plan, calendar = self._plan, self._cache.calendar
         names, self._unjudged = self._unjudged, set()
@@ -105,7 +96,7 @@ class Commit:
             if not recheck.depends_on_others(lease):
                 claims = [claim for claim in claims if claim.host in names]
             asking = start.waiting if start else lease
-            if unfit := recheck.unfit_hosts(ctx.fitter, asking, claims, window, bool(start)):
+            if unfit := recheck.unfit_hosts(self._ctx, asking, claims, window, bool(start)):
                 if lease.state is not LeaseState.RESERVED:
                     return False
                 self._unfit.setdefault(id_, set()).update(unfit)
@@ -117,10 +108,10 @@ class Commit:
         }
         return not calendar.short_of_disk(staying & names, Window(plan.now, FOREVER))
 
-    def _rebook(self, ctx: LeaseContext) -> bool:
-        cache = self._cache
+    def _rebook(self) -> bool:
+        ctx, cache = self._ctx, self._cache
         for id_, names in sorted(self._unfit.items()):
-            with ctx.fitter.working_on(lease := cache.leases[id_]):
+            with ctx.working_on(lease := cache.leases[id_]):
                 try:
                     if not reservations.rebook(ctx, lease, names):
                         return False

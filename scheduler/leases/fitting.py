@@ -3,8 +3,8 @@
 import logging
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate, compress
 from typing import NamedTuple
 
@@ -61,15 +61,9 @@ def _avoiding(req_spec: RequestSpec, names: tuple[str, ...]) -> RequestSpec:
 class Fitter(FleetView):
     """It claims nothing. A lease's own bookings must be `set_aside` before it is fitted."""
 
-    def __init__(
-        self,
-        view: FleetView,
-        now: float,
-        working_on: Callable[[Lease], AbstractContextManager[None]] = lambda lease: nullcontext(),
-    ) -> None:
-        """What goes wrong inside `working_on` is blamed on that lease."""
-        super().__init__(view.db, now, view.planner, view.cache)
-        self.working_on, self.this_instant = working_on, Window(now, now + INSTANT, at_once=True)
+    def __init__(self, view: FleetView) -> None:
+        super().__init__(view.db, view.now, view.planner, view.cache)
+        self.this_instant = Window(self.now, self.now + INSTANT, at_once=True)
         self._aside: dict[str, Counter[str]] = {}
 
     @contextmanager
@@ -87,13 +81,10 @@ class Fitter(FleetView):
         """With what the plan has decided so far, of its group and the servers that it names."""
         planned, named = self.calendar.uncommitted, named_by_hints([lease.spec])
         self.affinity.hosts |= {i: [planned.claims[i].host] for i in named & planned.claims.keys()}
-        req_spec = self.affinity.req_spec(
-            lease, lease.spec, count=lease.count, min_count=lease.count
-        )
+        req_spec = self.affinity.req_spec(lease, lease.spec).exactly(lease.count)
         if lease.preemptions and lease.state is LeaseState.QUEUED:
-            req_spec = replace(
-                req_spec, uncleared=moves.uncleared_for_any(self.db, lease.reservation_id)
-            )
+            uncleared = moves.uncleared_for_any(self.db, lease.reservation_id)
+            req_spec = replace(req_spec, uncleared=uncleared)
         if self.affinity.unsettled(req_spec, self.fleet):
             return replace(req_spec, members=_NOWHERE)
         if self.planner.settings.built_only or not req_spec.group:
@@ -117,6 +108,9 @@ class Fitter(FleetView):
                 LOG.exception("A placement rule failed")
                 return []
 
+    def slot(self, lease: Lease, window: Window) -> Slot | None:
+        return Slot(window, placed) if (placed := self.place(lease, window)) else None
+
     def may_fit(self, lease: Lease) -> bool:
         """Quick, and never a false no. It takes the fleet as it is being shown."""
         if lease.state is LeaseState.SUSPENDED:
@@ -126,7 +120,7 @@ class Fitter(FleetView):
     def room_when_empty(self, lease: Lease) -> dict[str, int]:
         """At most how many of its servers each host could take, of those that are well."""
         if lease.state is LeaseState.SUSPENDED:
-            return Counter(entry.claim.host for entry in self.calendar.claims_of(lease.id))
+            return Counter(claim.host for claim in self.calendar.held_by(lease.id))
         vacant, hosts, req_spec = self.planner.vacant(), self.fleet.everyone, self.req_spec(lease)
         room, group = self._room(vacant, lease), req_spec.group
         if group and group.policy is GroupPolicy.ANTI_AFFINITY:
@@ -162,14 +156,11 @@ class Fitter(FleetView):
             if skip:
                 skip, untried = skip - 1, start
                 continue
-            untried, window = None, run_from(lease, start)
-            if placed := self.place(lease, window):
-                return Slot(window, placed)
-            failures += 1
+            if slot := self.slot(lease, run_from(lease, start)):
+                return slot
+            untried, failures = None, failures + 1
             skip = 2 ** max(0, failures - _PLANS_IN_TURN) - 1
-        if untried is not None and (placed := self.place(lease, run_from(lease, untried))):
-            return Slot(run_from(lease, untried), placed)
-        return None
+        return None if untried is None else self.slot(lease, run_from(lease, untried))
 
     def refusal(self, lease: Lease, window: Window, in_time: InTime) -> Refusal | None:
         req_spec = self.req_spec(lease)
@@ -229,10 +220,8 @@ class Fitter(FleetView):
         self, lease: Lease, window: Window, avoid: tuple[str, ...]
     ) -> list[Placement]:
         """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
-        held, spec = [entry.claim for entry in self.calendar.claims_of(lease.id)], lease.spec
-        fits = claim_rows.former_fits(
-            self.db, [claim.server_id for claim in held if spec.needs.numa]
-        )
+        held, spec = self.calendar.held_by(lease.id), lease.spec
+        fits = claim_rows.former_fits(self.db, [c.server_id for c in held if spec.needs.numa])
         claims = [
             Claim.of(claim.server_id, claim.host, spec.allocation(fit).without_disk())
             for claim in held

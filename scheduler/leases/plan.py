@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -23,8 +24,18 @@ from scheduler.leases.cache import claim_entries
 from scheduler.leases.calendar import Uncommitted
 from scheduler.leases.fitting import Fitter, Slot
 from scheduler.pacing import InTime
+from scheduler.placement import watchdog
 from scheduler.placement.boots import refuse_builds
 from scheduler.placement.planner import Placement
+from scheduler.placement.watchdog import Overrun, Watchdog
+
+LOG = logging.getLogger(__name__)
+# A lease whose room is booked may wait this long for the guests before it to go.
+HANDOVER_SECONDS = 60.0
+# Planning stops for a commit at this many rows. One more lease, of any size, may come on top.
+MOST_ROWS = 300
+_LEAST_SECONDS = 20.0  # of CPU for one lease, whose victims may be many however small it is
+_ROWS_TO_JUDGE_A_LEASE = 5  # what checking it again may cost, however few its servers
 
 
 class LeaseOptions(Struct, frozen=True, kw_only=True):
@@ -49,9 +60,8 @@ class LeaseOptions(Struct, frozen=True, kw_only=True):
 
     def may_suspend(self, lease: Lease) -> bool:
         """A guest with pins, pages or devices is shut down instead."""
-        return (
-            lease.terms.preemptible and self.preemption == "suspend" and lease.spec.needs.is_plain
-        )
+        suspends = lease.terms.preemptible and self.preemption == "suspend"
+        return suspends and lease.spec.needs.is_plain
 
     @property
     def keeps_disks(self) -> bool:
@@ -59,15 +69,6 @@ class LeaseOptions(Struct, frozen=True, kw_only=True):
 
     def seconds_to_suspend(self, memory_mb: int) -> float:
         return self.preemption_margin + memory_mb / self.suspend_rate
-
-
-LOG = logging.getLogger(__name__)
-
-# A lease whose room is booked may wait this long for the guests before it to go.
-HANDOVER_SECONDS = 60.0
-# Planning stops for a commit at this many rows. One more lease, of any size, may come on top.
-MOST_ROWS = 300
-_ROWS_TO_JUDGE_A_LEASE = 5  # what checking it again may cost, however few its servers
 
 
 class Start(NamedTuple):
@@ -78,12 +79,8 @@ class Start(NamedTuple):
 
 class LeasePlan:
     def __init__(self, view: FleetView) -> None:
-        self.db, self.now, self._cache, self._calendar = (
-            view.db,
-            view.now,
-            view.cache,
-            view.calendar,
-        )
+        self._view, self.now = view, view.now
+        self._cache, self._calendar = view.cache, view.calendar
         self.former: dict[str, Lease] = {}  # of each lease that has changed, as the ledger has it
         self.former_bookings: dict[str, list[Entry]] = {}
         self.starts: dict[str, Start] = {}
@@ -117,7 +114,7 @@ class LeasePlan:
         return lease
 
     def book(self, lease: Lease, slot: Slot | None, kept: Collection[Entry] = ()) -> None:
-        """In place of what it had booked, but for the pieces that are `kept`."""
+        """In place of what it had booked, but for the entries that are `kept`."""
         former, new = self._calendar.bookings_of(lease.id), []
         if slot is not None:
             staying = {entry.claim.server_id for entry in kept}
@@ -127,34 +124,28 @@ class LeasePlan:
         self.former_bookings.setdefault(lease.id, former)
         self._count(lease, max(len(new), len(former) - len(kept)))
         if lease.state is not LeaseState.SUSPENDED:
-            self._move_members(lease, _claims(former), _claims([*kept, *new]))
+            self._move_members(lease, former, (entry.claim for entry in (*kept, *new)))
         self._calendar.put_all({lease.id: [*self._calendar.claims_of(lease.id), *kept, *new]})
         self._cache.note(self._cache.leases[lease.id])
 
-    def start(
-        self,
-        lease: Lease,
-        placed: Sequence[Placement],
-        end: float,
-        eviction: Eviction | None = None,
-    ) -> None:
-        held = taken = self._name(self._server_ids(lease), placed)
+    def start(self, lease: Lease, slot: Slot, eviction: Eviction | None = None) -> None:
+        held = taken = self._name(self._server_ids(lease), slot.placed)
         if booked := self._calendar.bookings_of(lease.id):
             self.former_bookings.setdefault(lease.id, booked)
         if waking := lease.state is LeaseState.SUSPENDED:
             disk = Amounts(disk_mb=lease.spec.flavor.amounts.disk_mb)
             held = [replace(claim, amounts=claim.amounts + disk) for claim in taken]
         else:
-            self._move_members(lease, _claims(booked), held)
+            self._move_members(lease, booked, held)
         self.starts[lease.id] = Start(lease, taken, held)
         self._count(lease, len(held))
         lease = self.update(
             lease,
             state=LeaseState.RUNNING,
             started_at=lease.started_at if waking else self.now,
-            ends_at=_finite(end),
+            ends_at=finite(slot.window.end),
             eviction=eviction,
-            due_at=eviction.begin_at if eviction else _finite(end),
+            due_at=eviction.begin_at if eviction else finite(slot.window.end),
             first_since=None,
             holds_until=None,
             fault=None,
@@ -170,8 +161,15 @@ class LeasePlan:
             self._calendar.pause()
             lease = self._cache.leases[lease_id]
             due_at = eviction.begin_at if eviction else lease.ends_at
-            entries[lease_id] = self._held_by(self.update(lease, eviction=eviction, due_at=due_at))
+            entries[lease_id] = self._entries_of(
+                self.update(lease, eviction=eviction, due_at=due_at)
+            )
         self._calendar.put_all(entries)
+
+    def flag(self, lease: Lease, message: str, detail: str = "") -> None:
+        """It is at risk, or waits. The fault keeps its time while its message is the same."""
+        if lease.fault is None or lease.fault.message != message:
+            self.update(lease, fault=Fault(message=message, detail=detail, at=self.now))
 
     def refuse(self, lease: Lease, refusal: Refusal) -> None:
         self._explained[lease.reservation_id] = Explanation(at=self.now, refusal=refusal)
@@ -188,7 +186,7 @@ class LeasePlan:
     def take_back(self, lease_id: str) -> set[str]:
         """Undo the change of a running lease's eviction. Returns the hosts that this bears on."""
         self._cache.note(lease := self.former.pop(lease_id))
-        return self._calendar.put_all({lease_id: self._held_by(lease)})
+        return self._calendar.put_all({lease_id: self._entries_of(lease)})
 
     def store(self, tx: Transaction, rows: Collection[Lease]) -> None:
         """All that was decided, with these rows of leases."""
@@ -212,11 +210,13 @@ class LeasePlan:
             state = self._cache.leases[id_].state
             LOG.info("Lease %s is %s: %s %s", id_, state, fault.message, fault.detail)
 
-    def release(self) -> None:
-        """Stored or not, all of it is read back from the ledger before the register's next use."""
+    def release(self, stored: bool) -> None:
+        """Stored or not, all of it is read back from the ledger before the cache's next use."""
         self._cache.stale |= {*self.former, *self.former_bookings}
         self._cache.outdated |= {c.host for c in self._calendar.uncommitted.claims.values()}
-        self._calendar.uncommitted = Uncommitted()
+        self._calendar.uncommitted, self._cache.changes = Uncommitted(), None
+        if not stored:
+            self._cache.unjudged |= dict.fromkeys(self.former.keys() | self.decided)
 
     def _store_bookings(self, tx: Transaction) -> None:
         dropped: list[str] = []
@@ -226,7 +226,7 @@ class LeasePlan:
             same = set(former).intersection(booked) if former and booked else set()
             dropped += (entry.claim.server_id for entry in former if entry not in same)
             added += (
-                Booking(id_, e.start, _finite(e.end), e.claim) for e in booked if e not in same
+                Booking(id_, e.start, finite(e.end), e.claim) for e in booked if e not in same
             )
         bookings.drop_of_servers(tx, dropped)
         bookings.add(tx, added)
@@ -242,22 +242,22 @@ class LeasePlan:
                 homes = [(found[claim.server_id], claim.host) for claim in some]
                 state_changes.start_leased(tx, homes, wake=some is woken)
 
-    def _held_by(self, lease: Lease) -> list[Entry]:
-        return claim_entries(lease, _claims(self._calendar.claims_of(lease.id)))
+    def _entries_of(self, lease: Lease) -> list[Entry]:
+        return claim_entries(lease, self._calendar.held_by(lease.id))
 
     def _count(self, lease: Lease, rows: int) -> None:
         self._rows += rows + _ROWS_TO_JUDGE_A_LEASE * (3 if lease.group_id else 1)
 
-    def _move_members(self, lease: Lease, former: list[Claim], new: list[Claim]) -> None:
+    def _move_members(self, lease: Lease, former: list[Entry], new: Iterable[Claim]) -> None:
         if lease.group_id:
             members = self._calendar.uncommitted.members.setdefault(lease.group_id, Counter())
-            members.subtract(claim.host for claim in former)
+            members.subtract(entry.claim.host for entry in former)
             members.update(claim.host for claim in new)
 
     def _server_ids(self, lease: Lease) -> list[str]:
         if len(booked := self._calendar.bookings_of(lease.id)) == lease.count:
             return [entry.claim.server_id for entry in booked]
-        found = leases.servers_of(self.db, [lease])[lease.id]
+        found = leases.servers_of(self._view.db, [lease])[lease.id]
         return [server.id for server in found if server.task is not Task.DELETING]
 
     def _name(self, ids: list[str], placed: Sequence[Placement]) -> list[Claim]:
@@ -272,28 +272,40 @@ class LeasePlan:
 
 def closing(state: LeaseState, fault: Fault) -> dict[str, Any]:
     """The fields of a lease that ends so. A conductor then clears its servers."""
-    return {
-        "state": state,
-        "fault": fault,
-        "closed_at": fault.at,
-        "due_at": fault.at,
-        "eviction": None,
-    }
+    times = {"closed_at": fault.at, "due_at": fault.at}
+    return {"state": state, "fault": fault, "eviction": None, **times}
 
 
-def _claims(entries: Iterable[Entry]) -> list[Claim]:
-    return [entry.claim for entry in entries]
-
-
-def _finite(end: float) -> float | None:
+def finite(end: float) -> float | None:
     return None if end == FOREVER else end
 
 
-class LeaseContext:
-    """What the parts of one round of planning share."""
+class LeaseContext(Fitter):
+    """One round of planning: its fleet, its plan so far, and the lease that it is working on."""
 
     def __init__(
-        self, fitter: Fitter, plan: LeasePlan, options: LeaseOptions, in_time: InTime
+        self, view: FleetView, options: LeaseOptions, limits: Watchdog, in_time: InTime
     ) -> None:
-        self.fitter, self.plan, self.options, self.in_time = fitter, plan, options, in_time
-        self.now, self.cache, self.calendar = fitter.now, fitter.cache, fitter.calendar
+        super().__init__(view)
+        self.plan, self.options, self.in_time = LeasePlan(self), options, in_time
+        self.suspect: Lease | None = None
+        self._watchdog = limits
+
+    def resume(self, view: FleetView) -> bool:
+        """Go on with a later reader. False if the cache that holds the plan has been dropped."""
+        self.db = view.db
+        self.forget_groups()
+        return view.cache is self.cache
+
+    @contextmanager
+    def working_on(self, lease: Lease) -> Iterator[None]:
+        """What goes wrong meanwhile is blamed on that lease."""
+        outer, self.suspect = self.suspect, lease
+        key = watchdog.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
+        if self._watchdog.suspects(key, self.now - lease.created_at):
+            self._watchdog.screen(self.planner, {key: self.req_spec(lease)})
+        if cause := self._watchdog.verdict(key):
+            raise Overrun(cause)
+        with self._watchdog.limiting(key, max(_LEAST_SECONDS, watchdog.seconds_for(lease.count))):
+            yield
+        self.suspect = outer

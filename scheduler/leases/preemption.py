@@ -1,7 +1,7 @@
 """Which preemptible leases make way for a reservation, and when and how they do."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from hostler.model.topology import KIB_PER_MB
 from scheduler.fleet import timeline
 from scheduler.fleet.timeline import FOREVER, Load, Window, earliest
 from scheduler.leases.cache import arrival_order
-from scheduler.leases.fitting import Fitter, run_from
+from scheduler.leases.fitting import Slot, run_from
 from scheduler.leases.plan import LeaseContext
 from scheduler.placement.planner import Placement
 from scheduler.placement.request_specs import RequestSpec
@@ -24,12 +24,16 @@ from scheduler.placement.request_specs import RequestSpec
 _SHORTEST_RUN, _RUN_PER_SUSPENSION = 60.0, 4
 # As long as an agent waits by default for a guest to shut down, before it cuts the power.
 _SHUTDOWN_SECONDS = 60.0
+# The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
+_MOST_TRIED_CLAIMS = 20_000
+_MOST_PLANS, _MOST_PLANNED_SERVERS = 100, 2000
+Vector = tuple[int, ...]  # an amount of each thing that the reservation needs
 
 
 def evict(ctx: LeaseContext, victims: Collection[Lease], done_by: float) -> None:
     """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
     calendar, options = ctx.calendar, ctx.options
-    held = {lease.id: [e.claim for e in calendar.claims_of(lease.id)] for lease in victims}
+    held = {lease.id: calendar.held_by(lease.id) for lease in victims}
     saved = _memory_by_host(c for v in victims if options.may_suspend(v) for c in held[v.id])
     telling = sum(lease.count for lease in victims) // COMMANDS_A_SECOND
     planned = {}
@@ -56,7 +60,7 @@ def reconsider(ctx: LeaseContext, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
     calendar, eviction = ctx.calendar, lease.eviction
     assert eviction is not None
-    held = [entry.claim for entry in calendar.claims_of(lease.id)]
+    held = calendar.held_by(lease.id)
     if not eviction.requeue:  # the calendar counts its disks as staying
         held = [Claim.of("", claim.host, claim.allocation.without_disk()) for claim in held]
     rest = Window(eviction.done_by, FOREVER if lease.ends_at is None else lease.ends_at)
@@ -82,7 +86,7 @@ def start_in_gap(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...]) -> boo
         return False
     slowest = ctx.options.seconds_to_suspend(lease.spec.flavor.memory_mb * lease.count)
     least = whole._replace(end=ctx.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
-    if least.end >= whole.end or not (placed := ctx.fitter.place(lease, least, avoid)):
+    if least.end >= whole.end or not (placed := ctx.place(lease, least, avoid)):
         return False
     claims = [placement.claim for placement in placed]
     until = calendar.first_clash(claims, whole)
@@ -93,9 +97,8 @@ def start_in_gap(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...]) -> boo
     if all(entry.lease_id in ctx.cache.with_slot for entry in starting):
         return False  # only a reservation preempts
     lead = ctx.options.seconds_to_suspend(max(_memory_by_host(claims).values()))
-    ctx.plan.start(
-        lease, placed, whole.end, Eviction(begin_at=until - lead, done_by=until, suspend=True)
-    )
+    eviction = Eviction(begin_at=until - lead, done_by=until, suspend=True)
+    ctx.plan.start(lease, Slot(whole, placed), eviction)
     return True
 
 
@@ -112,25 +115,13 @@ def _memory_by_host(claims: Iterable[Claim]) -> Counter[str]:
     return memory
 
 
-# Chooses the leases that make way for a reservation: as few as will do, and the newest.
-#
-# Victims are as few as will do, and the newest.
-# They can only overstate the room, so a plan has the last word.
-
-# The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
-_MOST_TRIED_CLAIMS = 20_000
-_MOST_PLANS, _MOST_PLANNED_SERVERS = 100, 2000
-
-Vector = tuple[int, ...]  # an amount of each thing that the reservation needs
-
-
 class Choice(NamedTuple):
     victims: list[str]
     placed: list[Placement]
 
 
 class _Scale:
-    """Measures hosts and claims in what one server of a demand needs."""
+    """Measures hosts and claims in what one server of a request needs."""
 
     def __init__(self, req_spec: RequestSpec, disks_stay: bool) -> None:
         needs, self._disks_stay = req_spec.spec.needs, disks_stay
@@ -165,17 +156,14 @@ class _Scale:
         return tuple(whole[at] for at in self._needed)
 
 
-class _Stay(NamedTuple):
-    freed: Vector
-    end: float
-
-
 class _Room:
     """How many of the reservation's servers a host could take, with some of its leases gone."""
 
     def __init__(self, free: list[tuple[float, Vector]], need: Vector, most: int) -> None:
         self._free, self._need, self.most = [(at, list(some)) for at, some in free], need, most
-        self.stays: dict[str, list[_Stay]] = {}  # by lease, newest first
+        self.stays: dict[
+            str, list[tuple[Vector, float]]
+        ] = {}  # by lease: what is freed, and its end
         self.takes = self._count()
 
     def vacate(self, lease_id: str, sign: int = 1) -> int:
@@ -188,7 +176,7 @@ class _Room:
         return self.takes - before
 
     def size(self, lease_id: str) -> float:
-        parts = (zip(stay.freed, self._need, strict=True) for stay in self.stays[lease_id])
+        parts = (zip(freed, self._need, strict=True) for freed, _ in self.stays[lease_id])
         return sum(min(1.0, has / wanted) for part in parts for has, wanted in part)
 
     def _count(self) -> int:
@@ -196,40 +184,41 @@ class _Room:
         return max(0, min([self.most, *(has // each for part in parts for has, each in part)]))
 
 
-def choose_victims(
-    fitter: Fitter, lease: Lease, window: Window, preemptible: Collection[Lease], disks_stay: bool
-) -> Choice | None:
-    """A lease is no victim if its disks, by staying, would take room that is booked for later."""
-    candidates = sorted(preemptible, key=arrival_order, reverse=True)
+def choose_victims(ctx: LeaseContext, lease: Lease, window: Window) -> Choice | None:
+    """As few as will do, and the newest.
+
+    The choice is made on amounts alone, kept for each host and changed one victim at a time. They
+    can only overstate the room, so a plan has the last word. A lease is no victim if its disks, by
+    staying, would take room that is booked for later.
+    """
+    running = ctx.cache.in_state[LeaseState.RUNNING].values()
+    candidates = sorted(filter(ctx.options.may_preempt, running), key=arrival_order, reverse=True)
     while candidates:
-        search = _Search(fitter, lease, window, candidates, disks_stay)
+        search = _Search(ctx, lease, window, candidates)
         if (choice := search.run()) is None or not (crowded := search.short_of_disk(choice)):
             return choice
-        candidates = [each for each in candidates if not _frees_disk(fitter, each, crowded)]
+        candidates = [
+            each for each in candidates if crowded.isdisjoint(_frees_disk_on(ctx, each.id))
+        ]
     return None
 
 
-def _frees_disk(fitter: Fitter, lease: Lease, names: Collection[str]) -> bool:
-    entries = fitter.calendar.claims_of(lease.id)
-    return any(e.claim.host in names and e.end != FOREVER and not e.disk_stays for e in entries)
+def _frees_disk_on(ctx: LeaseContext, lease_id: str) -> list[str]:
+    entries = ctx.calendar.claims_of(lease_id)
+    return [entry.claim.host for entry in entries if entry.end != FOREVER and not entry.disk_stays]
 
 
 class _Search:
     def __init__(
-        self,
-        fitter: Fitter,
-        lease: Lease,
-        window: Window,
-        newest_first: list[Lease],
-        disks_stay: bool,
+        self, ctx: LeaseContext, lease: Lease, window: Window, newest_first: list[Lease]
     ) -> None:
-        self._fitter, self._lease, self._window = fitter, lease, window
-        self._calendar = calendar = fitter.calendar
-        self._pause, self._disks_stay = fitter.planner.pause, disks_stay
+        self._ctx, self._lease, self._window = ctx, lease, window
+        self._calendar = calendar = ctx.calendar
+        self._pause, self._disks_stay = ctx.planner.pause, ctx.options.keeps_disks
         self._plans_left = max(1, min(_MOST_PLANS, _MOST_PLANNED_SERVERS // lease.count))
-        scale = _Scale(fitter.req_spec(lease), disks_stay)
+        scale = _Scale(ctx.req_spec(lease), self._disks_stay)
         self._rooms: dict[str, _Room] = {}
-        for name, most in fitter.room_when_empty(lease).items():
+        for name, most in ctx.room_when_empty(lease).items():
             self._pause()
             host = calendar.hosts[name]
             loads = timeline.loads(host, calendar.on_host(name), window)
@@ -242,18 +231,14 @@ class _Search:
                 if entry.end > window.start and (room := self._rooms.get(entry.claim.host)):
                     if each.id not in room.stays:
                         self._hosts.setdefault(each.id, []).append(entry.claim.host)
-                    stay = _Stay(scale.freed(entry.claim), entry.end)
-                    room.stays.setdefault(each.id, []).append(stay)
+                    room.stays.setdefault(each.id, []).append((scale.freed(entry.claim), entry.end))
         self._missing = lease.count - sum(room.takes for room in self._rooms.values())
 
     def run(self) -> Choice | None:
         if not self._hosts or (victims := self._greedy()) is None:
             return None
-        if placed := self._plan(victims):
-            choice = Choice(victims, placed)
-        elif found := self._by_plans():
-            choice = found
-        else:
+        choice = Choice(victims, placed) if (placed := self._plan(victims)) else self._by_plans()
+        if choice is None:
             return None
         for some in self._promising_sets(len(choice.victims)):
             if list(some) == choice.victims or not self._plans_left:
@@ -265,8 +250,7 @@ class _Search:
 
     def short_of_disk(self, choice: Choice) -> set[str]:
         """The hosts on which the victims' disks were to be gone, and cannot stay."""
-        entries = (entry for id_ in choice.victims for entry in self._calendar.claims_of(id_))
-        names = {e.claim.host for e in entries if e.end != FOREVER and not e.disk_stays}
+        names = {name for id_ in choice.victims for name in _frees_disk_on(self._ctx, id_)}
         if not (self._disks_stay and names):
             return set()
         with self._calendar.preempting(choice.victims, self._window.start, self._disks_stay):
@@ -282,16 +266,11 @@ class _Search:
                 if (id_ := some.pop()) not in gone:
                     gone.add(id_)
                     self._vacate([id_])
-        enough, victims = self._missing <= 0, [id_ for id_ in self._hosts if id_ in gone]
-        for id_ in reversed(victims if enough else ()):
-            self._vacate([id_], -1)
-            if self._missing <= 0:
-                gone.remove(id_)
-            else:
-                self._vacate([id_])
-        victims = [id_ for id_ in victims if id_ in gone]
-        self._vacate(victims, -1)
-        return victims if enough else None
+        if self._missing > 0:
+            return None
+        return self._bring_back(
+            [id_ for id_ in self._hosts if id_ in gone], lambda _: self._missing > 0
+        )
 
     def _offers(self) -> Iterator[tuple[float, int, int, list[str], int]]:
         """Victims for each server, the oldest's age, and a host's stack with how many to leave."""
@@ -313,7 +292,10 @@ class _Search:
             return None
         taken = Counter(placement.claim.host for placement in placed)
         victims = [id_ for id_, names in self._hosts.items() if not taken.keys().isdisjoint(names)]
-        fewer = self._in_the_way(victims, taken)
+        self._vacate(victims)
+        fewer = self._bring_back(
+            victims, lambda id_: any(self._rooms[h].takes < taken[h] for h in self._hosts[id_])
+        )
         if better := self._plan(fewer):
             victims, placed = fewer, better
         for spared in victims[::-1][: self._plans_left]:
@@ -322,12 +304,12 @@ class _Search:
                 victims, placed = fewer, better
         return Choice(victims, placed)
 
-    def _in_the_way(self, victims: list[str], taken: Counter[str]) -> list[str]:
-        self._vacate(victims)
+    def _bring_back(self, gone: list[str], is_in_the_way: Callable[[str], bool]) -> list[str]:
+        """All of them, the oldest first. Returns those that would have to stay away."""
         needed = []
-        for id_ in reversed(victims):
+        for id_ in reversed(gone):
             self._vacate([id_], -1)
-            if any(self._rooms[name].takes < taken[name] for name in self._hosts[id_]):
+            if is_in_the_way(id_):
                 self._vacate([id_])
                 needed.append(id_)
         self._vacate(needed, -1)
@@ -352,4 +334,4 @@ class _Search:
 
     def _plan(self, gone: Collection[str]) -> list[Placement]:
         with self._calendar.preempting(gone, self._window.start, self._disks_stay):
-            return self._fitter.place(self._lease, self._window)
+            return self._ctx.place(self._lease, self._window)

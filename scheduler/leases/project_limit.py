@@ -15,7 +15,7 @@ from hostler.model.errors import HostlerError
 from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
-from scheduler.fleet.timeline import Entry, Window
+from scheduler.fleet.timeline import Entry
 from scheduler.grouping import group_by
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.fitting import Slot
@@ -39,21 +39,19 @@ class OverLimit(HostlerError):
     """Its message is for the lease's owner."""
 
 
-def placed_within(
-    ctx: LeaseContext, lease: Lease, window: Window, placed: list[Placement]
-) -> list[Placement]:
-    """These places, or else others on hosts that the project has booked. Raises `OverLimit`.
+def within_limit(ctx: LeaseContext, lease: Lease, slot: Slot) -> Slot:
+    """This slot, or else another on hosts that the project has booked. Raises `OverLimit`.
 
-    The bookings that they replace must be set aside.
+    The bookings that it replaces must be set aside.
     """
     cache, fraction = ctx.cache, ctx.options.max_project_fraction
     if not lease.terms.limited or fraction >= 1:
-        return placed
+        return slot
     hosts, booked = cache.calendar.hosts, _booked_by(ctx, lease.project_id)
     limits = _limits(hosts.values(), fraction)
 
     def excess(chosen: list[Placement]) -> str | None:
-        wanted = _footprint(cache.calendar, booked + Slot(window, chosen).entries(lease.id))
+        wanted = _footprint(cache.calendar, booked + Slot(slot.window, chosen).entries(lease.id))
         over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
         # The fleet may have shrunk since.
         had = _footprint(cache.calendar, booked) if over else {}
@@ -66,13 +64,13 @@ def placed_within(
                 )
         return None
 
-    if (refusal := excess(placed)) is None:
-        return placed
+    if (refusal := excess(slot.placed)) is None:
+        return slot
     unused = hosts.keys() - {entry.claim.host for entry in booked}
-    again = ctx.fitter.place(lease, window, tuple(sorted(unused))) if booked else None
+    again = ctx.place(lease, slot.window, tuple(sorted(unused))) if booked else None
     if not again or excess(again):
         raise OverLimit(refusal)
-    return again
+    return Slot(slot.window, again)
 
 
 def slot_within(ctx: LeaseContext, lease: Lease, slot: Slot | None) -> Slot | None:
@@ -82,7 +80,7 @@ def slot_within(ctx: LeaseContext, lease: Lease, slot: Slot | None) -> Slot | No
     if slot.window.start > ctx.now + ctx.options.max_days_ahead * _DAY:
         return None
     try:
-        return Slot(slot.window, placed_within(ctx, lease, slot.window, slot.placed))
+        return within_limit(ctx, lease, slot)
     except OverLimit:
         return None
 

@@ -1,4 +1,4 @@
-"""The leases that wait: the head first, then those that do not delay it; and what each can expect."""
+"""Serves the leases that wait, the head first, and tells each what it can expect."""
 
 import heapq
 from collections.abc import Collection, Iterator, Mapping
@@ -16,11 +16,15 @@ from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, project_limit, recheck
 from scheduler.leases.arrivals import start_now
 from scheduler.leases.cache import LeaseCache
-from scheduler.leases.fitting import Fitter, Slot, lacking, run_from
+from scheduler.leases.fitting import Slot, lacking, run_from
 from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext
 from scheduler.placement.planner import Placement
 
 Rank = tuple[float, float, str]
+# Bounds on the work of one round that may come to nothing.
+_MOST_HEADS = 16
+_MOST_SIGNATURES = 200
+_MOST_MISFITS = 200
 
 
 class FairShare:
@@ -36,7 +40,7 @@ class FairShare:
         self._totals: list[int] = []
 
     def charge(self, lease: Lease) -> None:
-        """For a lease that was in line, and has started since this was first asked for a rank."""
+        """For a lease that was waiting, and has started since this was first asked for a rank."""
         if lease.project_id in self._held:
             self._held[lease.project_id] += lacking(lease, lease.spec.flavor.amounts) * lease.count
 
@@ -48,7 +52,7 @@ class FairShare:
         return self._share(lease.project_id), lease.created_at, lease.id
 
     def in_turn(self, queues: Mapping[str, Iterator[Lease]]) -> Iterator[Lease]:
-        """The leases of each project's line, by the shares as they are at each step."""
+        """The leases of each project's queue, by the shares as they are at each step."""
         firsts = (next(queue, None) for queue in queues.values())
         heap = [(self.rank(lease), lease) for lease in firsts if lease]
         heapq.heapify(heap)
@@ -68,25 +72,19 @@ class FairShare:
         return round(dominant / self._weights[project_id], 12)  # so that equal shares tie
 
     def _read(self) -> None:
-        self._held = leases.claimed_by_project(self._ctx.plan.db, self._projects)
+        self._held = leases.claimed_by_project(self._ctx.db, self._projects)
         for start in self._ctx.plan.starts.values():  # the ledger does not know of these
             self.charge(start.waiting)
-        hosts = self._ctx.fitter.fleet.everyone
+        hosts = self._ctx.fleet.everyone
         pooled = hosts.storage_pools() != 0
         _, one_of_each = np.unique(hosts.storage_pools()[pooled], return_index=True)
         disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
         self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
         given = self._ctx.options.project_weights
-        names = leases.project_names(self._ctx.plan.db, self._projects if given else ())
+        names = leases.project_names(self._ctx.db, self._projects if given else ())
         self._weights = {
             id_: given.get(id_) or given.get(names.get(id_, ""), 1.0) for id_ in self._projects
         }
-
-
-# Bounds on the work of one round that may come to nothing.
-_MOST_HEADS = 16
-_MOST_SIGNATURES = 200
-_MOST_MISFITS = 200
 
 
 class QueuePass:
@@ -130,48 +128,48 @@ class QueuePass:
         """Returns the head if it has started. One that has a slot stays the head until it does."""
         ctx, cache = self._ctx, self._cache
         for lease in [cache.leases[id_] for id_ in sorted(cache.with_slot)]:
-            with ctx.fitter.working_on(lease):
+            with ctx.working_on(lease):
                 if self._use_slot(lease):
                     return lease
         if cache.with_slot:
             return None
         for lease in sorted(self._firsts(), key=self._shares.rank)[:_MOST_HEADS]:
-            with ctx.fitter.working_on(lease):
+            with ctx.working_on(lease):
                 if start_now(ctx, lease):
                     return lease
-                if slot := project_limit.slot_within(ctx, lease, ctx.fitter.earliest(lease)):
+                if slot := project_limit.slot_within(ctx, lease, ctx.earliest(lease)):
                     ctx.plan.book(lease, slot)
                     return None
                 until = lease.holds_until or ctx.now + ctx.options.head_patience
                 if until > ctx.now:
                     ctx.plan.update(lease, holds_until=until)
-                    self._avoid = tuple(ctx.fitter.needed_hosts(lease))
+                    self._avoid = tuple(ctx.needed_hosts(lease))
                     return None
         return None
 
     def _use_slot(self, lease: Lease) -> bool:
-        """Start it if it can start. If not, move its slot up, or mend it."""
+        """Start it if it can start. If not, move its slot up, or find it another."""
         ctx, calendar = self._ctx, self._calendar
         booked = calendar.bookings_of(lease.id)
         claims, start, end = [entry.claim for entry in booked], booked[0].start, booked[0].end
         rest, whole = Window(max(ctx.now, start), end), run_from(lease, ctx.now, at_once=True)
         present = [claim for claim in claims if claim.host in calendar.hosts]
-        allowed = not recheck.forbidden_hosts(ctx.fitter, lease, present, rest)
-        with ctx.fitter.set_aside(lease):
+        allowed = not recheck.forbidden_hosts(ctx, lease, present, rest)
+        with ctx.set_aside(lease):
             sound = (
                 ctx.now <= start + min(HANDOVER_SECONDS, (end - start) / 2)
                 and calendar.are_well(claims, lease.state is LeaseState.SUSPENDED)
                 and calendar.first_clash(claims, rest) is None
                 and allowed
             )
-            placed = ctx.fitter.place(lease, whole)
-            slot = None if placed else ctx.fitter.earliest(lease, start if sound else FOREVER)
+            placed = ctx.place(lease, whole)
+            slot = None if placed else ctx.earliest(lease, start if sound else FOREVER)
             slot = project_limit.slot_within(ctx, lease, slot)
         if placed:
-            ctx.plan.start(lease, placed, whole.end)
+            ctx.plan.start(lease, Slot(whole, placed))
         elif sound and start <= ctx.now and calendar.could_claim(claims):
             # The guests before it took a moment to go, and something is booked right after it.
-            ctx.plan.start(lease, list(map(Placement, claims)), end)
+            ctx.plan.start(lease, Slot(rest, list(map(Placement, claims))))
         else:
             if slot or not sound:
                 ctx.plan.book(lease, slot)
@@ -181,13 +179,12 @@ class QueuePass:
     def _backfill(self) -> bool:
         ctx, queues = self._ctx, self._cache.queues
         hopeful = self._hopeful_signatures()
-        too_long: dict[int, float] = {}  # for an ask, the shortest time for which it did not fit
+        too_long: dict[str, float] = {}  # by signature, the shortest time that did not fit
 
         def worth_trying(lease: Lease) -> bool:
             signature = queues.signatures[lease.id]
-            return signature in hopeful and (
-                signature not in too_long or _length(lease) < too_long[signature]
-            )
+            shorter = signature not in too_long or _length(lease) < too_long[signature]
+            return shorter and signature in hopeful
 
         def queue_of(project_id: str) -> Iterator[Lease]:
             for _, id_ in queues.by_project[project_id][:]:
@@ -198,9 +195,9 @@ class QueuePass:
         candidates = {p: filter(worth_trying, queue_of(p)) for p in queues.by_project if hopeful}
         for lease in self._shares.in_turn(candidates):
             signature = queues.signatures[lease.id]
-            with ctx.fitter.working_on(lease):
+            with ctx.working_on(lease):
                 started = start_now(ctx, lease, self._avoid)
-                fits = started or ctx.fitter.place(lease, ctx.fitter.this_instant, self._avoid)
+                fits = started or ctx.place(lease, ctx.this_instant, self._avoid)
             if started:
                 self._shares.charge(lease)
                 if not ctx.in_time():
@@ -213,12 +210,12 @@ class QueuePass:
                 break
         return True
 
-    def _hopeful_signatures(self) -> set[int]:
+    def _hopeful_signatures(self) -> set[str]:
         """Those that may fit now. It is all that a release costs while nothing does."""
-        fitter, cache = self._ctx.fitter, self._cache
+        ctx, cache = self._ctx, self._cache
         hopeful, looks = set(), 0
-        with self._calendar.during(fitter.this_instant):
-            hosts = fitter.fleet.everyone
+        with self._calendar.during(ctx.this_instant):
+            hosts = ctx.fleet.everyone
             most = [int(hosts.spare(each).max(initial=0)) for each in (CPU, MEMORY)]
             for signature, ids in cache.queues.by_signature.items():
                 self._calendar.pause()
@@ -226,22 +223,18 @@ class QueuePass:
                 cpu, memory, _ = astuple(lease.spec.flavor.amounts)
                 if cpu <= most[CPU] and memory <= most[MEMORY] and not self._is_shut_out(lease):
                     looks += 1
-                    if looks > _MOST_SIGNATURES or self._may_fit(lease):
+                    if looks > _MOST_SIGNATURES or _may_fit(ctx, lease):
                         hopeful.add(signature)
         return hopeful
 
     def _is_shut_out(self, lease: Lease) -> bool:
         """A quick no for a suspended lease. Each asks for its own hosts, and there may be many."""
-        held = self._calendar.claims_of(lease.id)
-        if not held or lease.spec.needs.numa or held[0].claim.host not in self._calendar.hosts:
+        held = self._calendar.held_by(lease.id)
+        if not held or lease.spec.needs.numa or held[0].host not in self._calendar.hosts:
             return False
-        need = replace(lease.spec.flavor.amounts, disk_mb=0)
+        need = lacking(lease, lease.spec.flavor.amounts)
         window = preemption.shortest_run(lease, self._ctx.now)
-        return not self._calendar.room(held[0].claim.host, window, need, 1)
-
-    def _may_fit(self, lease: Lease) -> bool:
-        with self._ctx.fitter.working_on(lease):
-            return self._ctx.fitter.may_fit(lease)
+        return not self._calendar.room(held[0].host, window, need, 1)
 
 
 def _length(lease: Lease) -> float:
@@ -249,49 +242,46 @@ def _length(lease: Lease) -> float:
 
 
 def estimate(ctx: LeaseContext, ids: Collection[str]) -> dict[str, Estimate]:
-    """Starts are estimated by booking the queue in its order, for as far as there is time."""
-    cache, calendar, fitter, found = ctx.cache, ctx.calendar, ctx.fitter, {}
+    """It books the queue in its order, while there is time. Only a booking is a promise."""
+    cache, calendar, found = ctx.cache, ctx.calendar, {}
     for id_ in cache.in_state[LeaseState.RESERVED].keys() & set(ids):
         lease = cache.leases[id_]
         found[id_] = Estimate(expected_start=lease.terms.start, firm=not lease.at_risk)
     wanted = {i for i in ids if i in cache.leases and cache.leases[i].state in IN_LINE}
     with ExitStack() as supposed:
-        not_before, foreseeable = fitter.now, True
+        not_before, foreseeable = ctx.now, True
         for position, lease in enumerate(_in_order(cache, FairShare(ctx)) if wanted else (), 1):
             calendar.pause()
             booked = calendar.bookings_of(lease.id)
             start = booked[0].start if booked else None
-            if not booked and foreseeable and ctx.in_time() and (slot := _slot(fitter, lease)):
-                start, held = slot.window.start, calendar.claims_of(lease.id)
-                supposed.enter_context(
-                    calendar.supposing({lease.id: held + slot.entries(lease.id)})
-                )
+            if not booked and foreseeable and ctx.in_time() and (slot := _first_slot(ctx, lease)):
+                start = slot.window.start
+                entries = calendar.claims_of(lease.id) + slot.entries(lease.id)
+                supposed.enter_context(calendar.supposing({lease.id: entries}))
             if start is None:
-                foreseeable &= ctx.options.backfill and (lease.holds_until or 0.0) <= fitter.now
+                foreseeable &= ctx.options.backfill and (lease.holds_until or 0.0) <= ctx.now
             else:
                 start = max(start, not_before)
                 not_before = not_before if ctx.options.backfill else start
             if lease.id in wanted:
-                found[lease.id] = Estimate(
-                    position=position, expected_start=start, firm=bool(booked)
-                )
+                firm = bool(booked)
+                found[lease.id] = Estimate(position=position, expected_start=start, firm=firm)
                 wanted.remove(lease.id)
                 if not wanted:
                     break
     return found
 
 
-def explain_wait(fitter: Fitter, lease: Lease, estimate: Estimate) -> Estimate:
+def explain_wait(ctx: LeaseContext, lease: Lease, estimate: Estimate) -> Estimate:
     if lease.state is LeaseState.RESERVED:
-        early = fitter.now < (lease.terms.start or 0.0)
+        early = ctx.now < (lease.terms.start or 0.0)
         usual = "It waits for its start." if early else "It waits for earlier guests to go."
         return replace(estimate, waits_for=lease.fault.message if lease.fault else usual)
-    window, shortage = run_from(lease, fitter.now, at_once=True), None
-    disks = [entry.claim for entry in fitter.calendar.claims_of(lease.id)]
-    with fitter.set_aside(lease):
-        if fitter.place(lease, window):
+    window, shortage = run_from(lease, ctx.now, at_once=True), None
+    with ctx.set_aside(lease):
+        if ctx.place(lease, window):
             sentence = "There is room for it, but it would delay the head of the queue."
-        elif not fitter.calendar.are_well(disks, even_if_disabled=True):
+        elif not ctx.calendar.are_well(ctx.calendar.held_by(lease.id), even_if_disabled=True):
             sentence = "It waits for a host that keeps its disk and is down."
         elif lease.state is LeaseState.SUSPENDED:
             flavor = lease.spec.flavor
@@ -301,7 +291,7 @@ def explain_wait(fitter: Fitter, lease: Lease, estimate: Estimate) -> Estimate:
                 "MiB for each server, on the host that keeps its disk."
             )
         else:
-            shortage = fitter.refusal(lease, window, lambda: False)
+            shortage = ctx.refusal(lease, window, lambda: False)
             sentence = f"It waits for room. {bare_message(shortage) if shortage else ''}".strip()
     if ahead := (estimate.position or 1) - 1:
         sentence += f" {ahead} {'lease is' if ahead == 1 else 'leases are'} ahead of it."
@@ -324,8 +314,11 @@ def _in_order(cache: LeaseCache, shares: FairShare) -> Iterator[Lease]:
         yield lease
 
 
-def _slot(fitter: Fitter, lease: Lease) -> Slot | None:
-    window = run_from(lease, fitter.now, at_once=True)
-    with fitter.working_on(lease):
-        placed = fitter.place(lease, window)
-        return Slot(window, placed) if placed else fitter.earliest(lease)
+def _may_fit(ctx: LeaseContext, lease: Lease) -> bool:
+    with ctx.working_on(lease):
+        return ctx.may_fit(lease)
+
+
+def _first_slot(ctx: LeaseContext, lease: Lease) -> Slot | None:
+    with ctx.working_on(lease):
+        return ctx.slot(lease, run_from(lease, ctx.now, at_once=True)) or ctx.earliest(lease)

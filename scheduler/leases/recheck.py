@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from enum import Enum, auto
+from enum import Enum
 
 import numpy as np
 from msgspec.structs import replace
@@ -26,17 +26,15 @@ _BUILT_IN = "scheduler.filters."
 
 
 class Problem(Enum):
-    HOST = auto()  # it is down, disabled or gone
-    RULE = auto()
-    ROOM = auto()
+    """With what a reservation is told, if it cannot be booked elsewhere."""
+
+    HOST = "A host that was booked for it is down or disabled, and no other has room."
+    RULE = "A placement rule forbids a host that was booked for it, and no other has room."
+    ROOM = "The room that was booked for it is not free, and no other host has room."
 
 
 def unfit_hosts(
-    fitter: Fitter,
-    lease: Lease,
-    claims: Collection[Claim],
-    window: Window,
-    claimed: bool = False,
+    fitter: Fitter, lease: Lease, claims: Collection[Claim], window: Window, claimed: bool = False
 ) -> dict[str, Problem]:
     """`claims` are all that it has booked, or just `claimed`, on each of the hosts to judge."""
     calendar, waking = fitter.calendar, lease.state is LeaseState.SUSPENDED
@@ -120,9 +118,8 @@ def _request(fitter: Fitter, lease: Lease) -> Request:
     own = Counter(entry.claim.host for entry in fitter.calendar.of_lease(lease.id))
     others = req_spec.members if planner.settings.built_only else req_spec.members - own
     if req_spec.group.policy is GroupPolicy.AFFINITY:
-        return planner.request(
-            replace(req_spec, members=others or Counter(dict(own.most_common(1))))
-        )
+        most_of_its_own = Counter(dict(own.most_common(1)))
+        return planner.request(replace(req_spec, members=others or most_of_its_own))
     if planner.settings.built_only:
         return planner.request(req_spec)
     request = planner.request(replace(req_spec, members=others + own))

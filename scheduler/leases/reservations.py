@@ -6,20 +6,15 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.servers import Fault
-from scheduler.fleet.timeline import FOREVER, Window
+from scheduler.fleet.timeline import Window
 from scheduler.leases import preemption, project_limit, recheck
 from scheduler.leases.cache import arrival_order
 from scheduler.leases.fitting import Slot, run_from
-from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext
+from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, finite
 from scheduler.leases.recheck import Problem
 from scheduler.placement.planner import Placement
 
 MISSED = "The reservation's time passed before it could start."
-_HOST_LOST = "A host that was booked for it is down or disabled, and no other has room."
-_ROOM_LOST = "The room that was booked for it is not free, and no other host has room."
-_FORBIDDEN = "A placement rule forbids a host that was booked for it, and no other has room."
-_MESSAGES = {Problem.HOST: _HOST_LOST, Problem.RULE: _FORBIDDEN, Problem.ROOM: _ROOM_LOST}
 # The end of a build wakes nobody, so a start that a limit on builds holds up looks again.
 _BUILDS_SECONDS = 1.0
 
@@ -36,30 +31,25 @@ def book(ctx: LeaseContext, lease: Lease, names: Collection[str] | None = None) 
     With `names`, only the servers that are booked on those hosts are placed.
     Raises `OverLimit`, unless it only moves room that the ledger has promised already.
     """
-    cache, fitter, window = ctx.cache, ctx.fitter, interval(lease, ctx.now)
+    cache, window = ctx.cache, interval(lease, ctx.now)
     booked = cache.calendar.bookings_of(lease.id)
     kept = [entry for entry in booked if names is not None and entry.claim.host not in names]
     rest = replace(lease, count=lease.count - len(kept))
     heads = [h for id_ in cache.with_slot if ctx.options.may_preempt(h := cache.leases[id_])]
     evicted: list[str] = []
-    with fitter.set_aside(lease, names), ExitStack() as without_heads:
-        if placed := fitter.place(rest, window):
+    with ctx.set_aside(lease, names), ExitStack() as without_heads:
+        if placed := ctx.place(rest, window):
             heads = []
         else:
             for head in heads:
-                without_heads.enter_context(fitter.set_aside(head))
-            placed = fitter.place(rest, window) if heads else []
+                without_heads.enter_context(ctx.set_aside(head))
+            placed = ctx.place(rest, window) if heads else []
         if not placed:
-            running = cache.in_state[LeaseState.RUNNING].values()
-            preemptible = list(filter(ctx.options.may_preempt, running))
-            found = preemption.choose_victims(
-                fitter, rest, window, preemptible, ctx.options.keeps_disks
-            )
-            if found is None:
+            if (found := preemption.choose_victims(ctx, rest, window)) is None:
                 return False
             evicted, placed = found
         if not ctx.plan.former_bookings.get(lease.id, booked):
-            placed = project_limit.placed_within(ctx, rest, window, placed)
+            _, placed = project_limit.within_limit(ctx, rest, Slot(window, placed))
     for head in heads:
         ctx.plan.book(head, None)
     ctx.plan.book(lease, Slot(window, placed), kept)
@@ -81,7 +71,7 @@ def start_due(ctx: LeaseContext) -> bool:
     for lease in sorted(due, key=arrival_order):
         if ctx.plan.is_full:
             return False
-        with ctx.fitter.working_on(lease):
+        with ctx.working_on(lease):
             settled = _start(ctx, lease)
         if settled and not ctx.in_time():
             return False
@@ -124,7 +114,7 @@ def _note_changes(ctx: LeaseContext) -> None:
     """A change of use on a host that can still keep its promises concerns few of its bookings."""
     cache, calendar = ctx.cache, ctx.calendar
     reserved, unjudged = cache.in_state[LeaseState.RESERVED], cache.unjudged
-    if cache.judged_epoch != (epoch := ctx.fitter.fleet.epoch):
+    if cache.judged_epoch != (epoch := ctx.fleet.epoch):
         # A rule may read the labels of other hosts than the one that it judges.
         cache.judged_epoch, cache.has_gained = epoch, True
         unjudged |= dict.fromkeys(reserved)
@@ -139,8 +129,8 @@ def _note_changes(ctx: LeaseContext) -> None:
                     cache.to_reconsider.add(id_)
             elif not lease.at_risk:
                 if sound and id_ not in sensitive:
-                    with ctx.fitter.working_on(lease):
-                        sensitive[id_] = recheck.depends_on_use(ctx.fitter, lease)
+                    with ctx.working_on(lease):
+                        sensitive[id_] = recheck.depends_on_use(ctx, lease)
                 concerned = not sound or sensitive[id_]
                 if concerned and (hosts := unjudged.setdefault(id_, set())) is not None:
                     hosts.add(name)
@@ -154,8 +144,8 @@ def _secure(ctx: LeaseContext, lease: Lease, names: Collection[str] | None) -> N
     booked = ctx.calendar.bookings_of(lease.id)
     whole = names is None or lease.at_risk
     claims = [entry.claim for entry in booked if whole or entry.claim.host in (names or ())]
-    with ctx.fitter.working_on(lease):
-        unfit = recheck.unfit_hosts(ctx.fitter, lease, claims, window)
+    with ctx.working_on(lease):
+        unfit = recheck.unfit_hosts(ctx, lease, claims, window)
         if booked and not unfit:
             if ctx.now < _late_at(lease):
                 ctx.plan.update(lease, fault=None)
@@ -163,7 +153,7 @@ def _secure(ctx: LeaseContext, lease: Lease, names: Collection[str] | None) -> N
         problem = next((each for each in Problem if each in unfit.values()), Problem.ROOM)
         try:  # with no bookings, it gave its room up while it was blocked
             moved = rebook(ctx, lease, unfit) if booked else book(ctx, lease)
-            message = None if moved else _MESSAGES[problem]
+            message = None if moved else problem.value
         except project_limit.OverLimit as refusal:
             message = str(refusal)
     if message:
@@ -183,22 +173,22 @@ def _start(ctx: LeaseContext, lease: Lease) -> bool:
     placed = list(map(Placement, claims))
     if (
         not (claims and calendar.are_well(claims) and calendar.could_claim(claims))
-        or recheck.forbidden_hosts(ctx.fitter, lease, claims, window)
-        or ctx.fitter.unsettled(lease)
+        or recheck.forbidden_hosts(ctx, lease, claims, window)
+        or ctx.unsettled(lease)
     ):
-        with ctx.fitter.set_aside(lease):
-            placed = ctx.fitter.place(lease, window)
+        with ctx.set_aside(lease):
+            placed = ctx.place(lease, window)
     if placed:
-        ctx.plan.start(lease, placed, window.end)
+        ctx.plan.start(lease, Slot(window, placed))
         return True
     # The release that it waits for will bring it back here.
     late = ctx.now >= _late_at(lease)
     due_at = window.end if late else min(window.end, _late_at(lease))
-    if ctx.fitter.planner.scorer.reads_builds:
+    if ctx.planner.scorer.reads_builds:
         due_at = min(due_at, (ctx.now // _BUILDS_SECONDS + 1) * _BUILDS_SECONDS)
-    ctx.plan.update(lease, due_at=None if due_at == FOREVER else due_at)
+    ctx.plan.update(lease, due_at=finite(due_at))
     if late and not lease.at_risk:
-        _flag(ctx, lease, _ROOM_LOST)
+        _flag(ctx, lease, Problem.ROOM.value)
     return False
 
 
@@ -207,8 +197,6 @@ def _late_at(lease: Lease) -> float:
 
 
 def _flag(ctx: LeaseContext, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
-    if lease.fault is None or lease.fault.message != message:
-        hosts = sorted(unfit or {e.claim.host for e in ctx.calendar.bookings_of(lease.id)})
-        named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"
-        detail = f"It is booked on {named}." if hosts else ""
-        ctx.plan.update(lease, fault=Fault(message=message, detail=detail, at=ctx.now))
+    hosts = sorted(unfit or {entry.claim.host for entry in ctx.calendar.bookings_of(lease.id)})
+    named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"
+    ctx.plan.flag(lease, message, f"It is booked on {named}." if hosts else "")

@@ -16,17 +16,15 @@ from hostler.ledger import claims, moves
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError
-from hostler.model.leases import Estimate, Inquiry, Lease, LeaseKind, LeaseState, Served
+from hostler.model.leases import Estimate, Inquiry, LeaseKind, LeaseState, Served
 from hostler.model.servers import Waiting
 from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.fleet.timeline import FOREVER, INSTANT, Window
 from scheduler.leases import arrivals, queue, reservations
 from scheduler.leases.cache import Changes
 from scheduler.leases.commit import Commit
-from scheduler.leases.fitting import Fitter
 from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, LeaseOptions, LeasePlan
-from scheduler.leases.queue import QueuePass
-from scheduler.pacing import TimeBudget
+from scheduler.pacing import InTime, TimeBudget
 from scheduler.placement import watchdog
 from scheduler.placement.boots import record
 from scheduler.placement.planner import Decision
@@ -41,7 +39,6 @@ RETRYING_SECONDS = 0.05
 FRESH_SECONDS = 2.0
 # After this many conflicts in a row, this process places no server while it plans.
 _MOST_CONFLICTS = 2
-_LEAST_SECONDS = 20.0  # of CPU for one lease, whose victims may be many however small it is
 
 
 class _Failed(Exception):
@@ -76,11 +73,8 @@ class LeaseService:
             self._watchdog.limiting(None, watchdog.seconds_for(1)),
             self._context.fleet_cache.transaction(with_calendar=True) as (tx, view),
         ):
-            done, plan, in_time = (
-                Round(),
-                LeasePlan(view),
-                self._context.for_seconds(RETRYING_SECONDS),
-            )
+            done, plan = Round(), LeasePlan(view)
+            in_time = self._context.for_seconds(RETRYING_SECONDS)
             waiting = sorted(placements.waiting(tx, ids), key=attrgetter("id"))
             asked = ([server] for server in waiting if server.id in ids)
             for (server,) in done.while_in_time(asked, lambda: not plan.is_full and in_time()):
@@ -91,22 +85,15 @@ class LeaseService:
         return done
 
     def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
-        with (
-            suppress(_Failed),
-            self._blaming() as suspect,
-            self._lock,
-            self.fleet_cache.planning() as view,
-            self._budget.spending() as in_time,
-        ):
+        with suppress(_Failed), self.trial() as view, self._budget.spending() as in_time:
             if inquiry.optional and not in_time():
                 return {}
-            fitter = self._fitter(view, view.now, suspect)
-            ctx = LeaseContext(fitter, LeasePlan(view), self._options, in_time)
-            found = queue.estimate(ctx, inquiry.lease_ids)
-            for id_ in found if inquiry.explain else ():
-                with fitter.working_on(lease := view.cache.leases[id_]):
-                    found[id_] = queue.explain_wait(fitter, lease, found[id_])
-            return found
+            with self._blaming(ctx := self._begin(view, in_time)):
+                found = queue.estimate(ctx, inquiry.lease_ids)
+                for id_ in found if inquiry.explain else ():
+                    with ctx.working_on(lease := view.cache.leases[id_]):
+                        found[id_] = queue.explain_wait(ctx, lease, found[id_])
+                return found
         return {}
 
     @contextmanager
@@ -118,58 +105,45 @@ class LeaseService:
     def _serve_once(self) -> tuple[list[str], bool]:
         """The servers that have a new task, and whether there is more to do."""
         try:
-            with self._blaming() as suspect, ExitStack() as alone:
+            with ExitStack() as alone:
                 if self._conflicts >= _MOST_CONFLICTS:
                     alone.enter_context(self._context.fleet_cache.unused())
                     alone.enter_context(self.fleet_cache.pacer.uninterrupted())
-                return self._plan_and_commit(suspect)
+                return self._plan_and_commit()
         except _Failed:
             return [], True
         except claims.Overcommit as error:
-            if (conflicts := self._conflicts) > _MOST_CONFLICTS:
+            if self._conflicts > _MOST_CONFLICTS:
                 self._conflicts = 0
                 raise
             LOG.error("The view of one of %s was wrong; planning again from the ledger", error)
-            self._conflicts = conflicts + 1
+            self._conflicts += 1
             return [], True
 
-    def _plan_and_commit(self, suspect: list[Lease]) -> tuple[list[str], bool]:
-        def resume(view: FleetView) -> LeaseContext:
-            plan.db = view.db
-            return LeaseContext(self._fitter(view, plan.now, suspect), plan, self._options, in_time)
-
+    def _plan_and_commit(self) -> tuple[list[str], bool]:
         def in_time() -> bool:
-            return not (plan.is_full or (singly and plan)) and has_time()
+            return not (plan.is_full or (self._singly and plan)) and has_time()
 
-        singly = self._singly
-        with self.fleet_cache.planning() as view:
-            plan, cache, has_time = (
-                LeasePlan(view),
-                view.cache,
-                self._context.for_seconds(ROUND_SECONDS),
-            )
-            ctx, cache.changes = resume(view), Changes(set(), set())
+        with self.fleet_cache.planning() as view, self._blaming(ctx := self._begin(view, in_time)):
+            plan, has_time = ctx.plan, self._context.for_seconds(ROUND_SECONDS)
+            view.cache.changes = Changes(set(), set())
             done = _serve(ctx)
-        commit = Commit(self._ledger, self.fleet_cache, ctx, resume)
+        commit, stored = Commit(self._ledger, self.fleet_cache, ctx), False
         fresh_for = FRESH_SECONDS if self._conflicts < _MOST_CONFLICTS else HANDOVER_SECONDS
-        stored = False
-        try:
-            stored = not plan or commit.run(start_by=plan.now + fresh_for)
-        except Exception as error:
-            if not (suspect or isinstance(error, HostlerError | claims.Overcommit)):
-                decided = [plan.former[id_] for id_ in plan.decided & plan.former.keys()]
-                if len(decided) == 1:
-                    suspect += decided
-                elif not singly:
-                    LOG.exception("Storing a plan failed; leases are planned one at a time")
-                    self._singly = True
-                    raise _Failed from error
-            raise
-        finally:
-            cache.changes = None
-            plan.release()
-            if not stored:
-                cache.unjudged |= dict.fromkeys(plan.former.keys() | plan.decided)
+        with self._blaming(ctx):
+            try:
+                stored = not plan or commit.run(start_by=plan.now + fresh_for)
+            except Exception as error:
+                if not (ctx.suspect or isinstance(error, HostlerError | claims.Overcommit)):
+                    if len(decided := plan.decided & plan.former.keys()) == 1:
+                        ctx.suspect = plan.former[decided.pop()]
+                    elif not self._singly:
+                        LOG.exception("Storing a plan failed; leases are planned one at a time")
+                        self._singly = True
+                        raise _Failed from error
+                raise
+            finally:
+                plan.release(stored)
         self._conflicts = 0 if stored else self._conflicts + 1
         if not stored:
             return [], True
@@ -177,42 +151,24 @@ class LeaseService:
         self._singly &= not done
         return plan.to_send, not (done and commit.is_whole)
 
-    def _fitter(self, view: FleetView, now: float, suspect: list[Lease]) -> Fitter:
-        """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
+    def _begin(self, view: FleetView, in_time: InTime) -> LeaseContext:
+        """Leases that have failed are hidden from the round."""
         for id_, (cause, since) in list(self._failed.items()):
-            if now - since > watchdog.VERDICT_SECONDS:
+            if view.now - since > watchdog.VERDICT_SECONDS:
                 del self._failed[id_]
                 view.cache.stale.add(id_)
             else:
                 view.cache.block(id_, cause)
-
-        @contextmanager
-        def working_on(lease: Lease) -> Iterator[None]:
-            suspect.append(lease)
-            key = watchdog.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
-            if self._watchdog.suspects(key, self._ledger.clock() - lease.created_at):
-                self._watchdog.screen(view.planner, {key: fitter.req_spec(lease)})
-            if cause := self._watchdog.verdict(key):
-                raise Overrun(cause)
-            with self._watchdog.limiting(
-                key, max(_LEAST_SECONDS, watchdog.seconds_for(lease.count))
-            ):
-                yield
-            suspect.pop()
-
-        fitter = Fitter(view, now, working_on)
-        return fitter
+        return LeaseContext(view, self._options, self._watchdog, in_time)
 
     @contextmanager
-    def _blaming(self) -> Iterator[list[Lease]]:
+    def _blaming(self, ctx: LeaseContext) -> Iterator[None]:
         """An outage is no lease's fault."""
-        suspect: list[Lease] = []
         try:
-            yield suspect
+            yield
         except (Exception, Overrun) as error:
-            if not suspect or isinstance(error, HostlerError | _Failed):
+            if not (lease := ctx.suspect) or isinstance(error, HostlerError | _Failed):
                 raise
-            lease = suspect[-1]
             LOG.exception("Planning lease %s failed", lease.id)
             if lease.id in self._failed:
                 raise RuntimeError(f"lease {lease.id} has failed again") from error
@@ -240,7 +196,9 @@ def _serve(ctx: LeaseContext) -> bool:
 
 
 def _serve_queue(ctx: LeaseContext) -> bool:
-    return not ctx.cache.queues.by_project or (not ctx.plan.is_full and QueuePass(ctx).serve())
+    return not ctx.cache.queues.by_project or (
+        not ctx.plan.is_full and queue.QueuePass(ctx).serve()
+    )
 
 
 def _place_again(

@@ -19,6 +19,13 @@ from scheduler.numa.layout import (
     memory_supply,
 )
 
+# Which figure of a CpuSupply counts: without an isolated emulator, and with one.
+PIN_MEASURES = {
+    ThreadPolicy.PREFER: (numa_layout.DEDICATED, numa_layout.DEDICATED),
+    ThreadPolicy.REQUIRE: (numa_layout.PAIRED, numa_layout.PAIRED_AND_EMULATOR),
+    ThreadPolicy.ISOLATE: (numa_layout.WHOLE_CORES, numa_layout.WHOLE_CORES_AND_EMULATOR),
+}
+
 
 def match(options: Sequence[Sequence[int]], start: Mapping[int, int] = {}) -> dict[int, int]:
     """A host cell for as many guest cells as can have one, by augmenting paths.
@@ -45,14 +52,6 @@ def match(options: Sequence[Sequence[int]], start: Mapping[int, int] = {}) -> di
         if guest_cell not in start:
             settle(guest_cell, set())
     return {guest_cell: host_cell for host_cell, guest_cell in owners.items()}
-
-
-# Which figure of a CpuSupply counts: without an isolated emulator, and with one.
-PIN_MEASURES = {
-    ThreadPolicy.PREFER: (numa_layout.DEDICATED, numa_layout.DEDICATED),
-    ThreadPolicy.REQUIRE: (numa_layout.PAIRED, numa_layout.PAIRED_AND_EMULATOR),
-    ThreadPolicy.ISOLATE: (numa_layout.WHOLE_CORES, numa_layout.WHOLE_CORES_AND_EMULATOR),
-}
 
 
 class CellNeed(NamedTuple):

@@ -9,6 +9,11 @@ from msgspec import Struct
 from hostler.model.hosts import Inventory, scaled
 from hostler.model.topology import KIB_PER_MB, Cell, HostUsage
 
+# Positions in those two.
+DEDICATED, PAIRED, WHOLE_CORES, PAIRED_AND_EMULATOR, WHOLE_CORES_AND_EMULATOR = range(5)
+SHARED, SHARED_IN_ALL = 5, 6
+FREE, OVERCOMMITTED, OVERCOMMITTED_IN_ALL = range(3)
+
 
 class PageKind(NamedTuple):
     size_kib: int
@@ -119,11 +124,6 @@ class MemorySupply(NamedTuple):
     overcommitted: int  # the most for one guest cell that may overcommit
     overcommitted_in_all: int
 
-
-# Positions in those two.
-DEDICATED, PAIRED, WHOLE_CORES, PAIRED_AND_EMULATOR, WHOLE_CORES_AND_EMULATOR = range(5)
-SHARED, SHARED_IN_ALL = 5, 6
-FREE, OVERCOMMITTED, OVERCOMMITTED_IN_ALL = range(3)
 
 _NO_MEMORY = MemorySupply(0, 0, 0)
 

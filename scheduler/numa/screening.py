@@ -16,6 +16,7 @@ Bits = NDArray[np.unsignedinteger[Any]]  # a bit for each of a host's cells
 
 _MOST_KINDS_FOR_SUBSETS = 8
 _HOSTS_AT_ONCE = 4096  # bounds the table of subsets
+_ALL_LACKING = 4  # a host cell, and its dedicated CPUs, shared CPUs and memory
 
 
 def fits(guest: Guest, cells: Cells, free_memory_mb: Ints) -> Mask:
@@ -98,9 +99,6 @@ def _cells_of_subsets(counts: tuple[int, ...]) -> NDArray[np.uint8]:
     for count in counts:
         sums += [total + count for total in sums]
     return np.array(sums, np.uint8)[:, np.newaxis]
-
-
-_ALL_LACKING = 4  # a host cell, and its dedicated CPUs, shared CPUs and memory
 
 
 def room(guest: Guest, cells: Cells, free_memory_mb: Ints) -> Ints:

@@ -141,9 +141,8 @@ class BootPlacer:
             requests, affinity = waiting_requests(tx, ids), view.affinity
             others = set(ids).difference(server.id for some in requests for server in some)
             done = Round(moving=set(ids_of(moves.waiting(tx, others))))
-            affinity.read(
-                (some[0].group_id for some in requests), (some[0].spec for some in requests)
-            )
+            firsts = [some[0] for some in requests]
+            affinity.read((each.group_id for each in firsts), (each.spec for each in firsts))
             keys = _keys(requests, affinity)
             oldest = {keys[some[0].id]: some for some in reversed(requests) if not some[0].lease_id}
             suspects = {
@@ -152,10 +151,7 @@ class BootPlacer:
                 if not screened and self._watchdog.suspects(key, tx.now - some[0].created_at)
             }
             if not suspects:
-                in_time = self._context.for_seconds(PLANNING_SECONDS)
-                self._decide(
-                    view, done, done.while_in_time(requests, in_time), keys, diagnoses, plans
-                )
+                self._decide(view, done, requests, keys, diagnoses, plans)
                 record(tx, done.decided)
         return done, suspects
 
@@ -163,7 +159,7 @@ class BootPlacer:
         self,
         view: FleetView,
         done: Round,
-        requests: Iterable[list[Waiting]],
+        requests: list[list[Waiting]],
         keys: Mapping[str, int],
         diagnoses: Diagnoses | None,
         plans: Mapping[str, LargePlan],
@@ -172,7 +168,7 @@ class BootPlacer:
         undecided: set[str] = set()
         holds_its_turn = False  # so that no later request takes its room
         refused: tuple[RequestSpec, Diagnosis, Decision] | None = None  # the previous, as a whole
-        for servers in requests:
+        for servers in done.while_in_time(requests, self._context.for_seconds(PLANNING_SECONDS)):
             first, previous, refused = servers[0], refused, None
             if first.lease_id or holds_its_turn:
                 (done.leased if first.lease_id else done.deferred).update(ids_of(servers))
@@ -215,15 +211,11 @@ def _keys(requests: list[list[Waiting]], affinity: AffinityInfo) -> dict[str, in
     known: dict[Hashable, int] = {}
     keys = {}
     for servers in requests:
-        first, group = servers[0], affinity.groups.get(servers[0].group_id or "")
-        alike = (
-            id(first.spec),
-            first.project_id,
-            len(servers),
-            group and (group.policy, group.scope),
-        )
-        if alike not in known:
-            known[alike] = watchdog.key_of_request(affinity.req_spec_of(servers))
+        first = servers[0]
+        group = affinity.groups.get(first.group_id or "")
+        rest = first.project_id, len(servers), group and (group.policy, group.scope)
+        if (alike := (id(first.spec), *rest)) not in known:
+            known[alike] = watchdog.key_of(first.spec, *rest)
         keys[first.id] = known[alike]
     return keys
 

@@ -98,7 +98,9 @@ class Placer:
         try:
             with self.leases.trial() as view:
                 req_spec = view.affinity.req_spec(asked, asked.spec).exactly(asked.count)
-                fleet, key = view.fleet, watchdog.key_of_request(req_spec)
+                fleet, group = view.fleet, req_spec.group
+                rule = group and (group.policy, group.scope)
+                key = watchdog.key_of(asked.spec, asked.project_id, asked.count, rule)
                 if not end_by_themselves(moving := view.affinity.unsettled(req_spec, fleet)):
                     return DryRunResult(
                         refusal=group_unsettled(fleet, req_spec, len(moving)), room=0

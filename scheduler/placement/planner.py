@@ -182,6 +182,10 @@ class Planner:
         column = self.fleet.sum_by_domain(self.fleet.column_of(members), group.scope)
         return replace(request, members=column, has_members=bool(members))
 
+    def needs_a_fit(self, request: Request) -> bool:
+        """Whether it takes things that `room` only bounds, so that a trial must count them."""
+        return any(rule.applies(request) for rule in self.scorer.allocators)
+
     def allocate(
         self, request: Request, row: int, planned: Load | None = None
     ) -> Allocation | None:

@@ -23,6 +23,12 @@ from scheduler.rules import Filter, Request, Rule, Shape, Weigher
 from scheduler.weighers.base import HostWeigher
 
 R = TypeVar("R", bound=Rule)
+UNFIT = -np.inf
+_MOST_SHAPES = 1024
+_MOST_KEPT_SCORES = 16_000_000  # 128 MB
+_MOST_UNSIFTED = 512
+_MOST_TO_SCAN, _BLOCK = 30_000, 2048
+_ANY_REQUEST = Request(Shape(Amounts()))
 
 
 class RuleSet(NamedTuple):
@@ -52,15 +58,6 @@ def _load(group: str, base: type[R], conf: ConfigOpts) -> dict[str, R]:
     if not rules:
         raise ConfigError(f"the entry point group {group} is empty; install Hostler again")
     return rules
-
-
-UNFIT = -np.inf
-
-_MOST_SHAPES = 1024
-_MOST_KEPT_SCORES = 16_000_000  # 128 MB
-_MOST_UNSIFTED = 512
-_MOST_TO_SCAN, _BLOCK = 30_000, 2048
-_ANY_REQUEST = Request(Shape(Amounts()))
 
 
 class _Weighing(NamedTuple):

@@ -101,12 +101,6 @@ def key_of(spec: Spec, project_id: str, count: int, group: Hashable) -> int:
     return hash((msgspec.json.encode(spec), project_id, count, group))
 
 
-def key_of_request(req_spec: RequestSpec) -> int:
-    group = req_spec.group
-    rule = group and (group.policy, group.scope)
-    return key_of(req_spec.spec, req_spec.project_id, req_spec.count, rule)
-
-
 class Watchdog:
     """It knows a request by its key."""
 

@@ -1,7 +1,8 @@
 """What a rebalance improves, its moves so far, and the rules that each further one obeys."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct
@@ -10,45 +11,17 @@ from msgspec.structs import astuple
 from hostler.ledger import claims, moves, server_groups
 from hostler.ledger.moves import PlacedServer
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.leases import LeaseState
+from hostler.model.leases import Lease, LeaseState
 from hostler.model.plans import Balance, Goal, PlannedMove, PlanRequest, Stuck
 from hostler.model.server_groups import Group, GroupPolicy, Scope
 from scheduler.fleet.columns import MEMORY, RESOURCES, Ints, Mask, Scores
 from scheduler.pacing import pages
-from scheduler.placement.scoring import UNFIT
+from scheduler.placement.scoring import UNFIT, best_rows
 from scheduler.plans.what_if import PAGE, Mover, TrialMove, Unit, WhatIfFleet, mover_of, stuck
 
+MOST_HOSTS = 8  # that are tried for one move
 MARGIN = 1e-6  # of `Loads.cost`
 GAP = 0.05  # by which a spreading move's destination stays under what its source was
-
-
-class Domains:
-    def __init__(self, what_if: WhatIfFleet) -> None:
-        self._rows = what_if.fleet.rows
-        self.columns = {scope: what_if.fleet.domains(scope) for scope in Scope}
-
-    def of(self, host: str, scope: Scope) -> int:
-        return int(self.columns[scope][self._rows[host]])
-
-    def tally(self, group: Group, members: Mapping[str, int]) -> Counter[int]:
-        found: Counter[int] = Counter()
-        for host, count in members.items():
-            found[self.of(host, group.scope)] += count
-        return found
-
-    def breach(self, group: Group, members: Mapping[str, int]) -> int:
-        """The members that are out of place, or for a soft group the pairs of them."""
-        counts = self.tally(group, members).values()
-        if group.policy is GroupPolicy.ANTI_AFFINITY:
-            return sum(max(0, count - group.limit) for count in counts)
-        if group.policy is GroupPolicy.AFFINITY:
-            return sum(counts) - max(counts, default=0)
-        together = sum(map(_pairs, counts))
-        return (
-            _pairs(sum(counts)) - together
-            if group.policy is GroupPolicy.SOFT_AFFINITY
-            else together
-        )
 
 
 class Loads:
@@ -90,26 +63,9 @@ class Loads:
         relief = self._weights[row] * (self.values[row] ** 2 - left**2)
         return after, relief - self._weights * (after**2 - self.values**2)
 
-    def balance(self, broken_groups: int) -> Balance:
-        """Of the hosts that take servers."""
-        values = self.values[self.open] if self.open.any() else np.zeros(1)
-        fleet = self._what_if.fleet
-        in_use = (fleet.everyone.claims() > 0) | fleet.everyone.named(fleet.booked)
-        return Balance(
-            broken_groups=broken_groups,
-            hosts_in_use=int(np.count_nonzero(in_use)),
-            lowest=shown(values.min()),
-            highest=shown(values.max()),
-            deviation=shown(values.std()),
-        )
-
 
 def shown(load: float) -> float:
     return round(float(load), 4)
-
-
-def _pairs(count: int) -> int:
-    return count * (count - 1) // 2
 
 
 class _Added(Struct, frozen=True):
@@ -121,7 +77,8 @@ class _Added(Struct, frozen=True):
 class RebalancePlan:
     def __init__(self, what_if: WhatIfFleet, plan_request: PlanRequest) -> None:
         self.what_if, self.budget = what_if, plan_request.budget
-        self.loads, self.domains = Loads(what_if, plan_request.goal), Domains(what_if)
+        self.loads = Loads(what_if, plan_request.goal)
+        self._domains = {scope: what_if.fleet.domains(scope) for scope in Scope}
         self.added: list[_Added] = []
         self.cut_short = False
         self._moved: set[str] = set()
@@ -145,10 +102,24 @@ class RebalancePlan:
     def legs(self) -> tuple[PlannedMove, ...]:
         return tuple(leg for move in self.added for leg in move.trial.legs(move.why))
 
+    def domain_of(self, host: str, group: Group) -> int:
+        """A number for its host, rack or zone."""
+        return int(self._domains[group.scope][self.what_if.fleet.rows[host]])
+
+    def by_domain(self, group: Group) -> Counter[int]:
+        members = self.what_if.members[group.id]
+        return Counter(self.domain_of(host, group) for host in members.elements())
+
     def breach(self, group: Group) -> int:
-        if group.id in self._unsettled:
-            return 0
-        return self.domains.breach(group, self.what_if.members[group.id])
+        """The members that are out of place, or for a soft group the pairs of them."""
+        counts = [] if group.id in self._unsettled else list(self.by_domain(group).values())
+        if group.policy is GroupPolicy.ANTI_AFFINITY:
+            return sum(max(0, count - group.limit) for count in counts)
+        if group.policy is GroupPolicy.AFFINITY:
+            return sum(counts) - max(counts, default=0)
+        together = sum(math.comb(count, 2) for count in counts)
+        apart = math.comb(sum(counts), 2) - together
+        return apart if group.policy is GroupPolicy.SOFT_AFFINITY else together
 
     def broken(self, hard: bool) -> list[Group]:
         found = []
@@ -157,6 +128,19 @@ class RebalancePlan:
             if group.policy.hard is hard and self.breach(group):
                 found.append(group)
         return found
+
+    def balance(self) -> Balance:
+        """Of the hosts that take servers."""
+        values = self.loads.values[self.loads.open] if self.loads.open.any() else np.zeros(1)
+        fleet = self.what_if.fleet
+        in_use = (fleet.everyone.claims() > 0) | fleet.everyone.named(fleet.booked)
+        return Balance(
+            broken_groups=len(self.broken(hard=True)),
+            hosts_in_use=int(np.count_nonzero(in_use)),
+            lowest=shown(values.min()),
+            highest=shown(values.max()),
+            deviation=shown(values.std()),
+        )
 
     def members_of(self, group: Group) -> list[PlacedServer]:
         """Those that have not moved, smallest first."""
@@ -202,8 +186,10 @@ class RebalancePlan:
 
     def is_welcome(self, trial: TrialMove) -> bool:
         """A server's different_host hint keeps those that it names from joining it, too."""
-        if any(self._is_shunned_by_a_booking(claim) for claim in trial.claims):
-            return False
+        for claim in trial.claims:
+            booked = {e.lease_id for e in self.what_if.calendar.on_host(claim.host) if e.booked}
+            if any(_shuns(self.what_if.leases[id_], claim) for id_ in booked):
+                return False
         arrivals = [
             (mover.server, claim.host)
             for move in self.added
@@ -211,27 +197,28 @@ class RebalancePlan:
             if mover.server.spec.hints.different_host
         ]
         return not any(
-            claim.server_id in other.spec.hints.different_host
+            _shuns(other, claim)
             for claim in trial.claims
             for other in (*self.still_on(claim.host), *(s for s, h in arrivals if h == claim.host))
         )
 
+    def trials(self, unit: Unit, gains: Scores) -> Iterator[TrialMove]:
+        """To the few hosts that gain most, where it fits and is welcome."""
+        trials = (self.what_if.trial_to(unit, row) for row in best_rows(gains, MOST_HOSTS))
+        return (trial for trial in trials if trial and self.is_welcome(trial))
+
     def add(self, trial: TrialMove, why: str) -> float:
         """Returns by how much the cost of the loads fell."""
-        held = {c.server_id: c for c in claims.of_servers(self.what_if.db, _ids(trial.unit))}
-        self.added.append(move := _Added(trial, [held[id_] for id_ in _ids(trial.unit)], why))
+        ids = [claim.server_id for claim in trial.claims]
+        held = {claim.server_id: claim for claim in claims.of_servers(self.what_if.db, ids)}
+        self.added.append(move := _Added(trial, [held[id_] for id_ in ids], why))
         self._moved.update(held)
         return self._apply(move, 1)
 
     def drop_last(self) -> None:
         move = self.added.pop()
-        self._moved.difference_update(_ids(move.trial.unit))
+        self._moved.difference_update(claim.server_id for claim in move.released)
         self._apply(move, -1)
-
-    def _is_shunned_by_a_booking(self, claim: Claim) -> bool:
-        booked = {e.lease_id for e in self.what_if.calendar.on_host(claim.host) if e.booked}
-        hints = (self.what_if.leases[lease_id].spec.hints for lease_id in booked)
-        return any(claim.server_id in each.different_host for each in hints)
 
     def _apply(self, move: _Added, sign: int) -> float:
         hosts = sorted({claim.host for claim in (*move.released, *move.trial.claims)})
@@ -244,5 +231,5 @@ class RebalancePlan:
         return before - self.loads.cost(hosts)
 
 
-def _ids(unit: Unit) -> Sequence[str]:
-    return [mover.server.id for mover in unit]
+def _shuns(owner: Lease | PlacedServer, claim: Claim) -> bool:
+    return claim.server_id in owner.spec.hints.different_host

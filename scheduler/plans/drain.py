@@ -22,15 +22,85 @@ from scheduler.leases.reservations import interval
 from scheduler.placement.request_specs import RequestSpec
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.search import Bound, arrange, in_turn
-from scheduler.plans.what_if import (
-    Mover,
-    Unit,
-    WhatIfFleet,
-    mover_of,
-    stuck,
-    units_of,
-    with_bookings,
+from scheduler.plans.what_if import Mover, Unit, WhatIfFleet, mover_of, stuck, units_of
+
+_KEEPS_DISKS = (
+    "It would lose its disks: 0 other hosts share its storage. Bring the host back, or give up "
+    "its disks with --lose-disks."
 )
+_NOT_CHECKED = "Planning ran out of time before it was checked."
+
+
+def plan_drain(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
+    if (host := what_if.hosts.get(plan_request.host or "")) is None:
+        raise NotFound(f"There is no host {plan_request.host!r}.")
+    with ExitStack() as undo:
+        bookings = _rebook(what_if, host.name, undo)
+        proposal = _move_servers(what_if, host, plan_request)
+    unchecked = any(each.reason == _NOT_CHECKED for each in bookings)
+    return replace(proposal, bookings=bookings, cut_short=proposal.cut_short or unchecked)
+
+
+def _rebook(what_if: WhatIfFleet, name: str, undo: ExitStack) -> tuple[BookedLease, ...]:
+    """Reservations choose first, as they will when the host is disabled."""
+    rebooker = Rebooker(what_if)
+    if not (booked := rebooker.booked_on([name])):
+        return ()
+    with what_if.without([name], lost=False):
+        return tuple(
+            rebooker.rebook(lease, servers, undo)
+            if what_if.in_time()
+            else BookedLease.of(lease, servers, _NOT_CHECKED)
+            for lease, servers in booked
+        )
+
+
+def _move_servers(what_if: WhatIfFleet, host: Host, plan_request: PlanRequest) -> Proposal:
+    only = None if plan_request.only is None else set(plan_request.only)
+    servers = [
+        server for server in what_if.servers_on(host.name) if only is None or server.id in only
+    ]
+    found = {
+        server.id: _with_its_disks(what_if, plan_request, mover_of(server, host))
+        for server in servers
+    }
+    left = [each for each in found.values() if isinstance(each, Stuck)]
+    units = []
+    for unit in units_of(what_if, (each for each in found.values() if isinstance(each, Mover))):
+        if busy := _busy_members(what_if, unit, found):
+            reason = f"It moves with its affinity group, and {busy} of the members are busy."
+            left += [stuck(mover.server, reason, passing=True) for mover in unit]
+        else:
+            units.append(unit)
+    hard, easy = Bound(what_if).split(units, [one.server for unit in units for one in unit])
+    first, stranded, cut_short = arrange(what_if, hard)
+    last, unlucky = in_turn(what_if, easy)
+    legs = tuple(leg for trial in first + last for leg in trial.legs())
+    stranded = what_if.with_bookings(units, stranded + unlucky)
+    return Proposal(legs=legs, stuck=(*stranded, *left), cut_short=cut_short)
+
+
+def _with_its_disks(
+    what_if: WhatIfFleet, plan_request: PlanRequest, mover: Mover | Stuck
+) -> Mover | Stuck:
+    if isinstance(mover, Stuck) or mover.wish.kind is not MoveKind.EVACUATION:
+        return mover
+    if what_if.sharing_storage(mover.server.at):
+        return mover
+    if plan_request.may_lose_disks(mover.server.id):
+        return replace(mover, wish=replace(mover.wish, fresh_disk=True))
+    return stuck(mover.server, _KEEPS_DISKS)
+
+
+def _busy_members(what_if: WhatIfFleet, unit: Unit, found: dict[str, Mover | Stuck]) -> int:
+    """Of its affinity group, on its host. It is worth waiting for them."""
+    group = what_if.group_of(unit)
+    if group is None or group.policy is not GroupPolicy.AFFINITY:
+        return 0
+    members = (
+        found.get(s.id) for s in what_if.servers_on(unit[0].server.at) if s.group_id == group.id
+    )
+    return sum(isinstance(each, Stuck) and each.passing for each in members)
 
 
 class Rebooker:
@@ -107,82 +177,3 @@ class Rebooker:
 
 def _hosts(entries: Iterable[Entry]) -> Counter[str]:
     return Counter(entry.claim.host for entry in entries)
-
-
-_KEEPS_DISKS = (
-    "It would lose its disks: 0 other hosts share its storage. Bring the host back, or give up "
-    "its disks with --lose-disks."
-)
-_NOT_CHECKED = "Planning ran out of time before it was checked."
-
-
-def plan_drain(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
-    if (host := what_if.hosts.get(plan_request.host or "")) is None:
-        raise NotFound(f"There is no host {plan_request.host!r}.")
-    with ExitStack() as undo:
-        bookings = _rebook(what_if, host.name, undo)
-        proposal = _move_servers(what_if, host, plan_request)
-    unchecked = any(each.reason == _NOT_CHECKED for each in bookings)
-    return replace(proposal, bookings=bookings, cut_short=proposal.cut_short or unchecked)
-
-
-def _rebook(what_if: WhatIfFleet, name: str, undo: ExitStack) -> tuple[BookedLease, ...]:
-    """Reservations choose first, as they will when the host is disabled."""
-    rebooker = Rebooker(what_if)
-    if not (booked := rebooker.booked_on([name])):
-        return ()
-    with what_if.without([name], lost=False):
-        return tuple(
-            rebooker.rebook(lease, servers, undo)
-            if what_if.in_time()
-            else BookedLease.of(lease, servers, _NOT_CHECKED)
-            for lease, servers in booked
-        )
-
-
-def _move_servers(what_if: WhatIfFleet, host: Host, plan_request: PlanRequest) -> Proposal:
-    only = None if plan_request.only is None else set(plan_request.only)
-    servers = [
-        server for server in what_if.servers_on(host.name) if only is None or server.id in only
-    ]
-    found = {
-        server.id: _with_its_disks(what_if, plan_request, mover_of(server, host))
-        for server in servers
-    }
-    left = [each for each in found.values() if isinstance(each, Stuck)]
-    units = []
-    for unit in units_of(what_if, (each for each in found.values() if isinstance(each, Mover))):
-        if busy := _busy_members(what_if, unit, found):
-            reason = f"It moves with its affinity group, and {busy} of the members are busy."
-            left += [stuck(mover.server, reason, passing=True) for mover in unit]
-        else:
-            units.append(unit)
-    hard, easy = Bound(what_if).split(units, [one.server for unit in units for one in unit])
-    first, stranded, cut_short = arrange(what_if, hard)
-    last, unlucky = in_turn(what_if, easy)
-    legs = tuple(leg for trial in first + last for leg in trial.legs())
-    stranded = with_bookings(what_if, units, stranded + unlucky)
-    return Proposal(legs=legs, stuck=(*stranded, *left), cut_short=cut_short)
-
-
-def _with_its_disks(
-    what_if: WhatIfFleet, plan_request: PlanRequest, mover: Mover | Stuck
-) -> Mover | Stuck:
-    if isinstance(mover, Stuck) or mover.wish.kind is not MoveKind.EVACUATION:
-        return mover
-    if what_if.sharing_storage(mover.server.at):
-        return mover
-    if plan_request.may_lose_disks(mover.server.id):
-        return replace(mover, wish=replace(mover.wish, fresh_disk=True))
-    return stuck(mover.server, _KEEPS_DISKS)
-
-
-def _busy_members(what_if: WhatIfFleet, unit: Unit, found: dict[str, Mover | Stuck]) -> int:
-    """Of its affinity group, on its host. It is worth waiting for them."""
-    group = what_if.group_of(unit)
-    if group is None or group.policy is not GroupPolicy.AFFINITY:
-        return 0
-    members = (
-        found.get(s.id) for s in what_if.servers_on(unit[0].server.at) if s.group_id == group.id
-    )
-    return sum(isinstance(each, Stuck) and each.passing for each in members)

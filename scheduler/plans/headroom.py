@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from heapq import nsmallest
+from itertools import chain, filterfalse
 
 from hostler.model.plans import BookedLease, Headroom, Loss, Margin, Stuck
 from hostler.model.servers import State, Task
+from scheduler.grouping import group_by
 from scheduler.pacing import pages
 from scheduler.plans.drain import Rebooker
 from scheduler.plans.search import Bound, arrange, undo
-from scheduler.plans.what_if import PAGE, SUSPENDED, WhatIfFleet, stuck, with_bookings
+from scheduler.plans.what_if import PAGE, SUSPENDED, WhatIfFleet, stuck
 
 MOST_LOSSES = 10
 _GOING = (Task.DELETING, Task.ABANDONING, Task.REQUEUEING)
@@ -22,10 +24,8 @@ class _OutOfTime(Exception):
 
 def measure_headroom(what_if: WhatIfFleet) -> Headroom:
     hosts: dict[str, list[str]] = {name: [name] for name in what_if.hosts}
-    racks: dict[str, list[str]] = {}
-    for name, host in what_if.hosts.items():
-        if host.inventory.rack is not None:
-            racks.setdefault(host.inventory.rack, []).append(name)
+    by_rack = group_by(hosts, lambda name: what_if.hosts[name].inventory.rack)
+    racks = {rack: names for rack, names in by_rack.items() if rack is not None}
     bound, rebooker = Bound(what_if), Rebooker(what_if)
     parts = hosts, racks
     checks = [_checks(what_if, bound, rebooker, each) for each in parts]
@@ -82,7 +82,7 @@ def _loss(
                 if (rebooked := rebooker.rebook(lease, count, restore)).reason:
                     broken.append(rebooked)
             trials, stranded, cut_short = arrange(what_if, bound.split(doubtful, movable)[0])
-            stranded[:1] = with_bookings(what_if, doubtful, stranded[:1])
+            stranded[:1] = what_if.with_bookings(doubtful, stranded[:1])
             undo(what_if, trials)
     stranded += [stuck(server, SUSPENDED) for server in servers if server.state is State.SUSPENDED]
     if broken:
@@ -106,9 +106,7 @@ def _margin(
 ) -> Margin:
     losses = [loss for loss in results if loss]
     worst = nsmallest(MOST_LOSSES, losses, key=lambda loss: (-loss.stranded, loss.name))
-    local = (
-        name for names in parts.values() for name in names if not what_if.sharing_storage(name)
-    )
+    local = filterfalse(what_if.sharing_storage, chain(*parts.values()))
     return Margin(
         total=len(parts),
         checked=len(results),

@@ -7,23 +7,39 @@ import numpy as np
 from msgspec.structs import replace
 
 from hostler.ledger.moves import PlacedServer
-from hostler.model.plans import Balance, Goal, PlanRequest, Proposal, Stuck
+from hostler.model.plans import Goal, PlanRequest, Proposal, Stuck
 from hostler.model.server_groups import Group, GroupPolicy, Scope
 from scheduler.fleet.columns import Mask, Scores
-from scheduler.placement.scoring import UNFIT, best_rows
-from scheduler.plans.balance import GAP, MARGIN, RebalancePlan, shown
-from scheduler.plans.what_if import (
-    Mover,
-    TrialMove,
-    Unit,
-    WhatIfFleet,
-    refused,
-    size,
-    stuck,
-    with_bookings,
-)
+from scheduler.placement.scoring import UNFIT
+from scheduler.plans.balance import GAP, MARGIN, MOST_HOSTS, RebalancePlan, shown
+from scheduler.plans.what_if import Mover, TrialMove, Unit, WhatIfFleet, refused, size, stuck
 
-MOST_HOSTS = 8  # that are tried for one move
+
+def plan_rebalance(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
+    plan = RebalancePlan(what_if, plan_request)
+    before, former_loads = plan.balance(), plan.loads.values.copy()
+    level = _pack if plan_request.goal is Goal.PACK else _spread
+    while True:  # a later move may make room for a fix that failed
+        count = len(plan.added)
+        stuck = _fix_hard_groups(plan)
+        _fix_soft_groups(plan)
+        level(plan)
+        if len(plan.added) == count or not plan.goes_on():
+            break
+    legs = plan.legs()
+    touched = sorted({host for leg in legs for host in (leg.source, leg.destination)})
+    moved = {leg.server_id for leg in legs}
+
+    def of_touched(values: Scores) -> dict[str, float]:
+        return {host: shown(values[what_if.fleet.rows[host]]) for host in touched}
+
+    return Proposal(
+        legs=legs,
+        stuck=tuple(each for each in stuck if each.server_id not in moved),
+        before=replace(before, loads=of_touched(former_loads)),
+        after=replace(plan.balance(), loads=of_touched(plan.loads.values)),
+        cut_short=plan.cut_short,
+    )
 
 
 def _fix_hard_groups(plan: RebalancePlan) -> list[Stuck]:
@@ -47,8 +63,7 @@ def _separate(plan: RebalancePlan, group: Group) -> list[Stuck]:
     what_if, left = plan.what_if, []
 
     def is_crowded(server: PlacedServer) -> bool:
-        tally = plan.domains.tally(group, what_if.members[group.id])
-        return tally[plan.domains.of(server.at, group.scope)] > group.limit
+        return plan.by_domain(group)[plan.domain_of(server.at, group)] > group.limit
 
     for server in plan.members_of(group):
         if not is_crowded(server) or not plan.goes_on():
@@ -85,9 +100,9 @@ def _gather(plan: RebalancePlan, group: Group) -> list[Stuck]:
 
 def _strays(plan: RebalancePlan, group: Group) -> Iterator[list[PlacedServer]]:
     """All but the members of one domain, the largest first; and at last all."""
-    members, domains = plan.members_of(group), plan.domains
-    for home, _ in domains.tally(group, plan.what_if.members[group.id]).most_common(MOST_HOSTS):
-        if strays := [server for server in members if domains.of(server.at, group.scope) != home]:
+    members = plan.members_of(group)
+    for home, _ in plan.by_domain(group).most_common(MOST_HOSTS):
+        if strays := [server for server in members if plan.domain_of(server.at, group) != home]:
             yield strays
     if members:
         yield members
@@ -110,15 +125,12 @@ def _soft_trial(plan: RebalancePlan, group: Group) -> TrialMove | None:
 def _best_trial(plan: RebalancePlan, unit: Unit, among: Mask) -> TrialMove | None:
     """To the one of these hosts that does most for the loads."""
     _, gain = plan.loads.forecast(unit)
-    for row in best_rows(np.where(among, gain, UNFIT), MOST_HOSTS):
-        if (trial := plan.what_if.trial_to(unit, row)) and plan.is_welcome(trial):
-            return trial
-    return None
+    return next(plan.trials(unit, np.where(among, gain, UNFIT)), None)
 
 
 def _no_host(plan: RebalancePlan, unit: Unit) -> list[Stuck]:
     if refusal := plan.what_if.best_trial(unit)[1]:
-        return with_bookings(plan.what_if, [unit], refused(unit, refusal))
+        return plan.what_if.with_bookings([unit], refused(unit, refusal))
     reason = "Where it fits, another server's different_host hint names it."
     return [stuck(mover.server, reason) for mover in unit]
 
@@ -127,7 +139,7 @@ def _why(group: Group) -> str:
     return f"mends {group.policy} group {group.name}"
 
 
-def spread(plan: RebalancePlan) -> None:
+def _spread(plan: RebalancePlan) -> None:
     """Again and again, the fullest host that can gives up the server that gains most a move."""
     loads, names = plan.loads, plan.what_if.fleet.names
     fullest = [(-loads.values.item(row), row) for row in np.flatnonzero(loads.open).tolist()]
@@ -148,7 +160,7 @@ def spread(plan: RebalancePlan) -> None:
             heappush(fullest, (-loads.values.item(row), row))
 
 
-def pack(plan: RebalancePlan) -> None:
+def _pack(plan: RebalancePlan) -> None:
     """Hosts with the fewest servers first. None is begun on unless it could be emptied."""
     loads, fleet = plan.loads, plan.what_if.fleet
     counts = fleet.everyone.claims()
@@ -194,40 +206,8 @@ def _gains(plan: RebalancePlan, unit: Unit, gain: Scores, among: Mask) -> Scores
 
 
 def _move(plan: RebalancePlan, unit: Unit, gains: Scores, why: str) -> bool:
-    for row in best_rows(gains, MOST_HOSTS):
-        if (trial := plan.what_if.trial_to(unit, row)) and plan.is_welcome(trial):
-            if plan.add(trial, why) >= MARGIN:  # pins and pages may take more than was forecast
-                return True
-            plan.drop_last()
+    for trial in plan.trials(unit, gains):
+        if plan.add(trial, why) >= MARGIN:  # pins and pages may take more than was forecast
+            return True
+        plan.drop_last()
     return False
-
-
-def plan_rebalance(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
-    plan = RebalancePlan(what_if, plan_request)
-    before, former_loads = _balance(plan), plan.loads.values.copy()
-    level = pack if plan_request.goal is Goal.PACK else spread
-    while True:  # a later move may make room for a mend that failed
-        count = len(plan.added)
-        stuck = _fix_hard_groups(plan)
-        _fix_soft_groups(plan)
-        level(plan)
-        if len(plan.added) == count or not plan.goes_on():
-            break
-    legs = plan.legs()
-    touched = sorted({host for leg in legs for host in (leg.source, leg.destination)})
-    moved = {leg.server_id for leg in legs}
-
-    def of_touched(values: Scores) -> dict[str, float]:
-        return {host: shown(values[what_if.fleet.rows[host]]) for host in touched}
-
-    return Proposal(
-        legs=legs,
-        stuck=tuple(each for each in stuck if each.server_id not in moved),
-        before=replace(before, loads=of_touched(former_loads)),
-        after=replace(_balance(plan), loads=of_touched(plan.loads.values)),
-        cut_short=plan.cut_short,
-    )
-
-
-def _balance(plan: RebalancePlan) -> Balance:
-    return plan.loads.balance(len(plan.broken(hard=True)))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
@@ -26,21 +25,20 @@ from scheduler.plans.what_if import (
     units_of,
 )
 
-MOST_TRIES = 600  # beyond one for each party
-_MOST_CHOICES = 16  # of hosts for one party
+MOST_TRIES = 600  # beyond one for each unit
+_MOST_CHOICES = 16  # of hosts for one unit
 
 
-class Arrangement(NamedTuple):
-    trials: list[TrialMove]
-    stranded: list[Stuck]
-    cut_short: bool = False  # the search ran out of time or tries, so a better one may exist
+def arrange(
+    what_if: WhatIfFleet, units: Sequence[Unit]
+) -> tuple[list[TrialMove], list[Stuck], bool]:
+    """The weighers choose, unless that strands a server. The moves stay taken.
 
-
-def arrange(what_if: WhatIfFleet, units: Sequence[Unit]) -> Arrangement:
-    """The steps stay taken. The weighers choose, unless that strands a server."""
+    It also says whether the search ran out of time or tries, so that a better one may exist.
+    """
     trials, stuck = in_turn(what_if, units)
     if not stuck or not trials:
-        return Arrangement(trials, stuck)
+        return trials, stuck, False
     undo(what_if, trials)
     better, cut_short = _search(what_if, units, len(stuck))
     trials = better or trials
@@ -48,7 +46,7 @@ def arrange(what_if: WhatIfFleet, units: Sequence[Unit]) -> Arrangement:
         what_if.take(trial)
     placed = {trial.unit[0].server.id for trial in trials}
     late, stuck = in_turn(what_if, [p for p in units if p[0].server.id not in placed])
-    return Arrangement(trials + late, stuck, cut_short and bool(stuck))
+    return trials + late, stuck, cut_short and bool(stuck)
 
 
 def in_turn(what_if: WhatIfFleet, units: Sequence[Unit]) -> tuple[list[TrialMove], list[Stuck]]:
@@ -71,13 +69,13 @@ def undo(what_if: WhatIfFleet, trials: Sequence[TrialMove]) -> None:
 def _search(
     what_if: WhatIfFleet, units: Sequence[Unit], to_beat: int
 ) -> tuple[list[TrialMove] | None, bool]:
-    """Depth first and tightest host first, for steps that strand fewer servers than that.
+    """Depth first and tightest host first, for moves that strand fewer servers than that.
 
     It also says whether it had to stop early.
     """
     fewest = _fewest_stranded(what_if, units)
     best, tries, stranded = None, MOST_TRIES + len(units), 0
-    path: list[TrialMove | Unit] = []  # a party that is there itself is left behind
+    path: list[TrialMove | Unit] = []  # a unit that is there itself is left behind
     choices = [_choices(what_if, units[0])]
     while choices and tries and to_beat > fewest and what_if.in_time():
         if len(path) == len(choices):
@@ -137,19 +135,19 @@ def _fewest_stranded(what_if: WhatIfFleet, units: Sequence[Unit]) -> int:
     return hopeless + int((sums > room).any(axis=1).sum())
 
 
-# Tells the servers that will find a host whatever the others take, from those that may not.
-#
-# Placing a server changes one host. So of N servers, one that fits on N hosts can wait until last.
-
-
 class Bound:
-    """It keeps its counts, so the sketch must be the same at each use."""
+    """Tells the servers that will find a host whatever the others take, from those that may not.
+
+    Placing a server changes one host. So of N servers, one that fits on N hosts can wait until
+    last. It keeps its counts, so the fleet must be the same at each use.
+    """
 
     def __init__(self, what_if: WhatIfFleet) -> None:
         self._what_if = what_if
         self._counts: dict[Hashable, int] = {}
-        self._kinds: dict[Hashable, int] = {}
-        self._host_kinds: dict[str, int] = {}
+        hosts = what_if.fleet.everyone
+        origins = zip(hosts.platforms().codes.tolist(), hosts.storage_pools().tolist(), strict=True)
+        self._origins = dict(zip(what_if.fleet.names, origins, strict=True))
         self._widest = {
             scope: int(np.bincount(what_if.fleet.domains(scope)).max(initial=0)) for scope in Scope
         }
@@ -164,7 +162,7 @@ class Bound:
         left = servers
         if not any(server.spec.hints.same_host for server in servers):
             enough = len(servers) + booked + len(lost)
-            left = [s for s in servers if s.group_id or self._for_a_loner(s) < enough]
+            left = [s for s in servers if s.group_id or self._count_ungrouped(s) < enough]
         if not left:
             return []
         units = units_of(self._what_if, (Mover(server, EVACUATION) for server in left))
@@ -205,14 +203,14 @@ class Bound:
             needs.append(need)
         return needs
 
-    def _for_a_loner(self, server: PlacedServer) -> int:
-        """Most servers are in no group, so this is where a survey spends its time."""
+    def _count_ungrouped(self, server: PlacedServer) -> int:
+        """Most servers are in no group, so this is where headroom spends its time."""
         if (count := self._counts.get(key := self._kind(server))) is None:
             count = self._counts[key] = self._count((Mover(server, EVACUATION),), Counter())
         return count
 
     def _remembered(self, unit: Unit, lost: Collection[str]) -> int:
-        """It errs on the low side, by counting the party's own servers against it."""
+        """It errs on the low side, by counting the unit's own servers against it."""
         what_if, group = self._what_if, self._what_if.group_of(unit)
         members: Counter[str] = Counter()
         key: Hashable = tuple(self._kind(mover.server) for mover in unit)
@@ -228,14 +226,8 @@ class Bound:
         return count
 
     def _kind(self, server: PlacedServer) -> Hashable:
-        """All that a demand to evacuate it is made of. Equal specs are read as one object."""
-        if (origin := self._host_kinds.get(server.at)) is None:
-            what_if = self._what_if
-            platform = what_if.fleet.one(what_if.fleet.rows[server.at]).platforms()[0]
-            storage = what_if.sharing_storage(server.at)[:1]
-            origin = self._kinds.setdefault((platform, storage), len(self._kinds))
-            self._host_kinds[server.at] = origin
-        uncleared = self._what_if.uncleared.get(server.id)
+        """All that a request to evacuate it is made of. Equal specs are read as one object."""
+        origin, uncleared = self._origins[server.at], self._what_if.uncleared.get(server.id)
         return id(server.spec), server.project_id, server.machine, origin, uncleared
 
     def _count(self, unit: Unit, members: Counter[str]) -> int:
@@ -247,7 +239,7 @@ class Bound:
             req_spec = what_if.req_spec(mover, members)
             if len(unit) == 1:
                 sure = planner.scores(req_spec) > UNFIT
-            elif req_spec.spec.needs.numa:
+            elif planner.needs_a_fit(planner.request(req_spec)):
                 return 0  # only a trial tells how many of them a host takes
             else:
                 sure &= planner.room(req_spec, len(unit)) == len(unit)

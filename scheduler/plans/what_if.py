@@ -1,6 +1,6 @@
 """A private copy of the fleet, from one snapshot, on which moves are tried."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
@@ -12,7 +12,7 @@ from hostler.ledger import hosts, moves
 from hostler.ledger.moves import PlacedServer
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
-from hostler.model.decisions import BookingConflict, Refusal
+from hostler.model.decisions import Refusal
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease
 from hostler.model.moves import MoveKind, MoveRequest
@@ -35,6 +35,9 @@ from scheduler.rules import Request
 # How much is read between two pauses. A boot yields several times, and may wait for a page at each.
 PAGE = 50  # of hosts or groups
 _PAGE_OF_SERVERS = 16  # hosts whose servers are read
+_LIVE, _COLD = MoveRequest(kind=MoveKind.LIVE), MoveRequest(kind=MoveKind.COLD)
+EVACUATION = MoveRequest(kind=MoveKind.EVACUATION)
+SUSPENDED = "It is suspended, and cannot move until its lease resumes."
 
 
 class Mover(Struct, frozen=True):
@@ -147,12 +150,17 @@ class WhatIfFleet(FleetView):
         claims = (p.claim_for(m.server.id) for m, p in zip(unit, decision.placed, strict=True))
         return TrialMove(unit, tuple(claims)) if decision.placed else None, decision.refusal
 
-    def booking_in_the_way(self, unit: Unit) -> BookingConflict | None:
-        """For its largest server, if there is time to look."""
-        if not self.fleet.booked or not self.in_time():
-            return None
-        self.pause()
-        return find_conflict(self, self._largest(unit), self._window(unit), self.in_time)
+    def with_bookings(self, units: Iterable[Unit], stranded: list[Stuck]) -> list[Stuck]:
+        """A reason names the booking that keeps its server out, if there is time to look."""
+        ids, said = {each.server_id for each in stranded}, defaultdict[str, str](str)
+        for unit in units if self.fleet.booked else ():
+            if any(mover.server.id in ids for mover in unit) and self.in_time():
+                self.pause()
+                if found := find_conflict(
+                    self, self._largest(unit), self._window(unit), self.in_time
+                ):
+                    said |= {mover.server.id: f" {describe_booking(found)}" for mover in unit}
+        return [replace(each, reason=each.reason + said[each.server_id]) for each in stranded]
 
     def take(self, trial: TrialMove, sign: int = 1) -> None:
         """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
@@ -180,7 +188,7 @@ class WhatIfFleet(FleetView):
 
     @contextmanager
     def without(self, names: Collection[str], lost: bool = True) -> Iterator[None]:
-        """As if these hosts were forced down, or else disabled. The caller undoes its steps."""
+        """As if these hosts were forced down, or else disabled. The caller undoes its moves."""
         change = {"forced_down" if lost else "disabled": True}
         former = {name: self.hosts[name] for name in names}
         self.hosts.update((name, replace(host, **change)) for name, host in former.items())
@@ -195,11 +203,6 @@ class WhatIfFleet(FleetView):
     def _largest(self, unit: Unit) -> RequestSpec:
         largest = max(unit, key=lambda mover: mover.server.spec.flavor.memory_mb)
         return self.req_spec(largest, self.others(unit))
-
-
-_LIVE, _COLD = MoveRequest(kind=MoveKind.LIVE), MoveRequest(kind=MoveKind.COLD)
-EVACUATION = MoveRequest(kind=MoveKind.EVACUATION)
-SUSPENDED = "It is suspended, and cannot move until its lease resumes."
 
 
 def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
@@ -242,20 +245,6 @@ def refused(unit: Unit, refusal: Refusal | None) -> list[Stuck]:
             f"{memory} MiB. For one of them: {reason}"
         )
     return [replace(stuck(mover.server, reason), refusal=refusal) for mover in unit]
-
-
-def with_bookings(
-    what_if: WhatIfFleet, units: Iterable[Unit], stranded: list[Stuck]
-) -> list[Stuck]:
-    """A reason names the booking that keeps its server out, if one does."""
-    ids = {each.server_id for each in stranded}
-    said: dict[str, str] = {}
-    for unit in units:
-        if ids.isdisjoint(mover.server.id for mover in unit):
-            continue
-        if booking := what_if.booking_in_the_way(unit):
-            said |= {mover.server.id: f" {describe_booking(booking)}" for mover in unit}
-    return [replace(each, reason=each.reason + said.get(each.server_id, "")) for each in stranded]
 
 
 def size(unit: Unit) -> tuple[int, int]:
