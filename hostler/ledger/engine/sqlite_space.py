@@ -13,7 +13,6 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -116,11 +115,6 @@ def is_full_with(ledger: Ledger, folder: Path) -> bool:
 def _beside(ledger: Ledger, suffix: str) -> Path | None:
     engine = ledger.database.engine
     return Path(f"{engine.url.database}{suffix}") if engine.name == "sqlite" else None
-
-
-@cache  # every delete asks
-def _beside(database: str) -> Path:
-    return Path(f"{database}.reserve")
 
 
 def _free(path: Path) -> int:
