@@ -36,7 +36,7 @@ _MOVES = Counter("hostler_conductor_moves", "Moves that have ended.", ["kind", "
 
 
 def count_move(move: Move) -> None:
-    _MOVES.labels(move.wish.kind.value, move.status.value).inc()
+    _MOVES.labels(move.request.kind.value, move.status.value).inc()
 
 
 def time_build(before: Server, after: Server) -> None:

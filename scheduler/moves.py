@@ -183,7 +183,7 @@ class MovePlacer:
                 decision = self._decide(view, unit, req_specs, former[first.id], given)
                 # A diagnosis is about one server, so a larger unit is refused without.
                 if decision.refusal and diagnoses is None and len(unit) == 1:
-                    resizes = _move(first).wish.kind is MoveKind.RESIZE
+                    resizes = _move(first).request.kind is MoveKind.RESIZE
                     may_change = _a_resize_may_change if resizes else _a_move_may_change
                     done.set_aside.append(
                         SetAside([first.id], req_specs[0], None, first.lease_id, may_change)
@@ -208,12 +208,12 @@ class MovePlacer:
         """A resize that could stay where it is has its request changed to say so."""
         first, own = req_specs[0], []
         window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
-        resizes = _move(unit[0]).wish.kind is MoveKind.RESIZE
+        resizes = _move(unit[0]).request.kind is MoveKind.RESIZE
         if self._may_stay and resizes and _could_stay(view, first, former, window):
             assert first.departure is not None
             req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
             own.append(Placement(former, shares_disk=True))
-        preferred = [_move(server).wish.preferred_host for server in unit]
+        preferred = [_move(server).request.preferred_host for server in unit]
         with view.calendar.showing(window):
             view.planner.undo(own)
             decision = place_together(view.planner, req_specs, first.members, preferred, diagnosis)
@@ -224,7 +224,7 @@ class MovePlacer:
 
 def unit_of(server: Server) -> str:
     """Equal for the members of an affinity group that move as one."""
-    return _move(server).wish.unit or server.id
+    return _move(server).request.group_move or server.id
 
 
 def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
@@ -265,7 +265,7 @@ def _record(
             status=MoveStatus.PREPARING,
             destination=claim.host,
             addressee=claim.host,
-            former_claim=old,
+            old_claim=old,
             claim=claim,
             shared=claim.host == old.host or claim.host in pools.hosts_sharing_with(old.host),
             updated_at=tx.now,
@@ -291,7 +291,7 @@ def _move(server: Server) -> Move:
 
 
 def _key(server: Server) -> int:
-    return watchdog.key_of(_move(server).wanted, server.project_id, 1, _move(server).wish.kind)
+    return watchdog.key_of(_move(server).new_spec, server.project_id, 1, _move(server).request.kind)
 
 
 def _a_resize_may_change(setting: str) -> bool:
@@ -304,16 +304,18 @@ def _a_move_may_change(setting: str) -> bool:
 
 def _req_specs(view: FleetView, unit: list[Server]) -> list[RequestSpec]:
     uncleared, first = moves.uncleared(view.db, ids_of(unit)), _move(unit[0])
-    view.affinity.read([unit[0].group_id], [_move(server).wanted for server in unit])
+    view.affinity.read([unit[0].group_id], [_move(server).new_spec for server in unit])
     group = view.affinity.groups.get(unit[0].group_id or "")
     siblings = (
-        moves.open_in_unit(view.db, first.wish.unit) if group and first.wish.unit else [first]
+        moves.open_in_unit(view.db, first.request.group_move)
+        if group and first.request.group_move
+        else [first]
     )
-    members = other_members(view, group, first.wish.kind, (each.source for each in siblings))
+    members = other_members(view, group, first.request.kind, (each.source for each in siblings))
     found = []
     for server in unit:
         move, barred = _move(server), uncleared.get(server.id, ())
-        req_spec = request_to_move(view, server, move.wish, move.wanted, move.source, barred)
+        req_spec = request_to_move(view, server, move.request, move.new_spec, move.source, barred)
         found.append(replace(req_spec, retry=move.retry, members=members))
     return found
 

@@ -76,8 +76,8 @@ def _timed(case: str, ask: Ask) -> Iterator[Figure]:
         margins = answer.hosts, answer.racks
         share = sum(each.checked for each in margins) / sum(each.total for each in margins)
         yield Figure(f"Hosts and racks checked by {case}", 100 * share, "%")
-    elif answer.legs:
-        yield Figure(f"Moves of {case}", len(answer.legs), "moves")
+    elif answer.moves:
+        yield Figure(f"Moves of {case}", len(answer.moves), "moves")
     else:
         raise CannotMeasure(f"{case} proposed no move")
 

@@ -123,7 +123,7 @@ def _check_moves(rows: Rows) -> Iterator[Violation]:
     units: defaultdict[str | None, list[ServerRow]] = defaultdict(list)
     for server in rows.servers.values():
         if server.move and server.task:
-            units[server.move.wish.unit].append(server)
+            units[server.move.request.group_move].append(server)
         elif server.move and server.state is not State.RESIZED:
             message = f"Server {server.id} is moving with no task, so its move cannot end."
             yield violation("move-stranded", message, [server.id], server.move.ends)
@@ -140,10 +140,10 @@ def due_claims(server: ServerRow) -> dict[str, list[Spec]]:
     if move is None or move.destination is None:
         return {server.host: [server.spec]} if server.host else {}
     if move.source == move.destination:
-        return {move.source: [move.former, move.wanted]}
+        return {move.source: [move.old_spec, move.new_spec]}
     if server.task is Task.COMMITTING:
-        return {move.destination: [move.wanted]}
-    return {move.source: [move.former], move.destination: [move.wanted]}
+        return {move.destination: [move.new_spec]}
+    return {move.source: [move.old_spec], move.destination: [move.new_spec]}
 
 
 def _may_be_on_both(rows: Rows, server: ServerRow, guests: set[str]) -> bool:
@@ -156,7 +156,7 @@ def _may_be_on_both(rows: Rows, server: ServerRow, guests: set[str]) -> bool:
         if rows.powers[server.id, name] is Power.RUNNING
         and not (name in rows.hosts and rows.hosts[name].forced_down)
     ]
-    return len(running) < 2 or server.move.wish.kind is MoveKind.LIVE
+    return len(running) < 2 or server.move.request.kind is MoveKind.LIVE
 
 
 def check_quotas(rows: Rows) -> Iterator[Violation]:
@@ -167,7 +167,7 @@ def check_quotas(rows: Rows) -> Iterator[Violation]:
     for server in rows.servers.values():
         if not server.holds_quota:
             continue
-        specs = (server.move.former, server.move.wanted) if server.move else (server.spec,)
+        specs = (server.move.old_spec, server.move.new_spec) if server.move else (server.spec,)
         held[server.project_id, server.user_id].update(
             instances=1,
             cores=max(spec.flavor.vcpus for spec in specs),

@@ -37,7 +37,9 @@ def set_forced_down(
     busy = [server for server in residents if server.task or server.move]
     transitions.apply(tx, [ServerEvent(server.id, HostForcedDown()) for server in busy])
     open_moves = [server.move for server in busy if server.move]
-    open_moves += moves.of_units(tx, {move.wish.unit for move in open_moves if move.wish.unit})
+    open_moves += moves.of_units(
+        tx, {move.request.group_move for move in open_moves if move.request.group_move}
+    )
     moved = servers.get_many(tx, {move.server_id for move in open_moves})
     return [server for server in moved.values() if server.task]
 
@@ -47,7 +49,9 @@ def _check_none_is_leaving(host: str, residents: list[Server]) -> None:
     leaving = [
         move
         for server in residents
-        if (move := server.move) and move.wish.kind is MoveKind.EVACUATION and move.source == host
+        if (move := server.move)
+        and move.request.kind is MoveKind.EVACUATION
+        and move.source == host
     ]
     if leaving:
         raise Conflict(

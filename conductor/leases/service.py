@@ -97,7 +97,7 @@ class LeaseService:
     def cancel(self, caller: Caller, lease_id: str) -> None:
         """A lease that is closed stays as it is, but loses any servers that it kept.
 
-        Of a large lease, the guests past the first few are left for `tend`.
+        Of a large lease, the guests past the first few are left for `run_due`.
         """
         dismissed: set[str] = set()
         while True:

@@ -59,8 +59,8 @@ def begin_rebuild(server: Server, spec: Spec, ctx: Context) -> Transition:
     failed = unfinished_rebuild(server)
     record = Rebuild(
         generation=server.generation + 1,
-        former=server.spec,
-        wanted=spec,
+        old_spec=server.spec,
+        new_spec=spec,
         stay_off=failed.stay_off if failed else server.state is State.STOPPED,
     )
     return Transition(server.begin_task(Task.REBUILDING, ctx.now, spec=spec, rebuild=record))
@@ -80,7 +80,7 @@ def rebuilt(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return _fail_rebuild(
             replace(server, power=result.power), result.message, result.detail, ctx
         )
-    fresh = replace(server, spec=server.rebuild.wanted, rebuild=None, unrestored=None, fault=None)
+    fresh = replace(server, spec=server.rebuild.new_spec, rebuild=None, unrestored=None, fault=None)
     fresh = tasks.with_power(fresh, result.power, State.ACTIVE)
     line = replace(server.task_event(ctx.now), step=Task.REBUILDING)
     return Transition(fresh.end_task(ctx.now, launched_at=ctx.now), (line,))
@@ -99,5 +99,5 @@ def _fail_rebuild(server: Server, message: str, detail: str, ctx: Context) -> Tr
     """The server shows the last image that it is known to have been made from."""
     assert server.rebuild is not None
     fault = tasks.fault(message, detail, ctx)
-    failed = server.end_task(ctx.now, state=State.ERROR, spec=server.rebuild.former, fault=fault)
+    failed = server.end_task(ctx.now, state=State.ERROR, spec=server.rebuild.old_spec, fault=fault)
     return Transition(failed, (server.task_event(ctx.now, message, detail),))

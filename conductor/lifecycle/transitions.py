@@ -115,7 +115,7 @@ class Transitions:
             if isinstance(event, PowerReported) and event.host == server.host:
                 writes.shown[server_id] = event.report.addresses
             current[server_id] = after = step.server
-            if move and move.wish.unit and after.move is not move:
+            if move and move.request.group_move and after.move is not move:
                 grouped.append(move)
             answers.append(after if after.task and _has_news(server, step) else None)
         addresses.record_seen(tx, [current[server_id] for server_id in writes.shown], writes.shown)
@@ -162,11 +162,15 @@ def _has_news(before: Server, step: Transition) -> bool:
 
 def _group_events(tx: Transaction, changed: list[Move]) -> list[ServerEvent]:
     events = []
-    for unit in sorted({move.wish.unit for move in changed if move.wish.unit}):
-        members = moves.of_units(tx, [unit])
+    for group_move in sorted(
+        {move.request.group_move for move in changed if move.request.group_move}
+    ):
+        members = moves.of_units(tx, [group_move])
         if event := forward.group_event(members):
             moving = servers.get_many(tx, {move.server_id for move in members}).values()
-            still = sorted(s.id for s in moving if s.move and s.move.wish.unit == unit)
+            still = sorted(
+                s.id for s in moving if s.move and s.move.request.group_move == group_move
+            )
             events += [ServerEvent(server_id, event) for server_id in still]
     return events
 

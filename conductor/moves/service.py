@@ -50,10 +50,10 @@ class MoveService:
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def begin(
-        self, caller: Caller, server_id: str, wish: MoveRequest, by_admin: bool = False
+        self, caller: Caller, server_id: str, request: MoveRequest, by_admin: bool = False
     ) -> Move:
         with self._ledger.transaction() as tx:
-            (server,) = self.begin_in(tx, caller, {server_id: wish}, by_admin)
+            (server,) = self.begin_in(tx, caller, {server_id: request}, by_admin)
             assert server.move is not None
             move = _find(tx, server_id, server.move.uuid)
         self._dispatcher.drive([server])
@@ -63,25 +63,27 @@ class MoveService:
         self,
         tx: Transaction,
         caller: Caller,
-        wishes: Mapping[str, MoveRequest],
+        by_server: Mapping[str, MoveRequest],
         by_admin: bool = True,
     ) -> list[Server]:
         """All or none: it writes nothing if it raises. The caller drives them once it commits."""
-        found = servers.get_many(tx, wishes)
-        names = {server.host for server in found.values()} | {w.host for w in wishes.values()}
+        found = servers.get_many(tx, by_server)
+        names = {server.host for server in found.values()} | {w.host for w in by_server.values()}
         known = hosts.get_many(tx, {name for name in names if name})
         extras: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
         asked = []
         doubled = _with_a_stray_guest(tx, found)
-        for server_id, wish in wishes.items():
+        for server_id, request in by_server.items():
             if (server := found.get(server_id)) is None:
                 raise NotFound(f"Instance {server_id} could not be found.")
             source = known.get(server.host or "")
-            requests.check_allowed(server, wish.kind, by_admin, bool(source and source.forced_down))
-            _check_hosts(server, wish, known, server_id in doubled)
-            if wish.kind is MoveKind.EVACUATION:
-                wish = _as_allowed(tx, server, wish, source)
-            move = self._move(tx, caller, server, wish, by_admin)
+            requests.check_allowed(
+                server, request.kind, by_admin, bool(source and source.forced_down)
+            )
+            _check_hosts(server, request, known, server_id in doubled)
+            if request.kind is MoveKind.EVACUATION:
+                request = _as_allowed(tx, server, request, source)
+            move = self._move(tx, caller, server, request, by_admin)
             if move.extra != Usage():
                 extras[server.owner] += move.extra
             asked.append(ServerEvent(server_id, MoveRequested(move, by_admin)))
@@ -90,21 +92,21 @@ class MoveService:
         return self._transitions.apply_all(tx, asked)
 
     def _move(
-        self, tx: Transaction, caller: Caller, server: Server, wish: MoveRequest, by_admin: bool
+        self, tx: Transaction, caller: Caller, server: Server, request: MoveRequest, by_admin: bool
     ) -> Move:
         assert server.host is not None
         wanted = server.spec
-        if wish.kind is MoveKind.RESIZE:
-            wanted = _resized_spec(tx, server, wish.flavor_id or "", by_admin, self._options)
+        if request.kind is MoveKind.RESIZE:
+            wanted = _resized_spec(tx, server, request.flavor_id or "", by_admin, self._options)
         return Move(
             uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
             server_id=server.id,
             project_id=server.project_id,
             caller=caller,
-            wish=wish,
+            request=request,
             source=server.host,
-            former=server.spec,
-            wanted=wanted,
+            old_spec=server.spec,
+            new_spec=wanted,
             # What shrinks is given back only at the end, so that a revert never needs quota.
             extra=Usage.of(wanted.flavor).growth_over(Usage.of(server.spec.flavor)),
             created_at=tx.now,
@@ -229,16 +231,16 @@ def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
 
 
 def _check_hosts(
-    server: Server, wish: MoveRequest, known: Mapping[str, Host], has_stray: bool
+    server: Server, request: MoveRequest, known: Mapping[str, Host], has_stray: bool
 ) -> None:
     refusal, source = f"Cannot move server {server.id}", known.get(server.host or "")
-    if wish.host is not None and wish.host not in known:
-        raise Invalid(f"The requested host {wish.host} could not be found.")
-    if wish.host == server.host and wish.kind is not MoveKind.RESIZE:
+    if request.host is not None and request.host not in known:
+        raise Invalid(f"The requested host {request.host} could not be found.")
+    if request.host == server.host and request.kind is not MoveKind.RESIZE:
         raise Invalid(f"{refusal} to the host that it is on.")
     if has_stray:
         raise Conflict(f"{refusal}: another host has its guest.")
-    if wish.kind is MoveKind.EVACUATION:
+    if request.kind is MoveKind.EVACUATION:
         return
     if source is None or not source.up:
         raise Conflict(f"{refusal}: its host is down.")

@@ -62,17 +62,17 @@ class PlanRunner:
     def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[StepGroup]]:
         facts = facts_of(db, plan)
         plan = steps.settled(plan, facts)
-        host = facts.hosts.get(plan.aim.host or "")
-        if plan.aim.goal is Goal.DRAIN and not (host and host.disabled):
-            note = f"Host {plan.aim.host} was {'enabled again' if host else 'removed'}."
+        host = facts.hosts.get(plan.request.host or "")
+        if plan.request.goal is Goal.DRAIN and not (host and host.disabled):
+            note = f"Host {plan.request.host} was {'enabled again' if host else 'removed'}."
             return steps.cancelled(plan, note, now), []
         plan, ready = steps.next_groups(plan, facts, self._at_once)
         if ready or not _at_rest(plan):
             return plan, ready
         if host is None:
             return steps.closed(plan, now), []
-        remaining = servers_to_drain(db, plan.aim)
-        if not remaining or plan.footing == steps.fingerprint(host, remaining):
+        remaining = servers_to_drain(db, plan.request)
+        if not remaining or plan.fingerprint == steps.fingerprint(host, remaining):
             reserved = reserved_on(db, host.name)
             plan = steps.concluded(plan, remaining, reserved, self._patience, now)
         return plan, []
@@ -89,7 +89,7 @@ class PlanRunner:
                 return stored  # another conductor was quicker
             ready = ready[:_MOST_GROUPS]
             facts = facts_of(tx, plan, (place for group in ready for place in group))
-            host = facts.hosts.get(plan.aim.host or "")
+            host = facts.hosts.get(plan.request.host or "")
             if host and not host.disabled and plan.state is PlanState.RUNNING:
                 return stored  # it has just been enabled, which the next decision will see
             for group in ready:
@@ -106,7 +106,12 @@ class PlanRunner:
             LOG.log(  # nobody follows the drain of a fenced host
                 logging.WARNING if plan.state is PlanState.INCOMPLETE else logging.INFO,
                 "[%s] Plan %s to %s %s is %s: %d moved, %d stuck. %s",
-                *(plan.caller.request_id, plan.id, plan.aim.goal, plan.aim.host or "the fleet"),
+                *(
+                    plan.caller.request_id,
+                    plan.id,
+                    plan.request.goal,
+                    plan.request.host or "the fleet",
+                ),
                 *(plan.state, moved, len(plan.stuck), plan.note),
             )
         return plan
@@ -116,12 +121,15 @@ class PlanRunner:
     ) -> Plan:
         # Each try is a request of its own in a server's history, and a group move of its own.
         try_id = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
-        unit = try_id if len(group) > 1 else None
-        legs = [plan.steps[place].leg for place in group]
-        wishes = {leg.server_id: _wish(plan, leg, facts, unit) for leg in legs}
+        group_move = try_id if len(group) > 1 else None
+        planned_moves = [plan.steps[place].move for place in group]
+        requests = {
+            planned.server_id: _move_request(plan, planned, facts, group_move)
+            for planned in planned_moves
+        }
         caller = replace(plan.caller, request_id=f"req-{try_id}")
         try:
-            moving = self._moves.begin_in(tx, caller, wishes)
+            moving = self._moves.begin_in(tx, caller, requests)
         except Unavailable:
             raise
         except HostlerError as error:
@@ -129,11 +137,11 @@ class PlanRunner:
         begun += moving
         moves = {server.id: server.move for server in moving if server.move}
         changed = list(plan.steps)
-        for place, leg in zip(group, legs, strict=True):
-            move = moves[leg.server_id]
+        for place, planned in zip(group, planned_moves, strict=True):
+            move = moves[planned.server_id]
             changed[place] = replace(
                 changed[place],
-                leg=replace(leg, kind=move.wish.kind),
+                move=replace(planned, kind=move.request.kind),
                 state=StepState.MOVING,
                 move_id=move.uuid,
             )
@@ -141,27 +149,27 @@ class PlanRunner:
 
     def _plan_again(self, plan: Plan) -> Plan | None:
         """For a drain whose moves have run out, unless nothing has changed on its host."""
-        if plan.aim.goal is not Goal.DRAIN or not _at_rest(plan):
+        if plan.request.goal is not Goal.DRAIN or not _at_rest(plan):
             return None
         with self._ledger.read() as db:
-            host = facts_of(db, plan).hosts.get(plan.aim.host or "")
-            remaining = servers_to_drain(db, plan.aim)
+            host = facts_of(db, plan).hosts.get(plan.request.host or "")
+            remaining = servers_to_drain(db, plan.request)
         if host is None or not remaining:
             return None
-        if (fingerprint_now := steps.fingerprint(host, remaining)) == plan.footing:
+        if (seen := steps.fingerprint(host, remaining)) == plan.fingerprint:
             return None
         hopeless = steps.given_up(plan, remaining)
         rest = {server.id for server in remaining} - {each.server_id for each in hopeless}
-        aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
+        request = replace(plan.request, only=tuple(sorted(rest))) if hopeless else plan.request
         proposal = (
-            self._dispatcher.scheduler.propose(aim) if rest else Proposal(bookings=plan.bookings)
+            self._dispatcher.scheduler.propose(request)
+            if rest
+            else Proposal(bookings=plan.bookings)
         )
         with self._ledger.read() as db:
             planned = steps_of(db, proposal)
         stuck = (*hopeless, *stuck_of(proposal))
-        again = steps.proposed_again(
-            steps.replanned(plan, planned, stuck, fingerprint_now), proposal
-        )
+        again = steps.proposed_again(steps.replanned(plan, planned, stuck, seen), proposal)
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
                 return stored  # another conductor was quicker
@@ -175,15 +183,19 @@ def _at_rest(plan: Plan) -> bool:
     return not (waiting or plan.steps_in(StepState.MOVING))
 
 
-def _wish(plan: Plan, leg: PlannedMove, facts: Facts, unit: str | None) -> MoveRequest:
-    kind = leg.kind
+def _move_request(
+    plan: Plan, planned: PlannedMove, facts: Facts, group_move: str | None
+) -> MoveRequest:
+    kind = planned.kind
     if kind is not MoveKind.EVACUATION:  # it may have been stopped or started since
-        running = facts.servers[leg.server_id].state in LIVE_STATES
+        running = facts.servers[planned.server_id].state in LIVE_STATES
         kind = MoveKind.LIVE if running else MoveKind.COLD
-    wish = MoveRequest(kind=kind, unit=unit, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD)
-    if plan.aim.goal is not Goal.DRAIN:
-        return replace(wish, host=leg.destination)
-    return replace(wish, preferred_host=leg.destination, fresh_disk=leg.loses_disks)
+    request = MoveRequest(
+        kind=kind, group_move=group_move, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD
+    )
+    if plan.request.goal is not Goal.DRAIN:
+        return replace(request, host=planned.destination)
+    return replace(request, preferred_host=planned.destination, fresh_disk=planned.loses_disks)
 
 
 class PlanTrigger(Trigger):
@@ -220,6 +232,6 @@ class PlanTrigger(Trigger):
 
 
 def _sources(plan: Plan) -> set[str]:
-    if plan.aim.host:
-        return {plan.aim.host}
-    return {step.leg.source for step in plan.steps_in(StepState.WAITING, StepState.MOVING)}
+    if plan.request.host:
+        return {plan.request.host}
+    return {step.move.source for step in plan.steps_in(StepState.WAITING, StepState.MOVING)}

@@ -42,19 +42,21 @@ def facts_of(db: Reader, plan: Plan, only: Iterable[int] | None = None) -> Facts
         unfinished = plan.steps_in(StepState.WAITING, StepState.MOVING)
     else:
         unfinished = [plan.steps[place] for place in only]
-    legs = [step.leg for step in unfinished]
-    names = {leg.source for leg in legs} | {leg.destination for leg in legs}
+    planned_moves = [step.move for step in unfinished]
+    names = {planned.source for planned in planned_moves} | {
+        planned.destination for planned in planned_moves
+    }
     return Facts(
         plans.ended_moves(db, [step.move_id for step in unfinished if step.move_id]),
-        servers.get_many(db, {leg.server_id for leg in legs}),
-        hosts.get_many(db, names | {plan.aim.host} if plan.aim.host else names),
+        servers.get_many(db, {planned.server_id for planned in planned_moves}),
+        hosts.get_many(db, names | {plan.request.host} if plan.request.host else names),
     )
 
 
-def servers_to_drain(db: Reader, aim: PlanRequest) -> list[Server]:
+def servers_to_drain(db: Reader, request: PlanRequest) -> list[Server]:
     """Those that a drain has yet to clear off its host."""
-    only = None if aim.only is None else set(aim.only)
-    held = servers.on_hosts(db, [aim.host or ""])
+    only = None if request.only is None else set(request.only)
+    held = servers.on_hosts(db, [request.host or ""])
     return sorted((s for s in held if only is None or s.id in only), key=lambda s: s.id)
 
 
@@ -66,24 +68,26 @@ def reserved_on(db: Reader, host: str) -> list[tuple[Lease, int]]:
 
 
 def steps_of(db: Reader, proposal: Proposal) -> tuple[PlanStep, ...]:
-    found = servers.get_many(db, {leg.server_id for leg in proposal.legs})
+    found = servers.get_many(db, {planned.server_id for planned in proposal.moves})
     groups = {server.id: server.group_id for server in found.values()}
-    evacuations = [leg for leg in proposal.legs if leg.kind is MoveKind.EVACUATION]
+    evacuations = [planned for planned in proposal.moves if planned.kind is MoveKind.EVACUATION]
     ends = hosts.get_many(
-        db, {name for leg in evacuations for name in (leg.source, leg.destination)}
+        db, {name for planned in evacuations for name in (planned.source, planned.destination)}
     )
     storage = {name: host.inventory.storage for name, host in ends.items()}
     return tuple(
-        PlanStep(leg=_with_its_cost(leg, storage), group_id=groups.get(leg.server_id))
-        for leg in proposal.legs
+        PlanStep(move=_with_its_cost(planned, storage), group_id=groups.get(planned.server_id))
+        for planned in proposal.moves
     )
 
 
-def _with_its_cost(leg: PlannedMove, storage: Mapping[str, str | None]) -> PlannedMove:
-    keeps_disks = storage.get(leg.source) and storage[leg.source] == storage.get(leg.destination)
-    if leg.kind is not MoveKind.EVACUATION or keeps_disks:
-        return leg
-    return replace(leg, why=LOSES_DISKS)
+def _with_its_cost(planned: PlannedMove, storage: Mapping[str, str | None]) -> PlannedMove:
+    keeps_disks = storage.get(planned.source) and storage[planned.source] == storage.get(
+        planned.destination
+    )
+    if planned.kind is not MoveKind.EVACUATION or keeps_disks:
+        return planned
+    return replace(planned, why=LOSES_DISKS)
 
 
 def stuck_of(proposal: Proposal) -> tuple[Stuck, ...]:
@@ -113,19 +117,19 @@ class PlanService:
         lose_disks: bool = False,
         fresh_disk: tuple[str, ...] = (),
     ) -> Plan:
-        aim = PlanRequest(
+        request = PlanRequest(
             goal=Goal.DRAIN, host=host, only=only, lose_disks=lose_disks, fresh_disk=fresh_disk
         )
         with self._ledger.read() as db:
             reports = steps.still_reports(_host(db, host))
-        plan = replace(self._propose(caller, aim), host_reports=reports)
+        plan = replace(self._propose(caller, request), host_reports=reports)
         if dry_run:
             return plan
         with self._ledger.transaction() as tx:
             if not _host(tx, host).disabled:
                 hosts.set_disabled(tx, host, True, steps.DISABLED_REASONS[PlanState.RUNNING])
             if running := _open(tx, host):
-                plan = replace(steps.joined(running, aim), host_reports=reports)
+                plan = replace(steps.joined(running, request), host_reports=reports)
                 plans.save(tx, plan)
             else:
                 plan = _opened(tx, plan)
@@ -139,17 +143,17 @@ class PlanService:
         with self._ledger.read() as db:
             running = None if dry_run else _open(db, None)
         if running is None:
-            aim = PlanRequest(
+            request = PlanRequest(
                 goal=goal or Goal.SPREAD, budget=DEFAULT_BUDGET if budget is None else budget
             )
-            plan = self._propose(caller, aim)
+            plan = self._propose(caller, request)
             if dry_run:
                 return plan
             running = self._ledger.write(lambda tx: _open(tx, None) or _opened(tx, plan))
-        aim = running.aim
-        if goal not in (None, aim.goal) or budget not in (None, aim.budget):
+        request = running.request
+        if goal not in (None, request.goal) or budget not in (None, request.budget):
             raise Conflict(
-                f"A rebalance is running, to {aim.goal} with a budget of {aim.budget}. "
+                f"A rebalance is running, to {request.goal} with a budget of {request.budget}. "
                 "Wait for it or cancel it."
             )
         return self._announced(running)
@@ -174,16 +178,16 @@ class PlanService:
                 plans.save(tx, replace(plan, updated_at=tx.now))
                 label_host(tx, plan)
 
-    def _propose(self, caller: Caller, aim: PlanRequest) -> Plan:
-        proposal = self._dispatcher.scheduler.propose(aim)
-        if aim.goal is not Goal.DRAIN:
-            proposal = replace(proposal, legs=_within(proposal.legs, aim.budget))
+    def _propose(self, caller: Caller, request: PlanRequest) -> Plan:
+        proposal = self._dispatcher.scheduler.propose(request)
+        if request.goal is not Goal.DRAIN:
+            proposal = replace(proposal, moves=_within(proposal.moves, request.budget))
         now = self._ledger.clock()
         with self._ledger.read() as db:
             planned = steps_of(db, proposal)
         return Plan(
             id=time_ordered_id(now, self._random.getrandbits(62)),
-            aim=aim,
+            request=request,
             caller=caller,
             state=PlanState.PROPOSED,
             steps=planned,
@@ -199,10 +203,10 @@ class PlanService:
     def _announced(self, plan: Plan) -> Plan:
         LOG.info(
             "[%s] Plan %s to %s %s is running, with %d moves",
-            *(plan.caller.request_id, plan.id, plan.aim.goal),
-            *(plan.aim.host or "the fleet", len(plan.steps)),
+            *(plan.caller.request_id, plan.id, plan.request.goal),
+            *(plan.request.host or "the fleet", len(plan.steps)),
         )
-        if lost := sum(step.leg.loses_disks for step in plan.steps):
+        if lost := sum(step.move.loses_disks for step in plan.steps):
             LOG.warning("[%s] It gives up the disks of %d servers", plan.caller.request_id, lost)
         for watcher in self.watchers:
             watcher()
@@ -211,19 +215,23 @@ class PlanService:
 
 def label_host(tx: Transaction, plan: Plan) -> None:
     """A disabled host's reason says how its drain stands, unless an operator wrote it."""
-    name, reason = plan.aim.host or "", steps.DISABLED_REASONS[plan.state]
+    name, reason = plan.request.host or "", steps.DISABLED_REASONS[plan.state]
     host = hosts.get_many(tx, [name]).get(name)
     others = set(steps.DISABLED_REASONS.values()) - {reason}
     if host and host.disabled and host.disabled_reason in others:
         hosts.set_disabled(tx, name, True, reason)
 
 
-def _within(legs: tuple[PlannedMove, ...], budget: int) -> tuple[PlannedMove, ...]:
+def _within(planned_moves: tuple[PlannedMove, ...], budget: int) -> tuple[PlannedMove, ...]:
     """The budget holds whatever a scheduler proposes, and no group move is cut in two."""
-    end = min(budget, len(legs))
-    while 0 < end < len(legs) and legs[end].unit and legs[end].unit == legs[end - 1].unit:
+    end = min(budget, len(planned_moves))
+    while (
+        0 < end < len(planned_moves)
+        and planned_moves[end].group_move
+        and planned_moves[end].group_move == planned_moves[end - 1].group_move
+    ):
         end -= 1
-    return legs[:end]
+    return planned_moves[:end]
 
 
 def _opened(tx: Transaction, plan: Plan) -> Plan:
@@ -233,7 +241,7 @@ def _opened(tx: Transaction, plan: Plan) -> Plan:
 
 
 def _open(db: Reader, host: str | None) -> Plan | None:
-    return next((plan for plan in plans.get_open(db) if plan.aim.host == host), None)
+    return next((plan for plan in plans.get_open(db) if plan.request.host == host), None)
 
 
 def _find(db: Reader, plan_id: str) -> Plan:

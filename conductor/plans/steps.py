@@ -38,7 +38,7 @@ def settled(plan: Plan, facts: Facts) -> Plan:
     """With the results of the moves that have ended."""
     steps, stale = list(plan.steps), plan.stale
     for place, step in enumerate(steps):
-        server = facts.servers.get(step.leg.server_id)
+        server = facts.servers.get(step.move.server_id)
         deleted = server is None or server.state is State.DELETED
         if step.state is StepState.WAITING and deleted:
             steps[place] = replace(step, state=StepState.GONE)
@@ -46,14 +46,14 @@ def settled(plan: Plan, facts: Facts) -> Plan:
             move = facts.ended[step.move_id]
             steps[place] = _ended(step, move, deleted)
             # Refused, or placed elsewhere: the room that later moves count on may be taken too.
-            stale |= move is not None and move.destination != step.leg.destination
-    return replace(plan, steps=tuple(steps), stale=stale and plan.aim.goal is Goal.DRAIN)
+            stale |= move is not None and move.destination != step.move.destination
+    return replace(plan, steps=tuple(steps), stale=stale and plan.request.goal is Goal.DRAIN)
 
 
 def _ended(step: PlanStep, move: Move | None, deleted: bool) -> PlanStep:
     if move and move.status in SUCCEEDED and move.destination:
-        leg = replace(step.leg, destination=move.destination)
-        return replace(step, leg=leg, state=StepState.DONE)
+        planned = replace(step.move, destination=move.destination)
+        return replace(step, move=planned, state=StepState.DONE)
     if deleted:
         return replace(step, state=StepState.GONE)
     if move and move.fault:
@@ -69,7 +69,7 @@ def next_groups(plan: Plan, facts: Facts, at_once: int) -> tuple[Plan, list[Step
     """Those that may begin now. Those that no longer can are skipped, or planned again."""
     ready: list[StepGroup] = []
     in_flight = len(plan.steps_in(StepState.MOVING))
-    draining = plan.aim.goal is Goal.DRAIN
+    draining = plan.request.goal is Goal.DRAIN
     unfinished, undone = _Dependencies(), _Dependencies()
     for group in [] if plan.stale else _groups(plan.steps):
         steps = [plan.steps[place] for place in group]
@@ -103,14 +103,14 @@ class _Dependencies:
         self._groups: set[str] = set()
 
     def add(self, steps: list[PlanStep]) -> None:
-        self._left.update(step.leg.source for step in steps)
-        self._reached.update(step.leg.destination for step in steps)
+        self._left.update(step.move.source for step in steps)
+        self._reached.update(step.move.destination for step in steps)
         self._groups.update(step.group_id for step in steps if step.group_id)
 
     def hold_up(self, steps: list[PlanStep]) -> bool:
         return any(
-            step.leg.destination in self._left
-            or step.leg.source in self._reached
+            step.move.destination in self._left
+            or step.move.source in self._reached
             or step.group_id in self._groups
             for step in steps
         )
@@ -123,7 +123,7 @@ def _groups(steps: Iterable[PlanStep]) -> list[StepGroup]:
     for place, step in enumerate(steps):
         if step.state is StepState.GONE:
             continue
-        key = (step.leg.unit, step.state) if step.leg.unit else None
+        key = (step.move.group_move, step.state) if step.move.group_move else None
         if key is None or key != last:
             groups.append([])
         groups[-1].append(place)
@@ -135,16 +135,16 @@ def obstacle(plan: Plan, group: StepGroup, facts: Facts) -> str | None:
     """What has changed since these were planned."""
     steps = [plan.steps[place] for place in group]
     for step in steps:
-        leg, server = step.leg, facts.servers.get(step.leg.server_id)
+        planned, server = step.move, facts.servers.get(step.move.server_id)
         who = "It" if len(steps) == 1 else "A member of its affinity group"
-        source = facts.hosts.get(leg.source)
-        if server is None or server.host != leg.source or source is None:
-            return f"{who} has left {leg.source}."
+        source = facts.hosts.get(planned.source)
+        if server is None or server.host != planned.source or source is None:
+            return f"{who} has left {planned.source}."
         if server.task or server.move:
             return f"{who} was busy ({server.task or server.state})."
-        if not (source.forced_down if leg.kind is MoveKind.EVACUATION else source.up):
-            return f"Host {leg.source} has gone {'up' if source.up else 'down'}."
-        if leg.loses_disks and not plan.aim.may_lose_disks(leg.server_id):
+        if not (source.forced_down if planned.kind is MoveKind.EVACUATION else source.up):
+            return f"Host {planned.source} has gone {'up' if source.up else 'down'}."
+        if planned.loses_disks and not plan.request.may_lose_disks(planned.server_id):
             return f"{who} would lose its disks."
     return None
 
@@ -158,7 +158,9 @@ def marked(plan: Plan, group: StepGroup, state: StepState, reason: str) -> Plan:
 
 def closed(plan: Plan, now: float) -> Plan:
     """A drain is judged by what is left on its host, and a rebalance by its steps too."""
-    missed = plan.aim.goal is not Goal.DRAIN and plan.steps_in(StepState.FAILED, StepState.SKIPPED)
+    missed = plan.request.goal is not Goal.DRAIN and plan.steps_in(
+        StepState.FAILED, StepState.SKIPPED
+    )
     broken = any(each.reason for each in plan.bookings)
     state = PlanState.INCOMPLETE if plan.stuck or missed or broken else PlanState.DONE
     return replace(plan, state=state, stale=False, closed_at=now)
@@ -191,17 +193,17 @@ def fingerprint(host: Host, remaining: Sequence[Server]) -> str:
     return hashlib.sha256(repr((host.up, host.forced_down, states)).encode()).hexdigest()[:32]
 
 
-def joined(plan: Plan, aim: PlanRequest) -> Plan:
+def joined(plan: Plan, request: PlanRequest) -> Plan:
     """With a second request for the same host, which has the last word on losing disks."""
-    old = plan.aim
-    only = None if old.only is None or aim.only is None else _union(old.only, aim.only)
+    old = plan.request
+    only = None if old.only is None or request.only is None else _union(old.only, request.only)
     both = replace(
         old,
         only=only,
-        lose_disks=aim.lose_disks,
-        fresh_disk=_union(old.fresh_disk, aim.fresh_disk),
+        lose_disks=request.lose_disks,
+        fresh_disk=_union(old.fresh_disk, request.fresh_disk),
     )
-    return plan if both == old else replace(plan, aim=both, stale=True, footing="")
+    return plan if both == old else replace(plan, request=both, stale=True, fingerprint="")
 
 
 def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -210,8 +212,8 @@ def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
 
 def given_up(plan: Plan, remaining: Sequence[Server]) -> list[Stuck]:
     tried = plan.steps_in(StepState.FAILED, StepState.DONE)
-    tries = Counter(step.leg.server_id for step in tried)
-    reasons = {step.leg.server_id: step.reason for step in tried}
+    tries = Counter(step.move.server_id for step in tried)
+    reasons = {step.move.server_id: step.reason for step in tried}
     return [
         Stuck(
             server_id=server.id,
@@ -233,7 +235,7 @@ def proposed_again(plan: Plan, proposal: Proposal) -> Plan:
 def replanned(plan: Plan, new: Sequence[PlanStep], stuck: Sequence[Stuck], seen: str) -> Plan:
     past = tuple(step for step in plan.steps if step.state is not StepState.WAITING)
     return replace(
-        plan, steps=(*past, *new), stuck=tuple(stuck), stale=False, footing="" if new else seen
+        plan, steps=(*past, *new), stuck=tuple(stuck), stale=False, fingerprint="" if new else seen
     )
 
 

@@ -7,7 +7,7 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.images.sources import ImageSources
 from conductor.lifecycle.actions import TASKS
-from conductor.lifecycle.moves.steps import as_before, as_wanted
+from conductor.lifecycle.moves.steps import with_new_spec, with_old_spec
 from conductor.servers import recovery_metadata
 from hostler.conf.networks import declared_networks
 from hostler.ledger import claims, server_groups
@@ -72,13 +72,13 @@ class CommandBuilder:
         if operation not in _TRANSFERS or move.destination is None:
             return None
         return Transfer(
-            kind=move.wish.kind,
+            kind=move.request.kind,
             move_id=move.uuid,
             source=move.source,
             destination=move.destination,
             shared=move.shared,
             handoff=move.handoff,
-            seconds=self._live_seconds if move.wish.kind is MoveKind.LIVE else None,
+            seconds=self._live_seconds if move.request.kind is MoveKind.LIVE else None,
             abort=move.aborting and operation is Operation.SEND,
         )
 
@@ -123,7 +123,7 @@ def _as_addressed(server: Server) -> Server:
     """A server that moves, as it is to be on the end that its task is for."""
     if server.move is None:
         return server
-    there = as_before(server) if server.task is Task.RESTORING else as_wanted(server)
+    there = with_old_spec(server) if server.task is Task.RESTORING else with_new_spec(server)
     return replace(there, host=server.addressee)
 
 

@@ -71,12 +71,16 @@ class _Arrivals:
     def _binding(self, tx: Transaction, newcomer: Peer, peers: list[Peer]) -> tuple[Peer, ...]:
         """Those that move with it do not count, and no lost host binds an evacuee."""
         move, exempt = self._moves.get(newcomer.server_id), {newcomer.server_id}
-        if move and move.wish.unit:
-            exempt |= {m.server_id for m in self._moves.values() if m.wish.unit == move.wish.unit}
+        if move and move.request.group_move:
+            exempt |= {
+                m.server_id
+                for m in self._moves.values()
+                if m.request.group_move == move.request.group_move
+            }
         lost = set()
         if (
             move
-            and move.wish.kind is MoveKind.EVACUATION
+            and move.request.kind is MoveKind.EVACUATION
             and self._group.policy is GroupPolicy.AFFINITY
         ):
             found = hosts.get_many(tx, {peer.host for peer in peers}).values()

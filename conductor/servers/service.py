@@ -139,7 +139,7 @@ class ServerService:
     def _check_host(self, server: Server, spec: Spec) -> None:
         assert server.host is not None
         check = RebuildCheck(
-            host=server.host, project_id=server.project_id, former=server.spec, wanted=spec
+            host=server.host, project_id=server.project_id, old_spec=server.spec, new_spec=spec
         )
         if reasons := self._dispatcher.scheduler.check_rebuild(check):
             said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)

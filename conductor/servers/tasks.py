@@ -94,14 +94,22 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
     def _time_limit(self, server: Server) -> float:
         if server.move is None or server.task is not Task.SENDING:
             return self._task_timeout
-        return self._live_timeout if server.move.wish.kind is MoveKind.LIVE else self._copy_timeout
+        return (
+            self._live_timeout if server.move.request.kind is MoveKind.LIVE else self._copy_timeout
+        )
 
 
 def _with_their_groups(db: Reader, waiting: list[Server]) -> list[Server]:
     """One member's step may have given others of its group move a new task, in the same commit."""
-    moments = {(s.move.wish.unit, s.task_sent_at) for s in waiting if s.move and s.move.wish.unit}
+    moments = {
+        (s.move.request.group_move, s.task_sent_at)
+        for s in waiting
+        if s.move and s.move.request.group_move
+    }
     if not moments:
         return waiting
-    members = {move.server_id for move in moves.of_units(db, {unit for unit, _ in moments})}
+    members = {move.server_id for move in moves.of_units(db, {id_ for id_, _ in moments})}
     others = servers.get_many(db, members - {server.id for server in waiting}).values()
-    return waiting + [s for s in others if s.move and (s.move.wish.unit, s.task_sent_at) in moments]
+    return waiting + [
+        s for s in others if s.move and (s.move.request.group_move, s.task_sent_at) in moments
+    ]

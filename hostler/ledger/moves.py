@@ -68,12 +68,12 @@ def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
         "server_id": move.server_id,
         "project_id": move.caller.project_id,
         "user_id": move.caller.user_id,
-        "kind": move.wish.kind,
+        "kind": move.request.kind,
         "status": move.status,
         "source": move.source,
         "destination": move.destination,
-        "unit": move.wish.unit,
-        "plan_id": move.wish.plan_id,
+        "unit": move.request.group_move,
+        "plan_id": move.request.plan_id,
         "move": move,
         "created_at": move.created_at,
         "updated_at": move.updated_at,
@@ -84,7 +84,7 @@ def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
     """Those of these servers, and of their units, that await a destination."""
     found = _waiting(db, server_ids)
-    units = {s.move.wish.unit for s in found if s.move and s.move.wish.unit}
+    units = {s.move.request.group_move for s in found if s.move and s.move.request.group_move}
     siblings = {move.server_id for (move,) in rows_for(db, _OPEN_IN_UNITS, units)}
     return found + _waiting(db, siblings - {server.id for server in found})
 

@@ -15,7 +15,7 @@ _MOVES = sa.select(moves.c.move, moves.c.ended_at).where(among(moves.c.uuid))
 
 
 def add(tx: Transaction, plan: Plan) -> None:
-    row = {"id": plan.id, "goal": plan.aim.goal, "plan": plan, "closed_at": plan.closed_at}
+    row = {"id": plan.id, "goal": plan.request.goal, "plan": plan, "closed_at": plan.closed_at}
     tx.execute(plans.insert(), row)
 
 

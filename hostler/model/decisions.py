@@ -85,7 +85,7 @@ class Occasion(Struct, frozen=True):
 
     @classmethod
     def of(cls, move: Move) -> "Occasion":
-        return cls(move.uuid, move.wish.kind, move.source)
+        return cls(move.uuid, move.request.kind, move.source)
 
 
 class Explanation(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -111,8 +111,8 @@ class RebuildCheck(Struct, frozen=True, kw_only=True):
 
     host: str
     project_id: str
-    former: Spec
-    wanted: Spec
+    old_spec: Spec
+    new_spec: Spec
 
 
 class DryRunResult(Struct, frozen=True, kw_only=True):

@@ -31,9 +31,10 @@ class MoveStatus(StrEnum):
 
 
 SUCCEEDED = frozenset({MoveStatus.CONFIRMED, MoveStatus.COMPLETED, MoveStatus.DONE})
+_STORED_NAMES = {"group_move": "unit"}
 
 
-class MoveRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class MoveRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
     """What is asked of one move. None of it outlasts the move."""
 
     kind: MoveKind
@@ -41,7 +42,7 @@ class MoveRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     auto_disk_config: bool | None = None  # a label that comes and goes with that flavor
     host: str | None = None  # there or nowhere
     preferred_host: str | None = None  # there if it still fits
-    unit: str | None = None  # the same for the members of an affinity group that move as one
+    group_move: str | None = None  # an id, shared by an affinity group that moves as one
     plan_id: str | None = None
     auto_confirm: bool = False
     fresh_disk: bool = False  # an evacuation may lose its disks, even on shared storage

@@ -11,6 +11,7 @@ from hostler.model.moves import MoveKind
 
 DEFAULT_BUDGET, MOST_BUDGET = 10, 1000  # moves of one rebalance
 LOSES_DISKS = "loses its local disks"
+_STORED_NAMES = {"group_move": "unit", "move": "leg", "request": "aim", "fingerprint": "footing"}
 
 
 class Goal(StrEnum):
@@ -31,7 +32,7 @@ class PlanRequest(Struct, frozen=True, kw_only=True):
         return self.lose_disks or server_id in self.fresh_disk
 
 
-class PlannedMove(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PlannedMove(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
     """One server's planned move."""
 
     server_id: str
@@ -39,7 +40,7 @@ class PlannedMove(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: MoveKind
     source: str
     destination: str
-    unit: str | None = None  # its group's id, if an affinity group moves as one
+    group_move: str | None = None  # its group's id, if an affinity group moves as one
     why: str = ""  # a rebalance's reason, or what an evacuation costs
 
     @property
@@ -91,7 +92,7 @@ class Balance(Struct, frozen=True, kw_only=True):
 class Proposal(Struct, frozen=True, kw_only=True):
     """Each leg fits once those before it are done. It claims nothing."""
 
-    legs: tuple[PlannedMove, ...] = ()
+    moves: tuple[PlannedMove, ...] = ()
     stuck: tuple[Stuck, ...] = ()
     bookings: tuple[BookedLease, ...] = ()
     before: Balance | None = None
@@ -108,10 +109,10 @@ class StepState(StrEnum):
     GONE = "gone"  # its server was deleted
 
 
-class PlanStep(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PlanStep(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
     """One try at a leg."""
 
-    leg: PlannedMove
+    move: PlannedMove
     state: StepState = StepState.WAITING
     group_id: str | None = None
     move_id: str | None = None
@@ -126,11 +127,11 @@ class PlanState(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
     """A drain or a rebalance, and how far it has come."""
 
     id: str
-    aim: PlanRequest
+    request: PlanRequest
     caller: Caller
     state: PlanState
     steps: tuple[PlanStep, ...] = ()
@@ -142,7 +143,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host_reports: bool = False  # the drained host is forced down, yet its agent is heard
     note: str = ""  # why it was cancelled
     stale: bool = False  # a drain's waiting legs no longer hold, and are to be planned again
-    footing: str = ""  # a digest of the drained host's servers, if they left nothing to move
+    fingerprint: str = ""  # a digest of the drained host's servers, if they left nothing to move
     created_at: float
     updated_at: float
     closed_at: float | None = None

@@ -118,12 +118,21 @@ class Retry(Struct, frozen=True, kw_only=True):
     last_failure: str
 
 
-class Rebuild(Struct, frozen=True, kw_only=True):
+_STORED_NAMES = {
+    "request": "wish",
+    "old_spec": "former",
+    "new_spec": "wanted",
+    "old_claim": "former_claim",
+    "old_auto_disk_config": "former_auto_disk_config",
+}
+
+
+class Rebuild(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     """A rebuild that is not known to have succeeded. It lapses with its generation."""
 
     generation: int
-    former: Spec
-    wanted: Spec
+    old_spec: Spec
+    new_spec: Spec
     stay_off: bool
 
 
@@ -138,7 +147,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     at: float
 
 
-class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
     """A move. Until it is settled, its server holds a claim on each end."""
 
     uuid: str
@@ -146,14 +155,14 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
     server_id: str
     project_id: str  # of the server
     caller: Caller
-    wish: MoveRequest
+    request: MoveRequest
     status: MoveStatus = MoveStatus.ACCEPTED
     source: str
     destination: str | None = None
-    former: Spec
-    wanted: Spec
-    former_auto_disk_config: bool | None = None  # once the resize has changed that label
-    former_claim: Claim | None = None  # both are set with the destination
+    old_spec: Spec
+    new_spec: Spec
+    old_auto_disk_config: bool | None = None  # once the resize has changed that label
+    old_claim: Claim | None = None  # both are set with the destination
     claim: Claim | None = None
     extra: Usage = Usage()  # of quota, charged beyond the former flavor's
     was_running: bool = True
@@ -182,7 +191,7 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """A resize in place claims enough for both flavors, until its server is left with one."""
         if self.destination != self.source:
             return None
-        return self.claim if spec == self.wanted else self.former_claim
+        return self.claim if spec == self.new_spec else self.old_claim
 
 
 class Server(Struct, frozen=True, kw_only=True):
@@ -240,7 +249,7 @@ class Server(Struct, frozen=True, kw_only=True):
         if not self.holds_quota:
             return Usage()
         if move := self.move:
-            return Usage.of(move.former.flavor) + move.extra
+            return Usage.of(move.old_spec.flavor) + move.extra
         return Usage.of(self.spec.flavor)
 
     @property

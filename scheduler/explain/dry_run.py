@@ -83,8 +83,8 @@ def objections(planner: Planner, check: RebuildCheck) -> list[Reason]:
         failed = (rule for rule in rules if not rule.passes(host, request)[0])
         return [reason for rule in failed for reason in rule.reasons(host, request)]
 
-    standing = set(unmet(check.former)).intersection(unmet(_bare(check.wanted)))
-    return [reason for reason in unmet(check.wanted) if reason not in standing]
+    standing = set(unmet(check.old_spec)).intersection(unmet(_bare(check.new_spec)))
+    return [reason for reason in unmet(check.new_spec) if reason not in standing]
 
 
 def _bare(spec: Spec) -> Spec:

@@ -116,7 +116,7 @@ class Placer:
             return DryRunResult(refusal=planning_failed(0, str(overrun)), room=0)
 
     def check_rebuild(self, check: RebuildCheck) -> list[Reason]:
-        key = watchdog.key_of(check.wanted, check.project_id, 1, None)
+        key = watchdog.key_of(check.new_spec, check.project_id, 1, None)
         try:
             with (
                 self.fleet_cache.trial() as planner,

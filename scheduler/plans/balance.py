@@ -99,8 +99,8 @@ class RebalancePlan:
             self.cut_short = True
         return self.budget > 0 and not self.cut_short
 
-    def legs(self) -> tuple[PlannedMove, ...]:
-        return tuple(leg for move in self.added for leg in move.trial.legs(move.why))
+    def moves(self) -> tuple[PlannedMove, ...]:
+        return tuple(leg for move in self.added for leg in move.trial.moves(move.why))
 
     def domain_of(self, host: str, group: Group) -> int:
         """A number for its host, rack or zone."""

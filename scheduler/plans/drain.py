@@ -75,20 +75,20 @@ def _move_servers(what_if: WhatIfFleet, host: Host, plan_request: PlanRequest) -
     hard, easy = Bound(what_if).split(units, [one.server for unit in units for one in unit])
     first, stranded, cut_short = arrange(what_if, hard)
     last, unlucky = in_turn(what_if, easy)
-    legs = tuple(leg for trial in first + last for leg in trial.legs())
+    moves = tuple(move for trial in first + last for move in trial.moves())
     stranded = what_if.with_bookings(units, stranded + unlucky)
-    return Proposal(legs=legs, stuck=(*stranded, *left), cut_short=cut_short)
+    return Proposal(moves=moves, stuck=(*stranded, *left), cut_short=cut_short)
 
 
 def _with_its_disks(
     what_if: WhatIfFleet, plan_request: PlanRequest, mover: Mover | Stuck
 ) -> Mover | Stuck:
-    if isinstance(mover, Stuck) or mover.wish.kind is not MoveKind.EVACUATION:
+    if isinstance(mover, Stuck) or mover.request.kind is not MoveKind.EVACUATION:
         return mover
     if what_if.sharing_storage(mover.server.at):
         return mover
     if plan_request.may_lose_disks(mover.server.id):
-        return replace(mover, wish=replace(mover.wish, fresh_disk=True))
+        return replace(mover, request=replace(mover.request, fresh_disk=True))
     return stuck(mover.server, _KEEPS_DISKS)
 
 

@@ -26,15 +26,15 @@ def plan_rebalance(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
         level(plan)
         if len(plan.added) == count or not plan.goes_on():
             break
-    legs = plan.legs()
-    touched = sorted({host for leg in legs for host in (leg.source, leg.destination)})
-    moved = {leg.server_id for leg in legs}
+    moves = plan.moves()
+    touched = sorted({host for move in moves for host in (move.source, move.destination)})
+    moved = {move.server_id for move in moves}
 
     def of_touched(values: Scores) -> dict[str, float]:
         return {host: shown(values[what_if.fleet.rows[host]]) for host in touched}
 
     return Proposal(
-        legs=legs,
+        moves=moves,
         stuck=tuple(each for each in stuck if each.server_id not in moved),
         before=replace(before, loads=of_touched(former_loads)),
         after=replace(plan.balance(), loads=of_touched(plan.loads.values)),

@@ -42,7 +42,7 @@ SUSPENDED = "It is suspended, and cannot move until its lease resumes."
 
 class Mover(Struct, frozen=True):
     server: PlacedServer
-    wish: MoveRequest
+    request: MoveRequest
 
 
 # One server, or the members of an affinity group that move as one.
@@ -53,16 +53,16 @@ class TrialMove(Struct, frozen=True):
     unit: Unit
     claims: tuple[Claim, ...]  # on the destinations
 
-    def legs(self, why: str = "") -> list[PlannedMove]:
+    def moves(self, why: str = "") -> list[PlannedMove]:
         group_id = self.unit[0].server.group_id if len(self.unit) > 1 else None
         return [
             PlannedMove(
                 server_id=mover.server.id,
                 name=mover.server.name,
-                kind=mover.wish.kind,
+                kind=mover.request.kind,
                 source=mover.server.at,
                 destination=claim.host,
-                unit=group_id,
+                group_move=group_id,
                 why=why,
             )
             for mover, claim in zip(self.unit, self.claims, strict=True)
@@ -116,13 +116,13 @@ class WhatIfFleet(FleetView):
 
     def req_spec(self, mover: Mover, members: Counter[str] = NO_MEMBERS) -> RequestSpec:
         server, uncleared = mover.server, self.uncleared.get(mover.server.id, ())
-        req_spec = request_to_move(self, server, mover.wish, server.spec, server.at, uncleared)
+        req_spec = request_to_move(self, server, mover.request, server.spec, server.at, uncleared)
         return replace(req_spec, members=members)
 
     def others(self, unit: Unit) -> Counter[str]:
         """Where the members are that count for or against it."""
         sources = (mover.server.at for mover in unit)
-        return other_members(self, self.group_of(unit), unit[0].wish.kind, sources)
+        return other_members(self, self.group_of(unit), unit[0].request.kind, sources)
 
     def scores(self, unit: Unit) -> Scores:
         """For its largest server. Valid until the next change, and to be left as it is."""

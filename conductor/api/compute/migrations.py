@@ -98,7 +98,7 @@ def _listed(request: Request, move: Move) -> Json:
         "new_instance_type_id": None,
     }
     if request.version >= 23:
-        body["migration_type"] = move.wish.kind
+        body["migration_type"] = move.request.kind
         if moves.is_live_now(move):
             links = wire.links(request, f"servers/{move.server_id}/migrations", str(move.id))
             body["links"] = links

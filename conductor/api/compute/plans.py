@@ -65,9 +65,9 @@ def _reply(plan: Plan) -> Reply:
 def _view(plan: Plan) -> Json:
     return {
         "id": None if plan.state is PlanState.PROPOSED else plan.id,
-        "goal": plan.aim.goal,
-        "host": plan.aim.host,
-        "budget": None if plan.aim.goal is Goal.DRAIN else plan.aim.budget,
+        "goal": plan.request.goal,
+        "host": plan.request.host,
+        "budget": None if plan.request.goal is Goal.DRAIN else plan.request.budget,
         "state": plan.state,
         "note": plan.note or None,
         "moves": [_move(step) for step in plan.steps],
@@ -76,7 +76,7 @@ def _view(plan: Plan) -> Json:
             for s in plan.stuck
         ],
         "bookings": [booking_view(each) for each in plan.bookings],
-        "lose_disks": plan.aim.lose_disks,
+        "lose_disks": plan.request.lose_disks,
         "host_reports": plan.host_reports,
         "cut_short": plan.cut_short,
         "warnings": _warnings(plan),
@@ -91,11 +91,11 @@ def _warnings(plan: Plan) -> list[str]:
     said = []
     if plan.host_reports:
         said.append(
-            f"{plan.aim.host} is forced down, but its agent still reports, so its guests may "
+            f"{plan.request.host} is forced down, but its agent still reports, so its guests may "
             "still run. Switch it off before any is evacuated; or set it up again, and a drain "
             "will move its servers with their disks."
         )
-    if plan.cut_short and plan.aim.goal is Goal.DRAIN:
+    if plan.cut_short and plan.request.goal is Goal.DRAIN:
         said.append(
             "Planning ran out of time or tries, so there may be room for more than it found."
         )
@@ -120,14 +120,14 @@ def booking_view(booked: BookedLease) -> Json:
 
 
 def _move(step: PlanStep) -> Json:
-    leg = step.leg
+    leg = step.move
     return {
         "server_id": leg.server_id,
         "name": leg.name,
         "kind": leg.kind,
         "source": leg.source,
         "destination": leg.destination,
-        "with_group": leg.unit,
+        "with_group": leg.group_move,
         "why": leg.why or None,
         "state": step.state,
         "reason": step.reason or None,

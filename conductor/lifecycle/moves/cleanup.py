@@ -17,7 +17,7 @@ def conclude(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if not steps.is_cold(move):
         return discard(server, ctx)
-    if move.wish.auto_confirm:
+    if move.request.auto_confirm:
         return confirm(server, ctx)
     server = steps.change_move(
         server, ctx, status=MoveStatus.FINISHED, addressee=None, resume=False

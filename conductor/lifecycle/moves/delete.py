@@ -52,7 +52,9 @@ def source_lost(server: Server, ctx: Context) -> Transition:
 
 def _turn_to_destination(server: Server, task: Task, ctx: Context) -> Transition:
     move = move_of(server)
-    closed = _close(replace(steps.as_wanted(server), host=move.destination, unrestored=None), ctx)
+    closed = _close(
+        replace(steps.with_new_spec(server), host=move.destination, unrestored=None), ctx
+    )
     last = _as_any_server(closed.server, task, ctx)
     return last.after(ReleaseClaim(move.source), *closed.effects)
 

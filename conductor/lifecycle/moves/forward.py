@@ -34,10 +34,10 @@ def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 def send(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
-    status = MoveStatus.RUNNING if move.wish.kind is MoveKind.LIVE else MoveStatus.MIGRATING
+    status = MoveStatus.RUNNING if move.request.kind is MoveKind.LIVE else MoveStatus.MIGRATING
     if _loses_disks_unasked(move):
         return rollback.call_off(server, _DISKS_KEPT, "", ctx)
-    if move.wish.kind is MoveKind.EVACUATION:
+    if move.request.kind is MoveKind.EVACUATION:
         return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, status=status)
     return steps.begin_step(server, Task.SENDING, move.source, ctx, status=status)
 
@@ -46,7 +46,7 @@ def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
     move, done = move_of(server), result.status is ResultStatus.DONE
     line = tasks.result_event(server, result, ctx)
     may_have_left = result.power is None or result.status is ResultStatus.UNSURE
-    if move.wish.kind is MoveKind.LIVE and may_have_left:
+    if move.request.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.change_move(server, ctx, sent=done), ctx).after(line)
     server = replace(server, power=result.power)
     if done and steps.is_cold(move) and not move.aborting:
@@ -70,9 +70,9 @@ def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return rollback.call_off(server, _DISKS_KEPT, "", ctx)
     if result.status is ResultStatus.DONE:
         return take_over(tasks.with_machine(server, result), result.power, ctx).after(line)
-    if move.wish.kind is MoveKind.EVACUATION:
+    if move.request.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, result.message, result.detail, ctx).after(line)
-    if move.wish.kind is MoveKind.LIVE and result.power is not None:
+    if move.request.kind is MoveKind.LIVE and result.power is not None:
         # The only guest is there. One that is paused may still be coming in.
         if steps.may_retry(server, ctx) or (result.power is Power.PAUSED and not move.sent):
             return steps.retry(server, result, ctx)
@@ -86,7 +86,11 @@ def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 def _loses_disks_unasked(move: Move) -> bool:
     """No scheduler places it so, but a drain of release 0.1.0 may have left one under way."""
-    return move.wish.kind is MoveKind.EVACUATION and move.wish.needs_its_disks and not move.shared
+    return (
+        move.request.kind is MoveKind.EVACUATION
+        and move.request.needs_its_disks
+        and not move.shared
+    )
 
 
 def _failed_to_stay(server: Server, result: ServerResult, ctx: Context) -> Transition:
@@ -95,7 +99,7 @@ def _failed_to_stay(server: Server, result: ServerResult, ctx: Context) -> Trans
     if steps.may_retry(server, ctx):
         return steps.retry(server, result, ctx)
     undecided = steps.change_move(
-        server, ctx, wish=replace(move.wish, auto_confirm=False), resume=False
+        server, ctx, request=replace(move.request, auto_confirm=False), resume=False
     )
     return take_over(undecided, result.power, ctx).after(tasks.result_event(server, result, ctx))
 
@@ -104,8 +108,8 @@ def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
     """The destination's copy is the one that counts from now on."""
     move, before = move_of(server), server
     server = steps.change_move(server, ctx, arrived=True)
-    server = replace(steps.as_wanted(server), host=move.destination, power=power)
-    if move.wish.kind is not MoveKind.EVACUATION:
+    server = replace(steps.with_new_spec(server), host=move.destination, power=power)
+    if move.request.kind is not MoveKind.EVACUATION:
         return (await_group if moves_with_group(server) else cleanup.conclude)(server, ctx)
     server = replace(steps.settled(server, power), fault=None, unrestored=None, launched_at=ctx.now)
     lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
@@ -118,7 +122,7 @@ def await_group(server: Server, ctx: Context) -> Transition:
 
 def moves_with_group(server: Server) -> bool:
     move = move_of(server)
-    return move.wish.unit is not None and not move.returning
+    return move.request.group_move is not None and not move.returning
 
 
 def prepare_timed_out(server: Server, ctx: Context) -> Transition:
@@ -136,11 +140,11 @@ def send_timed_out(server: Server, ctx: Context) -> Transition:
 
 def arrive_timed_out(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
-    if move.wish.kind is MoveKind.LIVE or move.arrived:
+    if move.request.kind is MoveKind.LIVE or move.arrived:
         return Transition(server)
     message, detail = _late(server, ctx)
     line = server.task_event(ctx.now, message, detail)
-    if move.wish.kind is MoveKind.EVACUATION:
+    if move.request.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, message, detail, ctx).after(line)
     server = rollback.fail(server, message, detail, ctx)
     return rollback.halt(server, ctx).after(line)
@@ -156,9 +160,9 @@ _FAILED = (MoveStatus.ERROR, MoveStatus.CANCELLED)
 _GROUP_FAILED = "The move was given up: another member of its group could not move."
 
 
-def group_event(unit: Collection[Move]) -> GroupMoveReady | GroupMoveFailed | None:
+def group_event(group_move: Collection[Move]) -> GroupMoveReady | GroupMoveFailed | None:
     """A member that is being deleted holds nobody back."""
-    members = [move for move in unit if not move.abandoned and not move.returning]
+    members = [move for move in group_move if not move.abandoned and not move.returning]
     if any((move.ending or move.status) in _FAILED for move in members):
         return GroupMoveFailed()
     if all(move.prepared for move in members):
@@ -201,14 +205,16 @@ def _go_back(server: Server, ctx: Context) -> Transition:
         server_id=server.id,
         project_id=move.project_id,
         caller=move.caller,
-        wish=MoveRequest(kind=move.wish.kind, host=move.source, unit=move.wish.unit),
+        request=MoveRequest(
+            kind=move.request.kind, host=move.source, group_move=move.request.group_move
+        ),
         status=MoveStatus.PREPARING,
         source=move.destination,
         destination=move.source,
-        former=move.wanted,
-        wanted=move.former,
-        former_claim=move.claim,
-        claim=move.former_claim,
+        old_spec=move.new_spec,
+        new_spec=move.old_spec,
+        old_claim=move.claim,
+        claim=move.old_claim,
         shared=move.shared,
         returning=True,
         resume=move.resume,

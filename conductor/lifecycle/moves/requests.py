@@ -26,12 +26,12 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
 
 def begin(server: Server, asked: MoveRequested, ctx: Context) -> Transition:
     move = asked.move
-    check_allowed(server, move.wish.kind, asked.by_admin, ctx.host_forced_down)
-    row, cut_short = actions.MOVES[move.wish.kind], "It was cut short by an evacuation."
+    check_allowed(server, move.request.kind, asked.by_admin, ctx.host_forced_down)
+    row, cut_short = actions.MOVES[move.request.kind], "It was cut short by an evacuation."
     lines = [server.task_event(ctx.now, cut_short)] if server.task else []
     lines.append(tasks.asked(server, row.action, move.caller, ctx))
     running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
-    move = replace(move, was_running=running and not move.wish.stay_off)
+    move = replace(move, was_running=running and not move.request.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
     return Transition(server.begin_task(row.task, ctx.now), tuple(lines))
 
@@ -39,17 +39,17 @@ def begin(server: Server, asked: MoveRequested, ctx: Context) -> Transition:
 def restrict(server: Server, blocked: Blocked, ctx: Context) -> Transition:
     """An evacuation that has yet to arrive is held to what a new one may do."""
     move = move_of(server)
-    if move.wish.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
+    if move.request.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
         return Transition(server)
-    wish = replace(
-        move.wish,
-        shared_only=move.wish.shared_only or blocked.by_image is not None,
-        stay_off=move.wish.stay_off or blocked.by_project,
+    request = replace(
+        move.request,
+        shared_only=move.request.shared_only or blocked.by_image is not None,
+        stay_off=move.request.stay_off or blocked.by_project,
     )
-    if wish == move.wish:
+    if request == move.request:
         return Transition(server)
-    running = move.was_running and not wish.stay_off
-    return Transition(steps.change_move(server, ctx, wish=wish, was_running=running))
+    running = move.was_running and not request.stay_off
+    return Transition(steps.change_move(server, ctx, request=request, was_running=running))
 
 
 def decide(server: Server, decided: MoveDecided, ctx: Context) -> Transition:
@@ -77,7 +77,7 @@ def _abort(server: Server, ctx: Context) -> Transition:
     move, refusal = server.move, f"Cannot abort the move of server {server.id}"
     if move is None:
         raise Conflict(f"{refusal}: it is not moving.")
-    if move.wish.kind is not MoveKind.LIVE:
+    if move.request.kind is not MoveKind.LIVE:
         raise Invalid(f"{refusal}: it is not a live migration.")
     if move.returning:
         raise Invalid(f"{refusal}: it is going back to the rest of its group.")

@@ -34,7 +34,7 @@ def try_elsewhere(
     move = move_of(server)
     assert move.destination is not None
     retry = tasks.retry_without(move.retry, move.destination, message, named_hosts)
-    if move.wish.host or move.wish.unit or len(retry.failed_hosts) >= ctx.max_attempts:
+    if move.request.host or move.request.group_move or len(retry.failed_hosts) >= ctx.max_attempts:
         server = fail(server, message, detail, ctx)
     return cleanup.discard(steps.change_move(server, ctx, retry=retry), ctx)
 
@@ -70,7 +70,7 @@ def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
             return stay_after_all(server, ctx).after(line)
         if result.power is None and move.sent and not steps.in_place(move):
             return steps.retry(server, result, ctx)  # the destination may have the only whole copy
-    server = steps.settled(replace(steps.as_before(server), host=move.source), result.power)
+    server = steps.settled(replace(steps.with_old_spec(server), host=move.source), result.power)
     if result.status is not ResultStatus.DONE and result.power is None:
         fault = tasks.fault(result.message, result.detail, ctx)
         server = replace(server, state=State.ERROR, fault=fault)
@@ -82,13 +82,13 @@ def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
 def stay_after_all(server: Server, ctx: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
     move = move_of(server)
-    wish = replace(move.wish, unit=None)
+    request = replace(move.request, group_move=None)
     return steps.begin_step(
         server,
         Task.ARRIVING,
         move.destination,
         ctx,
-        wish=wish,
+        request=request,
         status=MoveStatus.MIGRATING,
         ending=None,
         fault=None,

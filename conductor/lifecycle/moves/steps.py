@@ -22,7 +22,7 @@ def move_of(server: Server) -> Move:
 
 
 def is_cold(move: Move) -> bool:
-    return move.wish.kind in (MoveKind.COLD, MoveKind.RESIZE)
+    return move.request.kind in (MoveKind.COLD, MoveKind.RESIZE)
 
 
 def in_place(move: Move) -> bool:
@@ -30,29 +30,29 @@ def in_place(move: Move) -> bool:
 
 
 def success_of(move: Move) -> MoveStatus:
-    return _SUCCESS.get(move.wish.kind, MoveStatus.CONFIRMED)
+    return _SUCCESS.get(move.request.kind, MoveStatus.CONFIRMED)
 
 
 def change_move(server: Server, ctx: Context, **changes: Any) -> Server:
     return replace(server, move=replace(move_of(server), updated_at=ctx.now, **changes))
 
 
-def as_wanted(server: Server) -> Server:
+def with_new_spec(server: Server) -> Server:
     """With the flavor that its move gives it, and the disk config that was asked for with that."""
     move, had = move_of(server), server.labels.auto_disk_config
-    if server.spec != move.wanted and move.wish.auto_disk_config not in (None, had):
+    if server.spec != move.new_spec and move.request.auto_disk_config not in (None, had):
         labels = replace(server.labels, auto_disk_config=not had)
-        server = replace(server, labels=labels, move=replace(move, former_auto_disk_config=had))
-    return replace(server, spec=move.wanted)
+        server = replace(server, labels=labels, move=replace(move, old_auto_disk_config=had))
+    return replace(server, spec=move.new_spec)
 
 
-def as_before(server: Server) -> Server:
-    """Undoes `as_wanted`, and nothing that its owner has written since."""
+def with_old_spec(server: Server) -> Server:
+    """Undoes `with_new_spec`, and nothing that its owner has written since."""
     move = move_of(server)
-    if (had := move.former_auto_disk_config) is not None:
+    if (had := move.old_auto_disk_config) is not None:
         labels = replace(server.labels, auto_disk_config=had)
-        server = replace(server, labels=labels, move=replace(move, former_auto_disk_config=None))
-    return replace(server, spec=move.former)
+        server = replace(server, labels=labels, move=replace(move, old_auto_disk_config=None))
+    return replace(server, spec=move.old_spec)
 
 
 def begin_step(
@@ -164,9 +164,9 @@ def restore_again(server: Server, ctx: Context) -> Transition:
     move = replace(
         left,
         status=MoveStatus.REVERTING,
-        former=server.spec,
-        wanted=server.spec,
-        claim=left.former_claim,
+        old_spec=server.spec,
+        new_spec=server.spec,
+        claim=left.old_claim,
         extra=Usage(),
         was_running=True,
         arrived=False,

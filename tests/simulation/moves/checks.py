@@ -33,7 +33,7 @@ def the_only_copy_is_kept(world):
     shelves = world.disks.shelves
     for server_id, host in world.rows(f"SELECT id, host FROM servers WHERE {_WITH_DISKS}"):
         move = (server := moving(world).get(server_id)) and server.move
-        live = move and move.wish.kind is MoveKind.LIVE and move.destination
+        live = move and move.request.kind is MoveKind.LIVE and move.destination
         ends = [world.hypervisors[each] for each in (host, live or host)]
         if not any(server_id in end.domains and server_id in shelves[end.shelf] for end in ends):
             yield f"{server_id} has lost its guest or its disk on {host}"
@@ -145,16 +145,16 @@ def moves_did_as_they_say(world):
             continue
         place = None
         for move in sorted(moves.of_server(db, server_id), key=lambda move: move.id):
-            world.seen[f"{move.wish.kind} ended {move.status}"] += 1
+            world.seen[f"{move.request.kind} ended {move.status}"] += 1
             if move.status is MoveStatus.ERROR and not move.fault:
                 yield f"the move {move.uuid} failed with no reason"
-            if place and place != (move.source, move.former.flavor) and not move.returning:
+            if place and place != (move.source, move.old_spec.flavor) and not move.returning:
                 yield f"the move {move.uuid} began from {move.source}, and not from {place}"
             went = move.status in SUCCEEDED
             place = (
-                (move.destination, move.wanted.flavor)
+                (move.destination, move.new_spec.flavor)
                 if went
-                else (move.source, move.former.flavor)
+                else (move.source, move.old_spec.flavor)
             )
             if move.abandoned:  # a delete that fails may leave it on either end
                 place = None

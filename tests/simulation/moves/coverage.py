@@ -12,7 +12,7 @@ def count(world, node, returns=False):
         local = world.hypervisors[move.source].shelf == move.source
         storage = "local" if local or (move.destination and not move.shared) else "shared"
         for victim in VICTIMS:
-            is_absent = (victim, move.wish.kind) == ("source", MoveKind.EVACUATION)
+            is_absent = (victim, move.request.kind) == ("source", MoveKind.EVACUATION)
             if node in nodes_of(world, move, victim) and returns == is_absent:
                 world.crashes[Cell(kind, storage, str(server.task or UNDECIDED), victim)] += 1
 
@@ -25,9 +25,9 @@ def nodes_of(world, move, victim):
 
 
 def kind_of(world, server):
-    move, wish = server.move, server.move.wish
+    move, wish = server.move, server.move.request
     name = {MoveKind.COLD: "cold", MoveKind.LIVE: "live"}.get(wish.kind, str(wish.kind))
-    if wish.unit and wish.kind is not MoveKind.EVACUATION:
+    if wish.group_move and wish.kind is not MoveKind.EVACUATION:
         return f"unit, {name}"
     if wish.plan_id:
         return "rebalance" if wish.host else f"drain, {name}"

@@ -117,9 +117,13 @@ def _strike(world, case, server):
     move, victim = server.move, case.victim
     if coverage.kind_of(world, server) != case.kind:
         return True
-    if (victim, move.wish.kind) == ("source", MoveKind.EVACUATION):
+    if (victim, move.request.kind) == ("source", MoveKind.EVACUATION):
         return _come_back(world, world.agent_of(move.source))
-    if (victim, move.wish.kind, server.task) == ("destination", MoveKind.EVACUATION, Task.ARRIVING):
+    if (victim, move.request.kind, server.task) == (
+        "destination",
+        MoveKind.EVACUATION,
+        Task.ARRIVING,
+    ):
         world.outside.spawn(_come_back_too_soon, world, move.source)
     nodes = coverage.nodes_of(world, move, victim) or world.schedulers
     if not all(node.process.alive for node in nodes):

@@ -181,4 +181,4 @@ def test_a_server_that_is_moved_for_ever_keeps_its_latest_moves(make_cloud, monk
         run_all(cloud, begin_move(cloud, id_, LIVE, host=host))
     begin_move(cloud, id_, LIVE, host="a")
     assert trim(cloud) == {"moves": 1}
-    assert [move.wish.host for move in cloud.read(moves.of_server, id_)] == ["c", "b", "a"]
+    assert [move.request.host for move in cloud.read(moves.of_server, id_)] == ["c", "b", "a"]

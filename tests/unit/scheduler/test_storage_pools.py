@@ -135,7 +135,7 @@ def test_each_database_counts_a_moving_server_once_and_guards_the_pool(make_clou
 def test_plans_move_servers_within_a_full_pool(pool):
     for _ in range(4):
         put_server(pool, "a", disk(25, vcpus=2))
-    assert len(propose_drain(pool, "a").legs) == 4
+    assert len(propose_drain(pool, "a").moves) == 4
     carry_out(pool, propose_rebalance(pool, Goal.SPREAD))
     assert (sorted(claims_by_host(pool).values()), used_gib(pool)) == ([1, 1, 2], 100)
 
@@ -144,7 +144,7 @@ def test_a_drain_and_headroom_count_a_pool_once(pool):
     add_hosts(pool, "local", disk_gb=200)
     for _ in range(2):
         put_server(pool, "local", disk(60))
-    assert len(propose_drain(pool, "local").legs) == 1
+    assert len(propose_drain(pool, "local").moves) == 1
     losses = pool.placer.plan_service().headroom().hosts.losses
     assert [(loss.name, loss.stranded) for loss in losses] == [("local", 1)]
 

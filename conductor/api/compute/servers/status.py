@@ -47,7 +47,7 @@ def phase(server: Server) -> tuple[State, Task | None, MoveStage]:
     return (
         server.state,
         server.task,
-        stage_of(move.wish.kind, move.status) if move else MoveStage.COLD,
+        stage_of(move.request.kind, move.status) if move else MoveStage.COLD,
     )
 
 

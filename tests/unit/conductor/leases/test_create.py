@@ -50,14 +50,14 @@ def test_bad_terms_are_refused_by_name(cloud):
 
 
 def test_a_repeat_names_the_lease_even_once_its_start_is_past(cloud):
-    order = {
+    create_request = {
         "terms": Terms(kind=LeaseKind.RESERVATION, start=1000.0),
         "request_key": IdempotencyKey("k", ""),
     }
-    lease_id = submit_lease(cloud, **order)
+    lease_id = submit_lease(cloud, **create_request)
     cloud.now += 100
     with pytest.raises(Repeated) as repeat:
-        submit_lease(cloud, **order)
+        submit_lease(cloud, **create_request)
     assert repeat.value.answer["lease_id"] == lease_id
 
 

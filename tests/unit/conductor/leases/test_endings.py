@@ -174,7 +174,7 @@ def test_deleting_an_image_fails_only_the_leases_that_have_yet_to_be_built(cloud
 
 def test_a_waiting_or_suspended_server_takes_no_action_but_a_delete(cloud):
     for lease_id in (submit_lease(cloud), suspended_lease(cloud)):
-        for verb in (
+        for operation in (
             Operation.START,
             Operation.STOP,
             Operation.REBOOT,
@@ -182,7 +182,7 @@ def test_a_waiting_or_suspended_server_takes_no_action_but_a_delete(cloud):
             Operation.REBUILD,
         ):
             with pytest.raises(Conflict):
-                cloud.operations.servers.act(MEMBER, servers_of(cloud, lease_id)[0].id, verb)
+                cloud.operations.servers.act(MEMBER, servers_of(cloud, lease_id)[0].id, operation)
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_a_large_lease_is_changed_a_few_servers_to_a_transaction(cloud, monkeypa
     monkeypatch.setattr(
         cloud.operations.transitions,
         "apply",
-        lambda tx, happenings: sizes.append(len(happenings)) or apply(tx, happenings),
+        lambda tx, events: sizes.append(len(events)) or apply(tx, events),
     )
     if ending == "ends":
         run_due(cloud, 100)

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from conductor import trigger
 from conductor.leases.service import LeaseTrigger
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Operation
@@ -14,12 +13,12 @@ from tests.unit.conductor.leases.steps import change_lease, get_lease, running_l
 
 
 class TriggerSpy:
-    """A waker whose rounds run when the test says, before a scheduler that counts its calls."""
+    """A trigger whose rounds run when the test says, before a scheduler that counts its calls."""
 
     def __init__(self, cloud, monkeypatch):
         self.cloud, self.wakes, self.calls, self.scheduler = cloud, [], 0, lambda: False
-        monkeypatch.setattr(trigger, "Batcher", self._batcher)
-        self.waker = LeaseTrigger(
+        monkeypatch.setattr("conductor.trigger.Batcher", self._batcher)
+        self.trigger = LeaseTrigger(
             cloud.ledger, cloud.operations.leases, SimpleNamespace(scheduler=self), look_interval=10
         )
         self.serves(tick_after=0)
@@ -36,7 +35,7 @@ class TriggerSpy:
         self.calls = 0
         if tick_after is not None:
             self.cloud.now += tick_after
-            self.waker.tick()
+            self.trigger.tick()
         while self.wakes:
             self._handle([self.wakes.pop()])
         return self.calls
@@ -109,8 +108,8 @@ def test_leases_end_while_no_scheduler_answers_and_the_wake_is_not_lost(cloud, s
 
 
 def test_a_decision_just_after_a_look_at_the_lease_is_not_missed(cloud, monkeypatch):
-    keeper, lease_id, read = cloud.operations.leases, submit_lease(cloud), cloud.ledger.read
-    assert keeper.await_decision(lease_id, 0.001).state is LeaseState.PENDING
+    service, lease_id, read = cloud.operations.leases, submit_lease(cloud), cloud.ledger.read
+    assert service.await_decision(lease_id, 0.001).state is LeaseState.PENDING
 
     @contextmanager
     def overtaken():
@@ -118,14 +117,14 @@ def test_a_decision_just_after_a_look_at_the_lease_is_not_missed(cloud, monkeypa
         with read() as db:
             yield db
         change_lease(cloud, lease_id, state=LeaseState.QUEUED)
-        keeper.note_served()
+        service.note_served()
 
     monkeypatch.setattr(cloud.ledger, "read", overtaken)
     monkeypatch.setattr(Future, "result", lambda self, _: self.done() or pytest.fail("It waited."))
-    assert keeper.await_decision(lease_id, 60).state is LeaseState.QUEUED
+    assert service.await_decision(lease_id, 60).state is LeaseState.QUEUED
 
 
-def test_with_no_scheduler_there_are_no_prospects(cloud):
+def test_with_no_scheduler_there_are_no_estimates(cloud):
     def inquire(inquiry):
         raise Unavailable("away")
 

@@ -30,12 +30,12 @@ SPAWNING = replace(SCHEDULING, task=Task.SPAWNING, host="a", generation=1)
 
 def answer(server, status=ResultStatus.DONE, power=Power.RUNNING, **fields):
     fields = {"host": server.host, "generation": server.generation} | fields
-    outcome = ServerResult(server_id=server.id, status=status, power=power, **fields)
-    return step(server, CommandFinished(outcome), AT)
+    result = ServerResult(server_id=server.id, status=status, power=power, **fields)
+    return step(server, CommandFinished(result), AT)
 
 
-def ask(server, verb, at=AT):
-    return step(server, Requested(verb, CALLER), at)
+def ask(server, operation, at=AT):
+    return step(server, Requested(operation, CALLER), at)
 
 
 ACTIVE = answer(SPAWNING).server
@@ -133,7 +133,7 @@ def test_a_forced_down_host_is_not_waited_for(after, state):
 
 
 @pytest.mark.parametrize(
-    ("server", "verb"),
+    ("server", "operation"),
     [
         (ACTIVE, Operation.START),
         (STOPPED, Operation.STOP),
@@ -143,9 +143,9 @@ def test_a_forced_down_host_is_not_waited_for(after, state):
         (replace(SCHEDULING, state=State.ERROR, task=None), Operation.HARD_REBOOT),
     ],
 )
-def test_a_power_request_must_suit_the_state(server, verb):
+def test_a_power_request_must_suit_the_state(server, operation):
     with pytest.raises(Conflict):
-        ask(server, verb)
+        ask(server, operation)
 
 
 def test_a_late_answer_to_a_timed_out_stop_is_believed():

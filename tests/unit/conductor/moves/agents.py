@@ -30,7 +30,7 @@ class FakeAgents:
         for copy in self.copies[name].values():
             copy.power = copy.power and Power.OFF
 
-    def sighting(self, name, server_id):
+    def power_report(self, name, server_id):
         copy, last = self.copies[name].get(server_id), self.journals[name].get(server_id)
         return PowerReport(server_id, copy and copy.power, last.generation if last else 0)
 
@@ -39,14 +39,14 @@ class FakeAgents:
         journal, server_id = self.journals[command.host], command.server_id
         if (last := journal.get(server_id)) and last.generation >= command.generation:
             return last if last.generation == command.generation else None
-        verb = getattr(self, f"_{command.operation.name.lower()}")
-        done = not fail and verb(command, self.copies[command.host]) is not False
+        operation = getattr(self, f"_{command.operation.name.lower()}")
+        done = not fail and operation(command, self.copies[command.host]) is not False
         journal[server_id] = ServerResult(
             host=command.host,
             server_id=server_id,
             generation=command.generation,
             status=ResultStatus.DONE if done else ResultStatus.FAILED,
-            power=self.sighting(command.host, server_id).power,
+            power=self.power_report(command.host, server_id).power,
             message="" if done else f"Could not {command.operation}.",
             handoff="door" if done and command.operation is Operation.PREPARE else None,
         )

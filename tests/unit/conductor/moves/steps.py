@@ -58,24 +58,24 @@ def boot_leased(cloud, count=1):
     return lease_id, *ids
 
 
-def begin_move(cloud, id_, kind, **wish):
+def begin_move(cloud, id_, kind, **fields):
     """An evacuation's source is forced down first."""
     if kind is EVACUATION:
         force_down(cloud, get_server(cloud, id_).host)
     plain = {"host": "b", "flavor_id": WIDE.id if kind is RESIZE else None}
-    cloud.operations.moves.begin(MEMBER, id_, MoveRequest(kind=kind, **(plain | wish)))
+    cloud.operations.moves.begin(MEMBER, id_, MoveRequest(kind=kind, **(plain | fields)))
     return id_
 
 
-def begin_group_move(cloud, ids, kind, **wish):
-    unit = MoveRequest(kind=kind, unit=values.new_id(), auto_confirm=True, **wish)
+def begin_group_move(cloud, ids, kind, **fields):
+    request = MoveRequest(kind=kind, group_move=values.new_id(), auto_confirm=True, **fields)
     cloud.ledger.write(
-        lambda tx: cloud.operations.moves.begin_in(tx, MEMBER, dict.fromkeys(ids, unit))
+        lambda tx: cloud.operations.moves.begin_in(tx, MEMBER, dict.fromkeys(ids, request))
     )
 
 
-def request_action(cloud, id_, verb):
-    cloud.operations.servers.act(MEMBER, id_, verb)
+def request_action(cloud, id_, operation):
+    cloud.operations.servers.act(MEMBER, id_, operation)
 
 
 def abort(cloud, id_):
@@ -105,8 +105,8 @@ def take_step(cloud, id_, fail=False, **said):
     """False if it waits for something else. `said` overrides what the host answers."""
     if get_server(cloud, id_).task is Task.MOVE_SCHEDULING:
         cloud.placer.place([[id_]])
-    elif outcome := perform(cloud, id_, fail):
-        cloud.endpoint.report_result(replace(outcome, **said))
+    elif result := perform(cloud, id_, fail):
+        cloud.endpoint.report_result(replace(result, **said))
     else:
         return False
     check_invariants(cloud)
@@ -141,7 +141,7 @@ def time_passes(cloud, seconds):
 
 
 def register_with_guests(cloud, host):
-    shown = [cloud.agents.sighting(host, id_) for id_ in cloud.agents.copies[host]]
+    shown = [cloud.agents.power_report(host, id_) for id_ in cloud.agents.copies[host]]
     guests = tuple(each for each in shown if each.power)
     boot_id, inventory = (
         str(cloud.agents.boots[host]),
@@ -180,15 +180,15 @@ def get_leftovers(cloud):
 def clear_leftovers(cloud, fail=False):
     for command in get_leftovers(cloud):
         if command.host not in cloud.agents.down:
-            outcome = cloud.agents.perform(command, fail)
-            assert outcome, "the host would ignore this command for ever"
-            cloud.endpoint.report_result(outcome)
+            result = cloud.agents.perform(command, fail)
+            assert result, "the host would ignore this command for ever"
+            cloud.endpoint.report_result(result)
     check_invariants(cloud)
 
 
 def shut_down_inside(cloud, id_, host):
     cloud.agents.copies[host][id_].power = Power.OFF
-    cloud.endpoint.report_power(host, cloud.agents.sighting(host, id_))
+    cloud.endpoint.report_power(host, cloud.agents.power_report(host, id_))
 
 
 def claims_of(cloud, id_):
@@ -216,7 +216,7 @@ def check_invariants(cloud):
         if left := server.unrestored:
             assert (server.state, server.host) == (State.ERROR, left.source)
         if move := server.move:
-            charged = charged.plus(_larger(move.former.flavor, move.wanted.flavor), 1)
+            charged = charged.plus(_larger(move.old_spec.flavor, move.new_spec.flavor), 1)
         elif server.holds_quota:
             charged = charged.plus(server.spec.flavor, 1)
     assert quota_usage(cloud) == charged
@@ -266,7 +266,7 @@ def _due(server):
         return {server.host: Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)}
     if move is None or move.destination is None or _has_let_go_of_its_source(server):
         return {server.host: server.spec.flavor.amounts} if server.host else {}
-    former, wanted = move.former.flavor.amounts, move.wanted.flavor.amounts
+    former, wanted = move.old_spec.flavor.amounts, move.new_spec.flavor.amounts
     if move.source == move.destination:
         return {move.source: Amounts(*map(max, astuple(former), astuple(wanted)))}
     return {move.source: former, move.destination: wanted}

@@ -78,8 +78,12 @@ def test_a_lost_destination_that_is_waited_for_may_answer(cloud):
 
 def test_an_evacuated_server_can_be_rebuilt_while_its_old_host_is_away(cloud):
     x = evacuated(cloud)
-    order = CreateRequest(caller=MEMBER, name="vm", flavor_id=None, image_id=values.IMAGE.id)
-    rebuilding = cloud.operations.servers.rebuild(order, get_server(cloud, x), lambda tx: None)
+    create_request = CreateRequest(
+        caller=MEMBER, name="vm", flavor_id=None, image_id=values.IMAGE.id
+    )
+    rebuilding = cloud.operations.servers.rebuild(
+        create_request, get_server(cloud, x), lambda tx: None
+    )
     assert (rebuilding.task, rebuilding.host) == (Task.REBUILDING, "b")
     finish_task(cloud, rebuilding)
 

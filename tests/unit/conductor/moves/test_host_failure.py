@@ -155,9 +155,9 @@ def test_a_live_guest_that_left_unreported_stays_on_its_destination(cloud):
 @each(("left", "end"), [(True, ("completed", "b", "active")), (False, ("error", "a", "active"))])
 def test_a_source_that_is_unsure_of_a_live_guest_has_the_destination_asked(cloud, shown, left, end):
     x = run_to(cloud, begin_move(cloud, boot(cloud), LIVE), Task.SENDING)
-    outcome = perform(cloud, x, fail=not left)
+    result = perform(cloud, x, fail=not left)
     cloud.agents.copies["a"][x].power = shown
-    cloud.endpoint.report_result(replace(outcome, status=ResultStatus.UNSURE, power=shown))
+    cloud.endpoint.report_result(replace(result, status=ResultStatus.UNSURE, power=shown))
     run_all(cloud, x)
     assert end_of_move(cloud, x) == end
     assert {host: copy.power for host, copy in cloud.agents.of(x).items()} == {end[1]: "running"}
@@ -209,8 +209,8 @@ def test_a_resize_in_place_that_loses_its_host_says_that_the_size_is_unknown(clo
     assert (*end_of_move(cloud, x), get_server(cloud, x).fault) == ("done", "b", "active", None)
 
 
-def evacuated(cloud, **wish):
-    x = begin_move(cloud, boot(cloud), EVACUATION, **wish)
+def evacuated(cloud, **fields):
+    x = begin_move(cloud, boot(cloud), EVACUATION, **fields)
     assert run_all(cloud, x) == "prepare b, arrive b"
     return x
 

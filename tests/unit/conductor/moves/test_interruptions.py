@@ -1,4 +1,4 @@
-"""Deletes, other actions, leases, reboots and sightings, while a server moves."""
+"""Deletes, other actions, leases, reboots and power reports, while a server moves."""
 
 import pytest
 
@@ -99,7 +99,7 @@ def test_a_delete_keeps_each_claim_until_that_guest_is_gone(cloud):
 def test_nothing_else_is_done_to_a_server_until_its_move_is_settled(cloud, task):
     x = run_to(cloud, begin_move(cloud, boot(cloud), RESIZE), task)
     before = get_server(cloud, x)
-    for verb in (
+    for operation in (
         Operation.START,
         Operation.STOP,
         Operation.REBOOT,
@@ -107,7 +107,7 @@ def test_nothing_else_is_done_to_a_server_until_its_move_is_settled(cloud, task)
         Operation.REBUILD,
     ):
         with pytest.raises(Conflict):
-            request_action(cloud, x, verb)
+            request_action(cloud, x, operation)
     for kind in (COLD, RESIZE, LIVE):
         with pytest.raises(Conflict):
             begin_move(cloud, x, kind, host="c")

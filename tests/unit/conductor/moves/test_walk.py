@@ -44,8 +44,8 @@ class Walk:
     def __init__(self, cloud, seed):
         self.cloud, self.random, self.on_their_way = cloud, Random(seed), []
         together = add_group(cloud, "affinity")
-        self.unit = [boot(cloud, "a", group_id=together) for _ in range(2)]
-        self.living = [*self.unit, boot(cloud, "b"), boot(cloud, "c")]
+        self.group = [boot(cloud, "a", group_id=together) for _ in range(2)]
+        self.living = [*self.group, boot(cloud, "b"), boot(cloud, "c")]
         self.weights = {
             self.go_on: 30,
             self.begin: 10,
@@ -76,16 +76,16 @@ class Walk:
     def begin(self, server, host):
         lost = server.host in self.cloud.agents.down
         kind = EVACUATION if lost else self.random.choice([COLD, RESIZE, LIVE, LIVE])
-        if server.id in self.unit and kind is not RESIZE:
-            begin_group_move(self.cloud, self.unit, kind)
+        if server.id in self.group and kind is not RESIZE:
+            begin_group_move(self.cloud, self.group, kind)
             return
         flavor_id = self.random.choice([SMALL, WIDE, TALL]).id if kind is RESIZE else None
         named = self.random.choice([None, None, host])
         begin_move(self.cloud, server.id, kind, host=named, flavor_id=flavor_id)
 
     def answer_late(self, server, host):
-        if outcome := perform(self.cloud, server.id, fail=self.random.random() < 0.15):
-            self.on_their_way.append(outcome)
+        if result := perform(self.cloud, server.id, fail=self.random.random() < 0.15):
+            self.on_their_way.append(result)
 
     def deliver(self, server, host):
         """Some come twice."""
@@ -127,7 +127,7 @@ class Walk:
 
     def delete(self, server, host):
         request_action(self.cloud, server.id, Operation.DESTROY)
-        if server.id not in self.unit and host not in self.cloud.agents.down:
+        if server.id not in self.group and host not in self.cloud.agents.down:
             self.living[self.living.index(server.id)] = boot(self.cloud, host)
 
     def settle(self):
@@ -145,7 +145,7 @@ class Walk:
             clear_leftovers(cloud)
         for id_ in cloud.server_ids:
             for host in NAMES:
-                cloud.endpoint.report_power(host, cloud.agents.sighting(host, id_))
+                cloud.endpoint.report_power(host, cloud.agents.power_report(host, id_))
 
 
 @pytest.mark.parametrize(

@@ -98,16 +98,16 @@ def hosts_of(cloud, *some):
 
 
 def _obey(cloud, command, server):
-    verb, move = command.operation, server.move
+    operation, move = command.operation, server.move
     power = Power.RUNNING if move and move.was_running else Power.OFF
-    if verb is Operation.SEND and server.id in cloud.failing_sends:
+    if operation is Operation.SEND and server.id in cloud.failing_sends:
         return finish_task(cloud, command, ResultStatus.FAILED, power)
-    if verb is Operation.SEND:
-        power = None if move.wish.kind is MoveKind.LIVE else Power.OFF
-    elif verb in (Operation.PREPARE, Operation.DISCARD, Operation.DESTROY):
+    if operation is Operation.SEND:
+        power = None if move.request.kind is MoveKind.LIVE else Power.OFF
+    elif operation in (Operation.PREPARE, Operation.DISCARD, Operation.DESTROY):
         power = None
     return finish_task(cloud, command, power=power)
 
 
 def states(plan):
-    return [(step.leg.name, str(step.state)) for step in plan.steps]
+    return [(step.move.name, str(step.state)) for step in plan.steps]

@@ -52,7 +52,7 @@ def as_first_release_stored_it(cloud, plan):
         raw["aim"]["keep_disks"] = False
         plans.save(tx, msgspec.json.decode(json.dumps(raw), type=Plan))
         moving = [
-            replace(s, move=replace(s.move, wish=replace(s.move.wish, fresh_disk=False)))
+            replace(s, move=replace(s.move, request=replace(s.move.request, fresh_disk=False)))
             for s in servers.on_hosts(tx, ["a"])
             if s.move
         ]

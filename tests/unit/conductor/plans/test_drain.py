@@ -33,7 +33,7 @@ def test_it_disables_its_host_and_moves_each_server_as_its_state_allows(make_clo
     plan = run_plan(cloud, begin_drain(cloud))
 
     assert plan.state is PlanState.DONE
-    kinds = {step.leg.name: step.leg.kind for step in plan.steps}
+    kinds = {step.move.name: step.move.kind for step in plan.steps}
     assert kinds == {"running": MoveKind.LIVE, "stopped": MoveKind.COLD}
     assert [get_server(cloud, each).state for each in (running, stopped)] == ["active", "stopped"]
     assert sorted(hosts_of(cloud, running, stopped)) == ["b", "c"]
@@ -206,13 +206,13 @@ def test_an_affinity_group_with_a_member_that_cannot_be_sent_stays_together(clou
 def test_a_server_goes_elsewhere_if_its_planned_host_has_filled(cloud):
     server = run_on(cloud, "a", gib=8)
     plan = begin_drain(cloud)
-    planned = plan.steps[0].leg.destination
+    planned = plan.steps[0].move.destination
     run_on(cloud, planned, gib=10)
 
     (step,) = run_plan(cloud, plan).steps
 
     assert step.state is StepState.DONE
-    assert [step.leg.destination] == hosts_of(cloud, server) == list({"b", "c"} - {planned})
+    assert [step.move.destination] == hosts_of(cloud, server) == list({"b", "c"} - {planned})
 
 
 def test_a_server_that_is_deleted_meanwhile_is_no_failure(cloud):
@@ -250,7 +250,7 @@ def test_a_forced_down_host_is_evacuated(cloud):
 
     plan = run_plan(cloud, begin_drain(cloud, lose_disks=True))
 
-    assert (plan.state, plan.steps[0].leg.kind) == (PlanState.DONE, MoveKind.EVACUATION)
+    assert (plan.state, plan.steps[0].move.kind) == (PlanState.DONE, MoveKind.EVACUATION)
     assert hosts_of(cloud, server) != ["a"]
 
 
@@ -260,9 +260,9 @@ def test_a_forced_down_host_is_evacuated(cloud):
 def test_a_dry_run_says_which_servers_would_lose_their_disks(cloud, sharing, why):
     share_storage(cloud, *sharing)
     run_on(cloud, "a")
-    assert [step.leg.why for step in begin_drain(cloud, dry_run=True).steps] == [""]
+    assert [step.move.why for step in begin_drain(cloud, dry_run=True).steps] == [""]
     cloud.operations.hosts.set_forced_down("a", True)
-    assert [step.leg.why for step in begin_drain(cloud, dry_run=True, lose_disks=True).steps] == [
+    assert [step.move.why for step in begin_drain(cloud, dry_run=True, lose_disks=True).steps] == [
         why
     ]
 

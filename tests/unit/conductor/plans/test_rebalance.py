@@ -27,12 +27,12 @@ def leg(server, destination, unit=None):
         kind=MoveKind.LIVE,
         source=server.host,
         destination=destination,
-        unit=unit,
+        group_move=unit,
     )
 
 
 def rebalance(cloud, *legs, dry_run=False, **aim):
-    cloud.proposals.append(Proposal(legs=legs))
+    cloud.proposals.append(Proposal(moves=legs))
     return cloud.operations.plans.rebalance(ADMIN, dry_run, **aim)
 
 
@@ -94,7 +94,7 @@ def test_a_server_that_was_stopped_meanwhile_moves_cold(cloud):
 
     plan = run_plan(cloud, plan)
 
-    assert (plan.state, plan.steps[0].leg.kind) == (PlanState.DONE, MoveKind.COLD)
+    assert (plan.state, plan.steps[0].move.kind) == (PlanState.DONE, MoveKind.COLD)
 
 
 @pytest.mark.parametrize(("budget", "moves"), [(1, 1), (2, 1), (3, 3), (4, 3)])

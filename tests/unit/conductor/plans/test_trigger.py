@@ -14,23 +14,23 @@ from tests.unit.conductor.plans.steps import begin_drain, finish_moves, moving_n
 
 
 @pytest.fixture
-def waker(cloud):
-    waker = PlanTrigger(cloud.ledger, cloud.runner, look_interval=10)
-    yield waker
-    waker.stop()
+def trigger(cloud):
+    trigger = PlanTrigger(cloud.ledger, cloud.runner, look_interval=10)
+    yield trigger
+    trigger.stop()
 
 
-def test_a_tick_finds_the_plan_of_a_conductor_that_died(cloud, waker):
+def test_a_tick_finds_the_plan_of_a_conductor_that_died(cloud, trigger):
     run_on(cloud, "a")
     begin_drain(cloud)
-    waker.tick()
+    trigger.tick()
     until(partial(moving_names, cloud), "the move to begin")
 
 
-def test_the_end_of_a_move_wakes_it_with_no_tick(cloud, waker):
+def test_the_end_of_a_move_wakes_it_with_no_tick(cloud, trigger):
     run_on(cloud, "a")
     plan = begin_drain(cloud)
-    waker.wake()
+    trigger.wake()
     until(partial(moving_names, cloud), "the move to begin")
 
     finish_moves(cloud)
@@ -38,7 +38,7 @@ def test_the_end_of_a_move_wakes_it_with_no_tick(cloud, waker):
     until(lambda: cloud.operations.plans.get(plan.id).state is PlanState.DONE, "the plan to end")
 
 
-def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(cloud, waker, caplog):
+def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(cloud, trigger, caplog):
     building, propose, refused = place_server(cloud, "a"), cloud.dispatcher.scheduler.propose, []
     begin_drain(cloud)
     finish_task(cloud, building)
@@ -50,6 +50,6 @@ def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(cloud, waker, ca
         return propose(aim)
 
     cloud.dispatcher.scheduler.propose = flaky
-    until(lambda: waker.tick() or moving_names(cloud), "the move to begin")
+    until(lambda: trigger.tick() or moving_names(cloud), "the move to begin")
 
     assert sum(record.levelno == logging.WARNING for record in caplog.records) == 1

@@ -114,7 +114,7 @@ def run_repair(cloud):
     return cloud.operations.repair(MEMBER)
 
 
-def mended(cloud):
+def repair_actions(cloud):
     """The actions of a repair that must leave nothing."""
     repaired = run_repair(cloud)
     assert repaired.violations == []

@@ -17,8 +17,8 @@ from tests.support.manual import create_servers, get_host, get_server, place_ser
 from tests.unit.conductor.repair.steps import (
     back_up,
     boot,
-    mended,
     move_guest,
+    repair_actions,
     report_guests,
     restore_backup,
     run_repair,
@@ -113,9 +113,9 @@ def test_leases_that_have_stood_still_come_through_unchanged(any_cloud):
     planted = [waiting(cloud, "queued"), reserved(cloud), suspended(cloud)]
     ids = [lease.id for lease, _ in planted]
     booked = cloud.read(bookings.of_leases, ids)
-    assert mended(cloud) == []
+    assert repair_actions(cloud) == []
     restored(cloud)
-    assert mended(cloud) == ["end-hold"] * 3
+    assert repair_actions(cloud) == ["end-hold"] * 3
     assert [now(cloud, lease) for lease, _ in planted] == [lease for lease, _ in planted]
     assert set(cloud.read(bookings.of_leases, ids)) == set(booked)
     assert states(cloud, planted[2][1]) == ["suspended"] * 2
@@ -128,7 +128,7 @@ def test_a_lease_that_has_started_since_the_backup_runs(cloud, kind):
     lease, servers = plant(cloud)
     give(cloud, servers, "running", "running")
     restored(cloud)
-    assert mended(cloud) == ["adopt-guest"] * 2 + ["settle-lease"] + ["end-hold"] * 3
+    assert repair_actions(cloud) == ["adopt-guest"] * 2 + ["settle-lease"] + ["end-hold"] * 3
     end = cloud.now + {"queued": 1000, "reserved": 970, "suspended": 300}[kind]
     after = now(cloud, lease)
     assert (after.state, after.ends_at, after.due_at) == ("running", end, end)
@@ -142,7 +142,7 @@ def test_a_lease_that_was_suspended_since_is_not_ended_but_keeps_its_time(cloud)
     give(cloud, servers, "suspended", "off")
     restored(cloud)  # which takes it past its end
     assert (now(cloud, lease).eviction, now(cloud, lease).due_at) == (None, cloud.now + 50)
-    assert "settle-lease" in mended(cloud)
+    assert "settle-lease" in repair_actions(cloud)
     assert (now(cloud, lease).state, now(cloud, lease).remaining) == ("suspended", 50)
     assert get_host(cloud, "a").used.memory_mb == 0
 
@@ -153,26 +153,26 @@ def test_a_preemption_that_got_halfway_leaves_the_saved_guest_to_be_started(clou
         change(cloud, server, task=Task.SUSPENDING)
     give(cloud, servers, "suspended", "running")
     restored(cloud)
-    mended(cloud)
+    repair_actions(cloud)
     assert (now(cloud, lease).state, now(cloud, lease).ends_at) == ("running", cloud.now + 40)
     assert states(cloud, servers) == ["stopped", "active"]
 
 
 @pytest.mark.parametrize(
-    ("terms", "guests", "outcome"),
+    ("terms", "guests", "result"),
     [
         (PREEMPTIBLE, [], ["queued", "building", "building"]),
         (Terms(), [], ["failed", "error", "error"]),
         (Terms(), ["running"], ["running", "active", "error"]),
     ],
 )
-def test_a_lease_whose_builds_were_dropped(cloud, terms, guests, outcome):
+def test_a_lease_whose_builds_were_dropped(cloud, terms, guests, result):
     servers = [place_server(cloud, host) for host in "ab"]
     lease = lease_for(cloud, servers, "running", terms)
     give(cloud, servers, *guests)
     restored(cloud)
-    mended(cloud)
-    assert [now(cloud, lease).state, *states(cloud, servers)] == outcome
+    repair_actions(cloud)
+    assert [now(cloud, lease).state, *states(cloud, servers)] == result
 
 
 def test_a_lease_whose_servers_were_deleted_since_has_ended(cloud):
@@ -180,7 +180,7 @@ def test_a_lease_whose_servers_were_deleted_since_has_ended(cloud):
     for server in servers:
         cloud.agents.guests[server.host][server.id] = Examined(destroyed=True)
     restored(cloud)
-    assert mended(cloud)[:3] == ["mark-deleted", "mark-deleted", "settle-lease"]
+    assert repair_actions(cloud)[:3] == ["mark-deleted", "mark-deleted", "settle-lease"]
     assert (now(cloud, lease).state, now(cloud, lease).count) == ("ended", 0)
 
 
@@ -192,7 +192,7 @@ def test_an_undecided_lease_is_not_refused_with_its_guests_and_a_closed_one_fall
         change(cloud, server, task=Task.DELETING)
     restored(cloud)
     assert now(cloud, ended).due_at == cloud.now
-    mended(cloud)
+    repair_actions(cloud)
     assert now(cloud, pending).state == "failed"
     assert [(s.state, s.lease_id) for s in map(partial(get_server, cloud), servers)] == [
         ("active", None)
@@ -211,7 +211,7 @@ def test_no_hold_ends_while_a_waiting_server_has_a_guest(cloud):
 def test_a_suspended_guest_is_followed_to_another_host_with_only_its_disk(cloud):
     lease, (moved, _) = suspended(cloud)
     move_guest(cloud, moved, "a", "c")
-    assert mended(cloud) == ["adopt-guest"]
+    assert repair_actions(cloud) == ["adopt-guest"]
     assert (get_server(cloud, moved).state, get_host(cloud, "c").used.memory_mb) == ("suspended", 0)
     assert now(cloud, lease).state == "suspended"
 
@@ -224,7 +224,7 @@ def test_a_saved_guest_whose_lease_is_lost_becomes_a_stopped_server(cloud):
     )
     restore_backup(cloud)
     report_guests(cloud)
-    assert "adopt-server" in mended(cloud)
+    assert "adopt-server" in repair_actions(cloud)
     assert get_server(cloud, server).state == "stopped"
 
 
@@ -233,5 +233,5 @@ def test_a_reservation_that_has_lost_a_booking_is_at_risk_and_holds_none(cloud):
     cloud.ledger.write(lambda tx: bookings.drop_of_servers(tx, [servers[0].id]))
     stray = Booking(values.new_id(), 0, None, Claim(values.new_id(), "a", Amounts()))
     cloud.ledger.write(lambda tx: bookings.add(tx, [stray]))
-    assert mended(cloud) == ["release", "release", "settle-lease"]
+    assert repair_actions(cloud) == ["release", "release", "settle-lease"]
     assert now(cloud, lease).at_risk

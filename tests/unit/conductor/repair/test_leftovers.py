@@ -15,7 +15,7 @@ from tests.unit.conductor.repair.steps import (
     back_up,
     boot,
     build_guest,
-    mended,
+    repair_actions,
     report_guests,
     restore_backup,
 )
@@ -43,8 +43,10 @@ def evacuate(cloud, server, midway=lambda: None):
 
 def returns(cloud, server, generation):
     """What a is told to remove, when it registers with that guest."""
-    sighting = PowerReport(server.id, Power.RUNNING, generation)
-    registration = values.registration("a", "agent-a", cloud.agents.inventories["a"], (sighting,))
+    power_report = PowerReport(server.id, Power.RUNNING, generation)
+    registration = values.registration(
+        "a", "agent-a", cloud.agents.inventories["a"], (power_report,)
+    )
     return [
         (c.server_id, c.operation, c.generation)
         for c in cloud.endpoint.register(registration).destroy
@@ -62,7 +64,7 @@ def test_a_host_that_returns_after_a_restore_removes_its_evacuated_guest(cloud, 
     ]
     del cloud.agents.guests["a"][server.id]
     finish_task(cloud, owed, power=None)
-    assert (set(mended(cloud)), get_server(cloud, server).host) == ({"end-hold"}, "b")
+    assert (set(repair_actions(cloud)), get_server(cloud, server).host) == ({"end-hold"}, "b")
 
 
 @pytest.mark.parametrize("journal_is_kept", [True, False])
@@ -79,7 +81,7 @@ def test_a_server_that_has_since_moved_back_keeps_its_guest(cloud, server, journ
     told = returns(cloud, server, back if journal_is_kept else 0)
     assert all(generation < back for *_, generation in told)  # so the agent ignores it
     assert bool(told) != journal_is_kept
-    assert "adopt-guest" in mended(cloud)
+    assert "adopt-guest" in repair_actions(cloud)
     assert (get_server(cloud, server).host, cloud.read(leftovers.on_hosts, ["a"])) == ("a", [])
 
 
@@ -89,7 +91,7 @@ def test_an_evacuation_that_the_backup_did_not_see_end_is_found_again(cloud, ser
     evacuate(cloud, server, partial(back_up, cloud) if backed_up == "midway" else lambda: None)
     restore_backup(cloud)
     report_guests(cloud, "b", "c")
-    assert "mark-evacuated" in mended(cloud)
+    assert "mark-evacuated" in repair_actions(cloud)
     assert get_server(cloud, server).host == "b"
     [(_, operation, generation)] = returns(cloud, server, server.generation)
     assert (operation, generation > server.generation) == (Operation.DISCARD, True)

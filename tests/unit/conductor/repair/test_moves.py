@@ -16,8 +16,8 @@ from tests.unit.conductor.repair.steps import (
     back_up,
     boot,
     build_guest,
-    mended,
     power_off,
+    repair_actions,
     report_guests,
     restore_backup,
 )
@@ -54,7 +54,7 @@ def restored(cloud, server, host, flavor):
     restore_backup(cloud)
     guest_is(cloud, server, host, flavor)
     report_guests(cloud)
-    actions = [action for action in mended(cloud) if action != "end-hold"]
+    actions = [action for action in repair_actions(cloud) if action != "end-hold"]
     found = get_server(cloud, server)
     assert (found.host, found.spec.flavor, found.state) == (host, flavor, "active")
     held = cloud.read(claims.of_servers, [server.id])
@@ -117,7 +117,7 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(cloud):
     wrong = schema.quota_usage.update().filter_by(resource="cores").values(amount=9)
     cloud.ledger.write(lambda tx: tx.execute(wrong))
 
-    assert set(mended(cloud)) == {"end-hold", "recount-quota"}
+    assert set(repair_actions(cloud)) == {"end-hold", "recount-quota"}
     assert (get_server(cloud, server).state, quota_usage(cloud).cores) == ("resized", 2)
     cloud.operations.moves.confirm(MEMBER, server.id)
 
@@ -151,7 +151,7 @@ def test_an_error_with_a_later_cause_outlasts_that(cloud):
     restore_backup(cloud)
     guest_is(cloud, server, "a", WIDE)
     report_guests(cloud)
-    assert "record-resize" in mended(cloud)
+    assert "record-resize" in repair_actions(cloud)
     found = get_server(cloud, server)
     assert (found.state, found.fault, found.unrestored) == ("error", fault, None)
 
@@ -167,7 +167,7 @@ def test_a_host_stays_on_hold_while_a_guest_has_outgrown_its_room(cloud):
     assert advice.startswith(f"Server {server.id} was resized. The guest needs 2048 MiB")
 
     guest_is(cloud, server, "a", server.spec.flavor)
-    assert mended(cloud) == ["end-hold"]
+    assert repair_actions(cloud) == ["end-hold"]
 
 
 def test_a_drain_is_not_taken_up_again(cloud):

@@ -23,9 +23,9 @@ from tests.unit.conductor.repair.steps import (
     boot,
     build_guest,
     delete_server,
-    mended,
     move_guest,
     power_off,
+    repair_actions,
     report_guests,
     run_repair,
 )
@@ -33,7 +33,7 @@ from tests.unit.conductor.repair.steps import (
 
 def test_a_sound_cloud_is_left_as_it_is(cloud):
     server = boot(cloud, "a")
-    assert mended(cloud) == []
+    assert repair_actions(cloud) == []
     assert get_server(cloud, server) == server
 
 
@@ -47,7 +47,7 @@ def test_totals_are_counted_again(any_cloud):
             tx, {("project", "user"): Usage(2, 2, 2), ("other", "user"): Usage(1, 0, 0)}
         )
         tx.execute(schema.addresses.update().values(server_id="nobody"))
-    assert mended(cloud) == [
+    assert repair_actions(cloud) == [
         *("relabel-host", "recount-host", "recount-quota", "recount-quota"),
         *("release", "reclaim-addresses"),
     ]
@@ -58,7 +58,7 @@ def test_a_moved_guest_takes_its_claim_along(any_cloud):
     server = boot(cloud, "a")
     power_off(cloud, server)
     move_guest(cloud, server, "a", "b")
-    assert mended(cloud) == ["adopt-guest"]
+    assert repair_actions(cloud) == ["adopt-guest"]
     moved = get_server(cloud, server)
     assert (moved.host, moved.state, moved.nics) == ("b", State.STOPPED, server.nics)
     assert (
@@ -77,7 +77,7 @@ def test_a_full_host_is_not_overfilled_but_two_may_swap(cloud):
     assert "needs 1 vCPUs, and b has 0 free" in advice_after_repair(cloud)["guest-without-claim"]
     assert (get_server(cloud, one).host, get_host(cloud, "a").claims) == ("a", 1)
     move_guest(cloud, two, "b", "a")
-    assert mended(cloud) == ["adopt-guest"] * 2
+    assert repair_actions(cloud) == ["adopt-guest"] * 2
 
 
 @pytest.mark.parametrize(

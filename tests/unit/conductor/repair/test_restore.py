@@ -27,8 +27,8 @@ from tests.unit.conductor.repair.steps import (
     boot,
     build_guest,
     delete_server,
-    mended,
     power_off,
+    repair_actions,
     report_guests,
     restore_backup,
     run_repair,
@@ -52,7 +52,7 @@ def test_what_happened_after_a_backup_is_found_again(any_cloud):
     assert get_host(cloud, "b").disabled
     report_guests(cloud)
     assert audit_codes(cloud) == {"guest-missing", "guest-unknown", "host-on-hold"}
-    assert sorted(mended(cloud)) == [
+    assert sorted(repair_actions(cloud)) == [
         *("adopt-server", "end-hold", "end-hold", "end-hold", "mark-deleted", "record-rebuild")
     ]
     assert [get_server(cloud, each).state for each in (stopped, deleted)] == ["stopped", "deleted"]
@@ -96,7 +96,7 @@ def test_no_task_of_the_backup_is_sent_again(cloud):
     assert cloud.driven == []
 
     assert "build-stranded" in audit_codes(cloud)
-    mended(cloud)
+    repair_actions(cloud)
     found = [get_server(cloud, each) for each in (unplaced, spawning, never_built, *busy)]
     assert [(each.state, each.host) for each in found] == [
         *[(State.ACTIVE, "c")] * 2,
@@ -125,7 +125,7 @@ def test_no_address_is_given_until_the_repair(cloud):
     report_guests(cloud)
     with pytest.raises(Unavailable, match="audit --repair"):
         create_servers(cloud, networks=(LAN,))
-    mended(cloud)
+    repair_actions(cloud)
     assert boot(cloud, "a").nics[0].addresses != later.nics[0].addresses
 
 
@@ -152,7 +152,7 @@ def test_no_host_leaves_its_hold_while_another_may_hide_addresses(cloud, forced_
     assert "since the restore: c." in run_repair(cloud).violations[0].advice
     assert get_host(cloud, "a").disabled
     cloud.operations.hosts.set_forced_down("c", True) if forced_down else report_guests(cloud, "c")
-    mended(cloud)
+    repair_actions(cloud)
     assert (get_host(cloud, "a").disabled, get_host(cloud, "b").disabled_reason) == (False, "fans")
 
 
@@ -164,7 +164,7 @@ def test_a_host_that_joined_after_the_backup_is_held_too(cloud):
     restore_backup(cloud)
     report_guests(cloud)
     assert get_host(cloud, "d").disabled
-    mended(cloud)
+    repair_actions(cloud)
     assert (get_server(cloud, later).host, get_host(cloud, "d").disabled) == ("d", False)
 
 
@@ -178,7 +178,7 @@ def test_a_guest_that_came_after_the_registration_keeps_its_host_on_hold(cloud):
     assert "yet to report" in advice_after_repair(cloud)["host-on-hold"]
     assert cloud.endpoint.heartbeat("agent-a", "").hosts_to_register == ("a",)
     report_guests(cloud, "a")
-    assert mended(cloud) == ["adopt-server", "end-hold"]
+    assert repair_actions(cloud) == ["adopt-server", "end-hold"]
 
 
 def test_a_sweep_spares_an_upload_that_ended_after_the_backup(cloud):
@@ -209,6 +209,6 @@ def test_a_pause_or_an_unpause_after_a_backup_is_found_again(cloud):
     restore_backup(cloud)
     report_guests(cloud)
 
-    assert set(mended(cloud)) == {"adopt-server", "end-hold"}
+    assert set(repair_actions(cloud)) == {"adopt-server", "end-hold"}
     states = [get_server(cloud, each).state for each in (stays, pauses, goes_on, adopted)]
     assert states == ["paused", "paused", "active", "paused"]

@@ -43,8 +43,8 @@ from tests.unit.conductor.repair.steps import (
     back_up,
     boot,
     delete_server,
-    mended,
     power_off,
+    repair_actions,
     report_guests,
     restore_backup,
     run_repair,
@@ -70,12 +70,12 @@ def lost(cloud, restart=False):
 
 
 def signature(cloud, server, operation):
-    order = {
+    create_request = {
         "operation": operation,
         "request_id": server.request_id,
         "generation": server.generation,
     }
-    command = ServerCommand(host=server.host, server_id=server.id, **order)
+    command = ServerCommand(host=server.host, server_id=server.id, **create_request)
     return rewinds.sign(cloud.ledger.signing_key, command)
 
 
@@ -268,7 +268,7 @@ def test_a_later_command_for_a_server_that_a_backup_has_as_deleted_raises_no_ala
     back_up(cloud)
     restore_backup(cloud)
     report_guests(cloud)
-    mended(cloud)
+    repair_actions(cloud)
     beat(cloud, replace(server, generation=9), Operation.STOP)  # from the ledger that was replaced
     assert cloud.ledger.recovery is None
 

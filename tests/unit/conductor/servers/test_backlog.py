@@ -25,7 +25,7 @@ def limited(make_cloud, limit, ledger=None):
 
 
 def taken(operations, count=1, project="project"):
-    order = CreateRequest(
+    create_request = CreateRequest(
         caller=replace(MEMBER, project_id=project),
         name="vm",
         flavor_id=values.flavor().id,
@@ -33,7 +33,7 @@ def taken(operations, count=1, project="project"):
         max_count=count,
     )
     try:
-        return len(operations.servers.create(order))
+        return len(operations.servers.create(create_request))
     except Overloaded:
         return 0
 

@@ -130,13 +130,13 @@ def test_a_disabled_project_gets_no_new_server_and_no_stopped_one_is_started(clo
     disable(cloud)
     with pytest.raises(Forbidden, match="disabled"):
         create_servers(cloud)
-    for id_, verb in [
+    for id_, operation in [
         (stopped, Operation.START),
         (stopped, Operation.HARD_REBOOT),
         (running, Operation.REBUILD),
     ]:
         with pytest.raises(Conflict, match="its project is disabled"):
-            request_action(cloud, id_, verb)
+            request_action(cloud, id_, operation)
     assert run_all(cloud, begin_move(cloud, running, COLD)).endswith(
         "arrive b"
     )  # it can still be drained
@@ -185,7 +185,7 @@ def test_a_requeued_server_starts_from_its_lease_s_image_and_not_from_a_rebuild_
     (server,) = servers_of(cloud, lease_id)
     rebuilt = replace(server, spec=replace(server.spec, image=replace(values.IMAGE, id="later")))
     cloud.ledger.write(lambda tx: servers.save_rebuilds(tx, [rebuilt]))
-    withdrawing = replace(rebuilt, task=Task.REQUEUEING, generation=server.generation + 1)
-    cloud.ledger.write(lambda tx: save_states(tx, [withdrawing]))
-    finish_task(cloud, withdrawing, power=None)
+    requeueing = replace(rebuilt, task=Task.REQUEUEING, generation=server.generation + 1)
+    cloud.ledger.write(lambda tx: save_states(tx, [requeueing]))
+    finish_task(cloud, requeueing, power=None)
     assert get_server(cloud, server.id).spec == get_lease(cloud, lease_id).spec

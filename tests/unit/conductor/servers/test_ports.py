@@ -71,7 +71,7 @@ def fixed(*texts):
     return tuple(text and ip_address(text) for text in texts)
 
 
-def order(**fields):
+def create_request(**fields):
     ids = {"flavor_id": values.flavor().id, "image_id": values.IMAGE.id}
     return CreateRequest(caller=MEMBER, name="vm", **ids, **fields)
 
@@ -99,11 +99,11 @@ def test_racing_creates_fill_a_range_exactly(cloud):
 
 
 def test_orders_of_one_transaction_see_each_others_addresses(quick):
-    wanted = order(networks=(LAN,), fixed_ips=fixed("10.0.0.4"))
-    orders = [wanted, wanted, order(networks=(LAN,), min_count=4, max_count=4)]
-    orders += [order(networks=(LAN, TWIN)), order(networks=(LAN,), max_count=9)]
-    orders += [order(networks=(LAN,))] * 2
-    answers = quick.ledger.write(lambda tx: quick.operations.servers._creator.accept(tx, orders))
+    wanted = create_request(networks=(LAN,), fixed_ips=fixed("10.0.0.4"))
+    requests = [wanted, wanted, create_request(networks=(LAN,), min_count=4, max_count=4)]
+    requests += [create_request(networks=(LAN, TWIN)), create_request(networks=(LAN,), max_count=9)]
+    requests += [create_request(networks=(LAN,))] * 2
+    answers = quick.ledger.write(lambda tx: quick.operations.servers._creator.accept(tx, requests))
     short = "The network lan has too few addresses: {} needed, and {} free of the 4 in {}."
     assert [given(each) if isinstance(each, list) else str(each) for each in answers] == [
         ["10.0.0.4/29"],
@@ -201,17 +201,17 @@ def test_only_a_servers_own_host_and_nic_tell_its_address(cloud):
     finish_task(cloud, server)
     static, mac = (nic.mac for nic in server.nics)
 
-    def sighting(*pairs):
+    def power_report(*pairs):
         return PowerReport(server.id, Power.RUNNING, 1, pairs)
 
     def seen():
         return {address for _, address in cloud.read(addresses.seen, [server])[server.id]}
 
     noise = [(static, "10.9.9.9"), ("other", "10.9.9.8"), (mac, "fe80::1"), (mac, "<b>")]
-    cloud.endpoint.report_power("a", sighting((mac.upper(), "192.0.2.7"), *noise))
-    cloud.endpoint.report_power("b", sighting((mac, "192.0.2.8")))
+    cloud.endpoint.report_power("a", power_report((mac.upper(), "192.0.2.7"), *noise))
+    cloud.endpoint.report_power("b", power_report((mac, "192.0.2.8")))
     assert seen() == {"192.0.2.7"}
-    register_host(cloud, "a", sighting((mac, "FD00::0:7")))
+    register_host(cloud, "a", power_report((mac, "FD00::0:7")))
     assert seen() == {"fd00::7"}
     cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     finish_task(cloud, get_server(cloud, server), power=None)

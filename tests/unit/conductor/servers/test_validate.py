@@ -21,7 +21,7 @@ from tests.support.manual import (
 PINNED = values.flavor(2, id="pinned", name="pinned", extra_specs={"hw:cpu_policy": "dedicated"})
 
 
-def order(**fields):
+def create_request(**fields):
     return CreateRequest(
         **{"caller": MEMBER, "name": "", "flavor_id": "pinned", "image_id": None} | fields
     )
@@ -40,10 +40,10 @@ def test_a_server_keeps_its_needs(cloud):
 
 def test_a_rehearsal_needs_no_image_and_no_quota(cloud):
     group_id = add_group(cloud, "affinity")
-    asked = order(max_count=5, group_id=group_id, availability_zone="nova")
-    rehearsal = cloud.read(dry_run_of, asked, cloud.conf)
-    assert (rehearsal.count, rehearsal.group_id) == (5, group_id)
-    assert (rehearsal.spec.needs.numa.pinned_vcpus, rehearsal.spec.availability_zone) == (2, "nova")
+    asked = create_request(max_count=5, group_id=group_id, availability_zone="nova")
+    dry_run = cloud.read(dry_run_of, asked, cloud.conf)
+    assert (dry_run.count, dry_run.group_id) == (5, group_id)
+    assert (dry_run.spec.needs.numa.pinned_vcpus, dry_run.spec.availability_zone) == (2, "nova")
     assert (quota_usage(cloud), driven_tasks(cloud)) == (Usage(), [])
 
 
@@ -51,14 +51,14 @@ def test_a_rehearsal_needs_no_image_and_no_quota(cloud):
 def test_a_rehearsal_is_refused_as_a_create_is(cloud, field):
     with pytest.raises(Invalid, match="missing") as created:
         create_servers(cloud, **{field: "missing"})
-    with pytest.raises(Invalid) as rehearsed:
-        cloud.read(dry_run_of, order(**{field: "missing"}), cloud.conf)
-    assert str(rehearsed.value) == str(created.value)
+    with pytest.raises(Invalid) as tried:
+        cloud.read(dry_run_of, create_request(**{field: "missing"}), cloud.conf)
+    assert str(tried.value) == str(created.value)
 
 
 def test_a_batch_reads_each_flavor_and_image_once(cloud):
-    orders = [order(), order(image_id=values.IMAGE.id)] * 3
-    batch = cloud.read(Validator, orders, ValidationOptions.of(cloud.conf))
+    requests = [create_request(), create_request(image_id=values.IMAGE.id)] * 3
+    batch = cloud.read(Validator, requests, ValidationOptions.of(cloud.conf))
     with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
-        assert all(batch.spec_of(one).needs.numa for one in orders)
+        assert all(batch.spec_of(one).needs.numa for one in requests)
     assert reading.call_count == 2

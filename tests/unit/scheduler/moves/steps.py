@@ -33,7 +33,7 @@ def add_plan(cloud, goal):
     times = {"created_at": 0, "updated_at": 0, "closed_at": 0}
     plan = Plan(
         id=values.new_id(),
-        aim=PlanRequest(goal=goal),
+        request=PlanRequest(goal=goal),
         caller=ADMIN,
         state=PlanState.DONE,
         **times,
@@ -51,18 +51,20 @@ def propose_rebalance(cloud, goal=Goal.SPREAD, budget=50):
 
 
 def routes(proposal):
-    return {leg.name: leg.destination for leg in proposal.legs}
+    return {leg.name: leg.destination for leg in proposal.moves}
 
 
 def carry_out(cloud, proposal, plan_id=None):
     """Through the scheduler's own placing, which must agree to each leg's destination."""
-    for _, unit in groupby(proposal.legs, lambda leg: leg.unit or leg.server_id):
+    for _, unit in groupby(proposal.moves, lambda leg: leg.group_move or leg.server_id):
         legs = list(unit)
-        ids, unit_id = [leg.server_id for leg in legs], legs[0].unit and values.new_id()
+        ids, unit_id = [leg.server_id for leg in legs], legs[0].group_move and values.new_id()
         begun = [
             _begun(
                 server,
-                MoveRequest(kind=leg.kind, host=leg.destination, unit=unit_id, plan_id=plan_id),
+                MoveRequest(
+                    kind=leg.kind, host=leg.destination, group_move=unit_id, plan_id=plan_id
+                ),
             )
             for server, leg in zip(get_servers(cloud, ids), legs, strict=True)
         ]
@@ -85,10 +87,10 @@ def _begun(server, wish):
         server_id=server.id,
         project_id=server.project_id,
         caller=ADMIN,
-        wish=wish,
+        request=wish,
         source=server.host,
-        former=server.spec,
-        wanted=server.spec,
+        old_spec=server.spec,
+        new_spec=server.spec,
         created_at=0,
         updated_at=0,
     )
@@ -109,10 +111,10 @@ def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **wish):
             server_id=server.id,
             project_id=server.project_id,
             caller=ADMIN,
-            wish=MoveRequest(kind=kind, **wish),
+            request=MoveRequest(kind=kind, **wish),
             source=server.host,
-            former=server.spec,
-            wanted=build.spec(wanted) if wanted else server.spec,
+            old_spec=server.spec,
+            new_spec=build.spec(wanted) if wanted else server.spec,
             created_at=0,
             updated_at=0,
         )
@@ -121,7 +123,7 @@ def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **wish):
         save_states(tx, begun)
         moves.save(tx, begun)
     ids = [server.id for server in some]
-    assert cloud.placer.place([ids[:1] if "unit" in wish else ids]) == [ids]
+    assert cloud.placer.place([ids[:1] if "group_move" in wish else ids]) == [ids]
     with cloud.ledger.read() as db:
         found = moves.get_many(db, [server.move.uuid for server in begun])
     return [found[server.move.uuid] for server in begun]

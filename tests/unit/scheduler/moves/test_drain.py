@@ -31,7 +31,7 @@ def test_each_server_moves_in_the_way_that_suits_it_or_says_why_not(cloud):
     for state in (State.ERROR, State.SUSPENDED):
         put_server(cloud, "a", name=state.value, state=state)
     plan = propose_drain(cloud, "a")
-    assert {leg.name: leg.kind for leg in plan.legs} == {"on": MoveKind.LIVE, "off": MoveKind.COLD}
+    assert {leg.name: leg.kind for leg in plan.moves} == {"on": MoveKind.LIVE, "off": MoveKind.COLD}
     passing = {each.name: each.passing for each in plan.stuck}
     assert passing == {"busy": True, "error": False, "suspended": False}
     with pytest.raises(NotFound, match="no host 'c'"):
@@ -53,10 +53,10 @@ def test_an_affinity_group_is_a_unit_and_is_stuck_with_its_figures(cloud):
     for _ in range(2):
         put_server(cloud, "a", values.flavor(2), group_id=group_id)
     plan = propose_drain(cloud, "a")
-    assert (plan.legs, len(plan.stuck)) == ((), 2)
+    assert (plan.moves, len(plan.stuck)) == ((), 2)
     assert "2 servers, with 4 vCPUs" in plan.stuck[0].reason
     add_hosts(cloud, "d", vcpus=4)
-    assert [(leg.destination, leg.unit) for leg in propose_drain(cloud, "a").legs] == [
+    assert [(leg.destination, leg.group_move) for leg in propose_drain(cloud, "a").moves] == [
         ("d", group_id)
     ] * 2
     put_server(cloud, "a", values.flavor(0), group_id=group_id, task=Task.SPAWNING)
@@ -73,7 +73,7 @@ def test_a_lost_host_is_evacuated_and_disks_are_kept_if_asked(cloud):
     add_hosts(cloud, "b")
     cloud.ledger.write(lambda tx: hosts.set_forced_down(tx, "a", True))
     plan = propose_drain(cloud, "a", only=(kept, fresh), fresh_disk=(fresh, other))
-    assert [(leg.name, leg.kind) for leg in plan.legs] == [("fresh", MoveKind.EVACUATION)]
+    assert [(leg.name, leg.kind) for leg in plan.moves] == [("fresh", MoveKind.EVACUATION)]
     assert [each.name for each in plan.stuck] == ["kept"]
 
 
@@ -86,7 +86,7 @@ def test_a_leased_server_may_take_room_that_is_reserved_after_its_end(cloud, dur
     active = [replace(server, state=State.ACTIVE, task=None) for server in leased]
     cloud.ledger.write(lambda tx: save_states(tx, active))
     plan = propose_drain(cloud, "a")
-    assert (len(plan.legs), len(plan.stuck)) == (moves, 3 - moves)
+    assert (len(plan.moves), len(plan.stuck)) == (moves, 3 - moves)
     assert cloud.placer.plan_service().headroom().hosts.losses[0].stranded == 3 - moves
     carry_out(cloud, plan)
 
@@ -100,7 +100,7 @@ def test_pins_are_fitted_afresh_and_given_once(cloud):
     cloud.ledger.write(lambda tx: save_states(tx, active))
     add_hosts(cloud, "b", vcpus=4, cells=cells, cpu_dedicated_set=(1, 2, 3))
     plan = propose_drain(cloud, "a")
-    assert (len(plan.legs), len(plan.stuck)) == (1, 1)
+    assert (len(plan.moves), len(plan.stuck)) == (1, 1)
     assert routes(propose_rebalance(cloud)) == {"server": "b"}
     carry_out(cloud, plan)
 

@@ -94,7 +94,10 @@ def test_an_affinity_group_moves_as_one_to_a_host_that_takes_all(cloud):
     group_id = add_group(cloud, "affinity")
     pair = [boot_on(cloud, "a", values.flavor(vcpus), group_id=group_id) for vcpus in (1, 2)]
     assert destinations(place_move(cloud, pair[0])) == [None]
-    assert destinations(place_move(cloud, *pair, unit="both", preferred_host="b")) == ["c", "c"]
+    assert destinations(place_move(cloud, *pair, group_move="both", preferred_host="b")) == [
+        "c",
+        "c",
+    ]
 
 
 def test_a_boot_waits_while_its_affinity_group_moves_and_is_refused_if_it_may_revert(cloud):

@@ -14,10 +14,10 @@ from tests.unit.scheduler.steps import add_hosts, cloud_for_scheduling
 
 ASKS = {
     "drain": lambda plan_service: len(
-        plan_service.propose(PlanRequest(goal=Goal.DRAIN, host="a")).legs
+        plan_service.propose(PlanRequest(goal=Goal.DRAIN, host="a")).moves
     ),
     "spread": lambda plan_service: len(
-        plan_service.propose(PlanRequest(goal=Goal.SPREAD, budget=2)).legs
+        plan_service.propose(PlanRequest(goal=Goal.SPREAD, budget=2)).moves
     ),
     "headroom": lambda plan_service: plan_service.headroom().hosts.checked - 1,
 }
@@ -85,4 +85,4 @@ def test_when_time_runs_out_the_answer_says_so(cloud):
 
 def test_an_empty_cloud_has_nothing_to_plan(cloud):
     assert cloud.placer.plan_service().headroom().hosts.total == 0
-    assert propose_rebalance(cloud).legs == propose_rebalance(cloud, Goal.PACK).legs == ()
+    assert propose_rebalance(cloud).moves == propose_rebalance(cloud, Goal.PACK).moves == ()

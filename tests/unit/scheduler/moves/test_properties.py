@@ -16,7 +16,7 @@ def test_a_drain_strands_no_more_than_the_best_of_all_ways(cloud, seed):
     fleet = RandomFleet(cloud, Random(seed), hosts=4, count=22, tidy=True)
     for host in fleet.sizes:
         plan = propose_drain(cloud, host)
-        assert len(plan.legs) + len(plan.stuck) == list(fleet.where.values()).count(host)
+        assert len(plan.moves) + len(plan.stuck) == list(fleet.where.values()).count(host)
         assert len(plan.stuck) == fleet.fewest_stranded({host})
     carry_out(cloud, propose_drain(cloud, "h0"))
 
@@ -58,9 +58,9 @@ def test_every_move_is_legal_and_a_gain_so_repeated_runs_end(cloud, seed, goal):
 
     visited = set(fleet.where.items())
     plan_id = add_plan(cloud, goal)
-    while (plan := propose_rebalance(cloud, goal, budget)).legs:
-        assert len({leg.server_id for leg in plan.legs}) == len(plan.legs) <= budget
-        for _, unit in groupby(plan.legs, lambda leg: leg.unit or leg.server_id):
+    while (plan := propose_rebalance(cloud, goal, budget)).moves:
+        assert len({leg.server_id for leg in plan.moves}) == len(plan.moves) <= budget
+        for _, unit in groupby(plan.moves, lambda leg: leg.group_move or leg.server_id):
             before, moved = measure(), {leg.server_id: leg.destination for leg in unit}
             fleet.where |= moved
             assert measure() < before

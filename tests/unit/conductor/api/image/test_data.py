@@ -267,7 +267,7 @@ def test_a_rebuild_keeps_the_image_that_it_may_fall_back_to(api):
     server_id = api.member.boot(imageRef=id_of(path))
     former = server_of(api, server_id).spec
     wanted = replace(former, image=IMAGE)
-    rebuild = Rebuild(generation=2, former=former, wanted=wanted, stay_off=False)
+    rebuild = Rebuild(generation=2, old_spec=former, new_spec=wanted, stay_off=False)
     rebuilding = {"state": State.ACTIVE, "task": Task.REBUILDING, "generation": 2}
     with api.ledger.transaction() as tx:
         tx.execute(schema.servers.update().values(spec=wanted, rebuild=rebuild, **rebuilding))

@@ -98,7 +98,7 @@ def _moves(api):
 def _plan(api):
     plan = Plan(
         id="33333333-3333-4333-8333-333333333333",
-        aim=PlanRequest(goal=Goal.PACK, budget=1),
+        request=PlanRequest(goal=Goal.PACK, budget=1),
         caller=Caller("admin", PROJECT, frozenset({"admin"}), "req-1"),
         state=PlanState.RUNNING,
         created_at=0,

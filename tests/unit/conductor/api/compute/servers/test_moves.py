@@ -66,7 +66,7 @@ def stored(api, server_id):
 def test_each_field_reaches_the_move(api, version, action, arguments, wish):
     server_id = start(api, action)
     assert act(api, server_id, version, action, arguments).status < 300
-    assert stored(api, server_id).move.wish == wish
+    assert stored(api, server_id).move.request == wish
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_resize_carries_its_disk_config_and_shows_the_old_one_meanwhile(api, g
     assert act(api, server_id, 1, "resize", arguments, api.member).status == 202
     shown = api.member.get(f"/servers/{server_id}").json["server"]
     assert (shown["status"], shown["OS-DCF:diskConfig"]) == ("RESIZE", "MANUAL")
-    assert stored(api, server_id).move.wish.auto_disk_config is auto
+    assert stored(api, server_id).move.request.auto_disk_config is auto
 
 
 def test_moves_that_await_a_scheduler_hold_up_no_other_request_of_their_project(api):
