@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ SPARED_SECONDS = 0.25  # an owner who has read for less waits for nobody
 _RETRY_SECONDS = 2.0  # the reader may be another process, such as a backup
 _MOST_WAIT_SECONDS = 10.0
 _PASSES = 3  # a commit may come during one
+_path = cache(Path)  # every delete asks for the same one
 
 
 class LongReads:
@@ -82,11 +84,8 @@ class LongReads:
 
 def keep_reserve(ledger: Ledger) -> None:
     """Make the file if it is missing, and there is room to spare."""
-    if (
-        (path := _beside(ledger, _RESERVE))
-        and not path.exists()
-        and _free(path) > 4 * RESERVE_BYTES
-    ):
+    path = _beside(ledger, _RESERVE)
+    if path and not path.exists() and _free(path) > 4 * RESERVE_BYTES:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.posix_fallocate(descriptor, 0, RESERVE_BYTES)
@@ -114,7 +113,7 @@ def is_full_with(ledger: Ledger, folder: Path) -> bool:
 
 def _beside(ledger: Ledger, suffix: str) -> Path | None:
     engine = ledger.database.engine
-    return Path(f"{engine.url.database}{suffix}") if engine.name == "sqlite" else None
+    return _path(f"{engine.url.database}{suffix}") if engine.name == "sqlite" else None
 
 
 def _free(path: Path) -> int:
