@@ -48,7 +48,7 @@ class Transaction(Reader):
         super().__init__(connection)
         self.revision = revision  # the newest; after the commit, this transaction's own
         self.now = now
-        self.began_at: float | None = None  # these three are as in the counter's row
+        self.began_at: float | None = None  # these three are as in the write lock's row
         self.signing_key = ""
         self.recovery: Recovery | None = None
         self.rewound_because: str | None = None  # if this transaction has found that out

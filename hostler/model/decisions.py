@@ -116,7 +116,7 @@ class RebuildCheck(Struct, frozen=True, kw_only=True):
 
 
 class DryRunResult(Struct, frozen=True, kw_only=True):
-    """What would become of a rehearsal now: hosts for all of its servers, or a refusal."""
+    """What would become of a dry run now: hosts for all of its servers, or a refusal."""
 
     hosts: tuple[str, ...] = ()
     ranking: tuple[Candidate, ...] = ()  # for the first server

@@ -86,11 +86,11 @@ class Balance(Struct, frozen=True, kw_only=True):
     lowest: float
     highest: float
     deviation: float
-    loads: dict[str, float] = {}  # of the hosts that the legs touch
+    loads: dict[str, float] = {}  # of the hosts that the moves touch
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
-    """Each leg fits once those before it are done. It claims nothing."""
+    """Each move fits once those before it are done. It claims nothing."""
 
     moves: tuple[PlannedMove, ...] = ()
     stuck: tuple[Stuck, ...] = ()
@@ -110,7 +110,7 @@ class StepState(StrEnum):
 
 
 class PlanStep(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED_NAMES):
-    """One try at a leg."""
+    """One try at a planned move."""
 
     move: PlannedMove
     state: StepState = StepState.WAITING
@@ -142,7 +142,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     cut_short: bool = False  # as its last proposal was
     host_reports: bool = False  # the drained host is forced down, yet its agent is heard
     note: str = ""  # why it was cancelled
-    stale: bool = False  # a drain's waiting legs no longer hold, and are to be planned again
+    stale: bool = False  # a drain's waiting moves no longer hold, and are to be planned again
     fingerprint: str = ""  # a digest of the drained host's servers, if they left nothing to move
     created_at: float
     updated_at: float

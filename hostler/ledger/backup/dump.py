@@ -253,7 +253,7 @@ def _pages(db: Reader, tables: dict[str, sa.TableClause]) -> Iterator[Page]:
 
 
 def _replace_rows(tx: Transaction, pages: Iterable[Page]) -> None:
-    # The counter's row stays, since other writers wait on it. A token that was revoked stays so.
+    # The write lock's row stays, since other writers wait on it. A revoked token stays revoked.
     for table in schema.metadata.tables.values():
         if table not in (schema.counter, schema.revoked_tokens):
             tx.delete(table)

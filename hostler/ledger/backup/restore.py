@@ -62,9 +62,9 @@ def after_restore(tx: Transaction, replaced_generation: int, backed_up_at: float
 def after_rewind(tx: Transaction, highest_generation: int) -> None:
     """Nobody reads a list of dropped tasks, so owners are told, and their deletes go on."""
     deletes = sa.and_(servers.c.task == Task.DELETING, servers.c.move.is_(None))
-    doomed = _HAS_TASK & ~deletes
-    _tell_owners(tx, doomed)
-    _make_safe(tx, doomed, highest_generation, tx.now)
+    dropping = _HAS_TASK & ~deletes
+    _tell_owners(tx, dropping)
+    _make_safe(tx, dropping, highest_generation, tx.now)
     # Waiting for a host that was down already would stop the cloud.
     heard = tx.scalars(sa.select(hosts.c.name).where(hosts.c.heard))
     _hold_hosts(tx, heard, Recovery.REWOUND)
@@ -76,10 +76,10 @@ def end_recovery(tx: Transaction) -> None:
 
 
 def _make_safe(
-    tx: Transaction, doomed: Condition, highest_generation: int, true_at: float
+    tx: Transaction, dropping: Condition, highest_generation: int, true_at: float
 ) -> list[tuple[str, Task]]:
-    """`doomed` picks the servers whose tasks end."""
-    dropped = _tasks(tx, doomed)
+    """`dropping` picks the servers whose tasks end."""
+    dropped = _tasks(tx, dropping)
     _drop_moves(tx)
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
     state_changes.drop_tasks(tx, [server_id for server_id, _ in dropped])
@@ -111,8 +111,8 @@ def _tasks(db: Reader, which: Condition) -> list[tuple[str, Task]]:
     return [(row.id, row.task) for row in db.execute(query)]
 
 
-def _tell_owners(tx: Transaction, doomed: Condition) -> None:
-    query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(doomed)
+def _tell_owners(tx: Transaction, dropping: Condition) -> None:
+    query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(dropping)
     lines = [
         ActionEvent(
             server_id=row.id,
@@ -137,21 +137,21 @@ def _finish_closed_leases(tx: Transaction, server_ids: list[str]) -> None:
 def _postpone_leases(tx: Transaction, backed_up_at: float) -> list[tuple[str, Task]]:
     """Nothing may fall due that would destroy a guest which has since earned its place."""
     current = leases.current(tx, tx.now)
-    calmed = [
+    postponed = [
         _with_time_left(lease, backed_up_at, tx.now)
         for lease in current
         if lease.terms.preemptible and lease.state in (LeaseState.RUNNING, LeaseState.VACATING)
     ]
     # With every host on hold it would be refused, and its servers deleted. They go their own way.
     pending = [lease for lease in current if lease.state is LeaseState.PENDING]
-    loosed = [server.id for some in leases.servers_of(tx, pending).values() for server in some]
-    execute_for(tx, servers.update().where(among(servers.c.id)).values(lease_id=None), loosed)
+    detached = [server.id for some in leases.servers_of(tx, pending).values() for server in some]
+    execute_for(tx, servers.update().where(among(servers.c.id)).values(lease_id=None), detached)
     fault = Fault(message=_UNDECIDED, at=tx.now)
     for lease in pending:
         closed = replace(lease, count=0, due_at=None, closed_at=tx.now, updated_at=tx.now)
-        calmed.append(replace(closed, state=LeaseState.FAILED, fault=fault))
-    leases.save_progress(tx, calmed)
-    return [(server_id, Task.SCHEDULING) for server_id in loosed]
+        postponed.append(replace(closed, state=LeaseState.FAILED, fault=fault))
+    leases.save_progress(tx, postponed)
+    return [(server_id, Task.SCHEDULING) for server_id in detached]
 
 
 def _with_time_left(lease: Lease, backed_up_at: float, now: float) -> Lease:

@@ -153,7 +153,7 @@ def test_a_batch_that_runs_out_of_time_leaves_the_newest_waiting(cloud, ledger):
     assert slow.place([newer]) == [newer]
 
 
-def test_two_placers_weigh_each_others_claims_by_the_feed(cloud, ledger, full_reads):
+def test_two_placers_weigh_each_others_claims_by_the_change_log(cloud, ledger, full_reads):
     add_hosts(cloud, "a", "b", "c", vcpus=2)
     turns = itertools.cycle([build.placer(ledger), build.placer(ledger)])
     assert [boot_servers(cloud, next(turns))[0].host for _ in range(7)] == [*"abcabc", None]

@@ -8,7 +8,7 @@ from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import counter
 from hostler.model.errors import Unavailable
 from hostler.model.servers import Task
-from tests.unit.hostler.ledger.test_bulk import THINGS, blank, full, tx  # noqa: F401
+from tests.unit.hostler.ledger.engine.test_bulk import THINGS, blank, full, tx  # noqa: F401
 
 OTHER = THINGS.alias()
 KEYS = [f"k'%s?{n}" for n in range(9)]

@@ -30,7 +30,7 @@ def crowd(cloud):
         put_server(cloud, "a", values.flavor(2), group_id=group_id)
 
 
-def test_plans_are_made_while_the_counter_and_the_placers_fleet_are_held(
+def test_plans_are_made_while_the_write_lock_and_the_placers_fleet_are_held(
     make_cloud, any_ledger, monkeypatch
 ):
     crowd(cloud := cloud_for_scheduling(make_cloud, any_ledger))

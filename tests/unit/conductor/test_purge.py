@@ -48,8 +48,8 @@ def running(cloud, host="a", **fields):
     return server
 
 
-def act(cloud, server, verb, power, request_id="req-test"):
-    cloud.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, verb)
+def act(cloud, server, operation, power, request_id="req-test"):
+    cloud.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, operation)
     if (server := get_server(cloud, server)).task:
         finish_task(cloud, server, power=power)
 
@@ -143,7 +143,7 @@ def test_old_actions_go_whole_and_the_latest_stays(cloud, monkeypatch):
     assert (requests(busy), requests(idle)) == (["req-latest"] * 2, ["req-test"] * 2)
 
 
-def test_the_feed_is_cut_in_small_transactions_and_an_idle_round_takes_no_lock(
+def test_the_change_log_is_cut_in_small_transactions_and_an_idle_round_takes_no_lock(
     make_cloud, any_ledger, monkeypatch
 ):
     cloud = cloud_with_hosts(make_cloud, any_ledger, retention={"changes": 2})
