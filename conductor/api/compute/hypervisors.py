@@ -1,7 +1,6 @@
 """Hypervisors: one for each host, with its size and its claims in the whole units of Nova."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -81,7 +80,7 @@ def search(request: Request, hypervisor: str, with_servers: bool = False) -> Jso
 def _lookup(request: Request, key: str) -> Host | None:
     if request.version >= 53:
         return hosts.get(request, key.lower())
-    is_number = re.fullmatch("[0-9]{1,10}", key) and int(key) <= fields.MOST_INTEGER
+    is_number = fields.is_integer(0, fields.MOST_INTEGER, key)
     return hosts.get(request, int(key)) if is_number else None
 
 

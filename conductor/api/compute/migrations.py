@@ -1,8 +1,5 @@
 """The list of all moves, and each server's live migration that is under way."""
 
-from enum import StrEnum
-from typing import TypeVar
-
 from conductor.api.framework import faults, paging, wire
 from conductor.api.framework.routes import Json, Request, Route, action
 from conductor.moves import operations as moves
@@ -11,8 +8,6 @@ from hostler.model.errors import NotFound, bad_parameter
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server
-
-E = TypeVar("E", bound=StrEnum)
 
 _rule = family("os_compute_api:servers:migrations")
 _LIST_RULE = define("os_compute_api:os-migrations:index", MANAGER)
@@ -42,8 +37,8 @@ def index(request: Request) -> Json:
 def _search(request: Request) -> MoveSearch:
     query, only = request.query, _only_project(request)
     since, before = query.period()
-    kind = _member(MoveKind, query.text("migration_type"))
-    if kind is None and "migration_type" in query:
+    kind, status = query.text("migration_type"), query.text("status") or ""
+    if kind not in (None, *MoveKind):
         raise bad_parameter("migration_type", f"one of: {', '.join(MoveKind)}")
     server_id = query.text("instance_uuid")
     return MoveSearch(
@@ -51,18 +46,14 @@ def _search(request: Request) -> MoveSearch:
         project_id=query.text("project_id"),
         server_project_id=only,
         user_id=query.text("user_id"),
-        kind=kind,
-        status=_member(MoveStatus, query.text("status")),
+        kind=MoveKind(kind) if kind else None,
+        status=MoveStatus(status) if status in tuple(MoveStatus) else None,
         source=query.text("source_compute"),
         host=query.text("host"),
         changed_since=since,
         changed_before=before,
         limit=paging.page_size(request),
     )
-
-
-def _member(kind: type[E], text: str | None) -> E | None:
-    return next((member for member in kind if member == text), None)
 
 
 def _only_project(request: Request) -> str | None:

@@ -13,14 +13,13 @@ import fastjsonschema
 import msgspec
 
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.fields import Schema
+from conductor.api.framework.fields import Schema, is_integer
 from hostler.model.errors import Invalid, bad_field
 
 MOST_BYTES = 1024 * 1024
 MOST_DEPTH = 16
 
 _TOO_DEEP = f"The request body is nested more than {MOST_DEPTH} deep."
-_INTEGER = re.compile(r"-?[0-9]{1,19}")
 _INTEGER_FORMAT = re.compile(r'"(integer:(-?[0-9]+):(-?[0-9]+))"')
 
 
@@ -96,7 +95,7 @@ def validator(schema: Schema) -> Callable[[Any], None]:
 def _compile(schema: str) -> Callable[[Any], None]:
     formats: dict[str, Callable[[str], bool]] = dict(_FORMATS)
     for name, least, most in _INTEGER_FORMAT.findall(schema):
-        formats[name] = partial(_is_integer, int(least), int(most))
+        formats[name] = partial(is_integer, int(least), int(most))
     check = fastjsonschema.compile(msgspec.json.decode(schema), formats=formats, use_default=False)
 
     def validate(body: Any) -> None:
@@ -113,10 +112,6 @@ def _is_name(text: str) -> bool:
         unicodedata.category(char) in ("Cc", "Zl", "Zp") for char in text
     )
     return printable and text == text.strip()
-
-
-def _is_integer(least: int, most: int, text: str) -> bool:
-    return bool(_INTEGER.fullmatch(text)) and least <= int(text) <= most
 
 
 def _is_address_or_empty(kind: Callable[[str], object], text: str) -> bool:

@@ -1,5 +1,6 @@
 """Parts of request schemas. A part's `description` completes "it must be ..." in a refusal."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from conductor.api.framework.microversions import LATEST, OLDEST
 Schema = dict[str, Any]
 
 MOST_INTEGER = 2**31 - 1  # what an INTEGER column holds
+_INTEGER = re.compile(r"-?[0-9]{1,19}")
 TRUE_WORDS = ("True", "TRUE", "true", "1", "ON", "On", "on", "YES", "Yes", "yes")
 FALSE_WORDS = ("False", "FALSE", "false", "0", "OFF", "Off", "off", "NO", "No", "no")
 
@@ -112,6 +114,10 @@ def nullable(schema: Schema) -> Schema:
 
 def only_false(reason: str) -> Schema:
     return {"enum": [False, *FALSE_WORDS], "description": f"false, since {reason}"}
+
+
+def is_integer(least: int, most: int, text: str) -> bool:
+    return bool(_INTEGER.fullmatch(text)) and least <= int(text) <= most
 
 
 def is_true(value: bool | str) -> bool:

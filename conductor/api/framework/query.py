@@ -1,17 +1,15 @@
 """Query strings."""
 
-import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
+from conductor.api.framework.fields import MOST_INTEGER, is_integer
 from hostler.model.errors import Invalid, bad_parameter
 
 MOST_PARAMETERS = 100
 MOST_CHARACTERS = 8192
-MOST_INTEGER = 2**31 - 1
 
-_INTEGER = re.compile(r"-?[0-9]{1,19}")
 _TRUE = ("", "1", "t", "true", "on", "y", "yes")  # a bare `?all_tenants` counts
 _FALSE = ("0", "f", "false", "off", "n", "no")
 
@@ -50,26 +48,32 @@ class Query:
         value = self._last.get(name)
         if value is None:
             return None
-        if not (_INTEGER.fullmatch(value) and least <= int(value) <= most):
+        if not is_integer(least, most, value):
             raise bad_parameter(name, f"an integer from {least} to {most}")
         return int(value)
 
     def time(self, name: str) -> float | None:
-        """Seconds since the epoch. A time with no zone is in UTC."""
         value = self._last.get(name)
-        if value is None:
-            return None
-        try:
-            moment = datetime.fromisoformat(value)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except (ValueError, OverflowError):
-            raise bad_parameter(name, "a time such as 2030-01-31T12:00:00Z") from None
+        return (
+            None
+            if value is None
+            else parse_time(name, value, "a time such as 2030-01-31T12:00:00Z")
+        )
 
     def period(self) -> tuple[float | None, float | None]:
         since, before = self.time("changes-since"), self.time("changes-before")
         if since is not None and before is not None and since > before:
             raise bad_parameter("changes-since", "no later than changes-before")
         return since, before
+
+
+def parse_time(name: str, text: str, wanted: str) -> float:
+    """Seconds since the epoch. A time with no zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise bad_parameter(name, wanted) from None
 
 
 def _parse(query_string: str) -> list[tuple[str, str]]:

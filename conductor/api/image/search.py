@@ -2,11 +2,10 @@
 
 import csv
 import math
-from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from conductor.api.framework import paging
-from conductor.api.framework.query import Query
+from conductor.api.framework.query import Query, parse_time
 from hostler.model.errors import bad_parameter
 from hostler.model.searches import ImageSearch, Range
 
@@ -89,11 +88,7 @@ def _period(name: str, value: str) -> Range:
     """Times are compared as they are shown, in whole seconds."""
     word, _, rest = value.partition(":")
     word, text = (word, rest) if word in _COMPARISONS else ("eq", value)
-    try:
-        moment = datetime.fromisoformat(text)
-        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        raise bad_parameter(name, "a comparison such as gte:2030-01-31T12:00:00Z") from None
+    seconds = parse_time(name, text, "a comparison such as gte:2030-01-31T12:00:00Z")
     reached, passed = math.ceil(seconds), math.floor(seconds) + 1
     return {
         "gt": Range(name, least=passed),
