@@ -64,11 +64,11 @@ class ReplayTarget:
         self._running.close()
 
     def submit(self, request: Request) -> list[Server]:
-        return self._create(replace(self._order(request), terms=request.terms))
+        return self._create(replace(self._creation_of(request), terms=request.terms))
 
     def boot(self, request: Request) -> list[Server]:
         """As plain servers, without its terms."""
-        return self._create(self._order(request))
+        return self._create(self._creation_of(request))
 
     def cancel(self, lease: Lease) -> None:
         self._cloud.operations.leases.cancel(_member_of(lease.project_id), lease.id)
@@ -87,12 +87,12 @@ class ReplayTarget:
     def _settle(self) -> None:
         self._cloud.kernel.run_early(_POLL_SECONDS)
 
-    def _create(self, order: CreateRequest) -> list[Server]:
-        created: list[Server] = self._cloud.operations.servers.create(order)
+    def _create(self, creation: CreateRequest) -> list[Server]:
+        created: list[Server] = self._cloud.operations.servers.create(creation)
         self._settle()
         return created
 
-    def _order(self, request: Request) -> CreateRequest:
+    def _creation_of(self, request: Request) -> CreateRequest:
         if (project := request.project) not in self._projects:
             self._projects.add(project)
             self.ledger.write(

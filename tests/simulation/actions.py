@@ -14,7 +14,7 @@ def create(world):
     most = random.choice((1, 1, 1, 2, 3))
     networks = (LAN,) if chance(0.4) else ()
     fixed = networks and most == 1 and chance(0.3)
-    order = CreateRequest(
+    request = CreateRequest(
         caller=world.caller(),
         name="vm",
         flavor_id=random.choice(FLAVORS).id,
@@ -25,11 +25,11 @@ def create(world):
         networks=networks,
         fixed_ips=(ip_address(f"10.0.0.{random.randint(2, 4)}"),) if fixed else (),
     )
-    _order(world, order)
+    _submit(world, request)
 
 
 def create_so_many(world, count, group_id, flavor=None):
-    order = CreateRequest(
+    request = CreateRequest(
         caller=world.caller(),
         name="vm",
         flavor_id=(flavor or world.random.choice((FLAVORS[0], *FLAVORS))).id,
@@ -37,13 +37,13 @@ def create_so_many(world, count, group_id, flavor=None):
         max_count=count,
         group_id=group_id,
     )
-    return _order(world, order)
+    return _submit(world, request)
 
 
-def _order(world, order):
-    count = f"{order.min_count} to {order.max_count}"
-    label = f"create {count} of {order.flavor_id} in group {order.group_id}"
-    answer = world.request(label, lambda operations: operations.servers.create(order))
+def _submit(world, request):
+    count = f"{request.min_count} to {request.max_count}"
+    label = f"create {count} of {request.flavor_id} in group {request.group_id}"
+    answer = world.request(label, lambda operations: operations.servers.create(request))
     ids = [] if isinstance(answer, HostlerError) else [server.id for server in answer]
     world.created += ids
     return ids
@@ -68,8 +68,8 @@ def change_power(world):
             if state == "stopped"
             else (Operation.STOP, Operation.STOP, Operation.REBOOT)
         )
-        act(world, server_id, verb := world.random.choice((*usual, Operation.HARD_REBOOT)))
-        if verb is Operation.STOP and world.kernel.chance(0.5):
+        act(world, server_id, operation := world.random.choice((*usual, Operation.HARD_REBOOT)))
+        if operation is Operation.STOP and world.kernel.chance(0.5):
             world.sleep(0, 6)
             act(world, server_id, Operation.START)
 
@@ -87,7 +87,7 @@ def rebuild(world):
     if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         with world.ledger.read() as db:
             server = servers.get_many(db, [server_id])[server_id]
-        order = CreateRequest(
+        request = CreateRequest(
             caller=world.caller(),
             name=server.name,
             flavor_id=server.spec.flavor.id,
@@ -95,7 +95,7 @@ def rebuild(world):
         )
         world.request(
             f"rebuild {server_id}",
-            lambda operations: operations.servers.rebuild(order, server, lambda _: None),
+            lambda operations: operations.servers.rebuild(request, server, lambda _: None),
         )
 
 
@@ -109,10 +109,11 @@ def await_one(world, condition):
     return world.random.choice(found)[0] if found else None
 
 
-def act(world, server_id, verb):
+def act(world, server_id, operation):
     caller = world.caller()
     return world.request(
-        f"{verb} {server_id}", lambda operations: operations.servers.act(caller, server_id, verb)
+        f"{operation} {server_id}",
+        lambda operations: operations.servers.act(caller, server_id, operation),
     )
 
 

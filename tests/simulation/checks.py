@@ -47,7 +47,7 @@ def guests_are_claimed(world):
     )
     for server_id, host in _guests(world):
         if (server_id, host) not in known:
-            yield f"{host} has a guest of {server_id}, with neither a claim nor an order to go"
+            yield f"{host} has a guest of {server_id}, with neither a claim nor a command to go"
 
 
 def no_overcommit(world):

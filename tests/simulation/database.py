@@ -95,7 +95,7 @@ class _Client:
         return getattr(self._storage.connection, name)
 
     def watch(self):
-        """An outage fails its users at once, as it does once the real lookout has seen it."""
+        """An outage fails its users at once, as after the real liveness probe has seen it."""
 
     def execute(self, statement, parameters=None):
         """Others may commit between any two statements of a plain read."""

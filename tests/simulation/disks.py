@@ -13,39 +13,39 @@ class Disk(NamedTuple):
 
 
 class Disks:
-    """The whole fleet's. A shelf is a host's own storage, or that which several share."""
+    """The whole fleet's. A pool is a host's own storage, or that which several share."""
 
     def __init__(self):
-        self.shelves = defaultdict(dict)  # each by server id; a copy is here only once it is whole
+        self.pools = defaultdict(dict)  # each by server id; a copy is here only once it is whole
         self.newest = {}  # by server id, what its owner expects to find
         self.fallbacks = {}  # by server id, where a cold move began and with what, until it is kept
         self._identities = itertools.count(1)
 
-    def make(self, shelf, server_id):
-        self.shelves[shelf][server_id] = self.newest[server_id] = Disk(next(self._identities))
+    def make(self, pool, server_id):
+        self.pools[pool][server_id] = self.newest[server_id] = Disk(next(self._identities))
 
     def copy(self, server_id, source, destination):
-        self.shelves[destination][server_id] = self.shelves[source][server_id]
+        self.pools[destination][server_id] = self.pools[source][server_id]
 
-    def keep_fallback(self, shelf, server_id):
+    def keep_fallback(self, pool, server_id):
         """If both ends are lost, the move is undone with no word to either."""
-        self.fallbacks[server_id] = shelf, self.shelves[shelf][server_id]
+        self.fallbacks[server_id] = pool, self.pools[pool][server_id]
 
-    def is_outdated(self, shelf, server_id):
-        disk, newest = self.shelves[shelf][server_id], self.newest[server_id]
+    def is_outdated(self, pool, server_id):
+        disk, newest = self.pools[pool][server_id], self.newest[server_id]
         behind = disk.identity == newest.identity and disk != newest
-        return behind and self.fallbacks.get(server_id) != (shelf, disk)
+        return behind and self.fallbacks.get(server_id) != (pool, disk)
 
-    def go_back(self, shelf, server_id):
+    def go_back(self, pool, server_id):
         """A revert gives up what was written since the copy, or a failed evacuation its disk."""
-        self.newest[server_id] = self.shelves[shelf][server_id]
+        self.newest[server_id] = self.pools[pool][server_id]
 
-    def write(self, shelf, server_id):
-        disk = self.shelves[shelf].get(server_id)
-        if disk is None or self.is_outdated(shelf, server_id):
-            raise Violation("guests run on their newest disk", f"{server_id} has {disk} on {shelf}")
+    def write(self, pool, server_id):
+        disk = self.pools[pool].get(server_id)
+        if disk is None or self.is_outdated(pool, server_id):
+            raise Violation("guests run on their newest disk", f"{server_id} has {disk} on {pool}")
         written = Disk(disk.identity, disk.version + 1)
-        self.shelves[shelf][server_id] = self.newest[server_id] = written
+        self.pools[pool][server_id] = self.newest[server_id] = written
 
-    def remove(self, shelf, server_id):
-        self.shelves[shelf].pop(server_id, None)
+    def remove(self, pool, server_id):
+        self.pools[pool].pop(server_id, None)

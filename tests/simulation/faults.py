@@ -85,7 +85,7 @@ def guest_changes_power(world):
     for hypervisor, server_id in guests:
         hypervisor.set_power(server_id, world.random.choice((Power.OFF, Power.CRASHED)))
     world.sleep(0, 12)
-    shelves = world.disks.shelves
+    pools = world.disks.pools
     for hypervisor, server_id in guests:
         # A guest that is started by hand as its lease is suspended takes room that nobody gave it.
         # A copy that a move has left, or will leave, would run beside the real one.
@@ -95,7 +95,7 @@ def guest_changes_power(world):
             *(server_id, hypervisor.name),
         )
         # A delete on the other end of a move may have taken its shared disk.
-        can_start = server_id in hypervisor.domains and server_id in shelves[hypervisor.shelf]
+        can_start = server_id in hypervisor.domains and server_id in pools[hypervisor.pool]
         if can_start and is_free and world.kernel.chance(0.7):
             hypervisor.set_power(server_id, Power.RUNNING)
 
@@ -145,7 +145,8 @@ def restore_power(node):
 def force_down(world, host, forced):
     label = f"{'force-down' if forced else 'force-up'} {host}"
     while isinstance(
-        world.insist(label, lambda w: w.hosts.set_forced_down(host, forced)), Conflict
+        world.insist(label, lambda operations: operations.hosts.set_forced_down(host, forced)),
+        Conflict,
     ):
         world.sleep(1, 3)  # for its evacuations
 

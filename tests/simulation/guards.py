@@ -18,7 +18,7 @@ from tests.simulation.moves import guards as move_guards
 
 
 def _any_answer_is_awaited():
-    return mock.patch.object(table, "awaits", lambda server, outcome: outcome.host == server.host)
+    return mock.patch.object(table, "awaits", lambda server, result: result.host == server.host)
 
 
 def _no_command_is_old():
@@ -79,7 +79,7 @@ def _no_release_wakes_the_line():
     return mock.patch.object(leases, "any_for_a_scheduler", any_new)
 
 
-def _nothing_is_recounted():
+def _no_host_is_resynced():
     return mock.patch.object(resync, "differences", lambda *_: {})
 
 
@@ -89,7 +89,7 @@ WITHOUT = {
     "tombstones": _tombstones_are_forgotten,
     "stored-decisions": _decisions_are_made_again,
     "re-sending": _nothing_is_sent_again,
-    "recounts": _nothing_is_recounted,
+    "recounts": _no_host_is_resynced,
 }
 OF_MOVES = move_guards.WITHOUT
 OF_EDITS = guards.WITHOUT

@@ -18,7 +18,7 @@ class Hypervisor(Driver):
     def __init__(self, world, name, inventory):
         self.name, self._world, self._inventory = name, world, inventory
         self._kernel, self._disks = world.kernel, world.disks
-        self.shelf, self.powered = inventory.storage or name, True
+        self.pool, self.powered = inventory.storage or name, True
         self.domains, self.specs = {}, {}  # by server id
         self.failure_chance = self.slow_chance = 0.0
         self.going_down, self._boots = False, 1
@@ -54,7 +54,7 @@ class Hypervisor(Driver):
     def rebuild(self, server_id, generation, spec, running):
         self._begin(server_id, generation)
         self._check_room(server_id, spec)
-        self._disks.make(self.shelf, server_id)
+        self._disks.make(self.pool, server_id)
         self._define(server_id, spec)
         self._work()
         self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
@@ -62,7 +62,7 @@ class Hypervisor(Driver):
     def destroy(self, server_id):
         self._work()
         self.specs.pop(server_id, None)
-        self._disks.remove(self.shelf, server_id)
+        self._disks.remove(self.pool, server_id)
         self._put(server_id, None)
 
     def start(self, server_id, generation):
@@ -155,7 +155,7 @@ class Hypervisor(Driver):
         if guest:
             self.domains[server_id] = guest
             if guest.power is Power.RUNNING:
-                self._disks.write(self.shelf, server_id)
+                self._disks.write(self.pool, server_id)
         else:
             self.domains.pop(server_id, None)
         self._kernel.note(

@@ -32,7 +32,10 @@ def test_every_promise_is_kept_under_every_fault():
         *(task.__name__ for task in edit_actions.EDITS),
         *(f"{edit} accepted" for edit in ("add-host", "remove-host", "block", "delete-image")),
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
-        *(f"{verb} accepted" for verb in ("destroy", "start", "stop", "reboot", "rebuild")),
+        *(
+            f"{operation} accepted"
+            for operation in ("destroy", "start", "stop", "reboot", "rebuild")
+        ),
         *(f"ended {state}" for state in ("active", "stopped", "error", "deleted")),
         *(f"failed while {task}" for task in ("scheduling", "spawning", "rebuilding", "deleting")),
         *(

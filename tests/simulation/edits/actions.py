@@ -96,7 +96,10 @@ def _block(world, blocker_id, block, lift):
             world.random.choice((lease_actions.reserve, lease_actions.queue, actions.create))(world)
             world.sleep(0, world.random.choice((0.1, 2)))
             _edit(world, f"block {blocker_id}", block)
-            world.insist(f"call-off {blocker_id}", lambda w: w.servers.call_off_builds(blocker_id))
+            world.insist(
+                f"call-off {blocker_id}",
+                lambda operations: operations.servers.call_off_builds(blocker_id),
+            )
             for message in checks.builds_were_called_off(world, blocker_id):
                 raise Violation("builds were called off", message)
             world.sleep(2, 20)

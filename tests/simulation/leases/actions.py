@@ -57,7 +57,9 @@ def _meddle(world, state):
 def cancel(world):
     if lease_id := _one_of(world, "1" if world.kernel.chance(0.1) else "closed_at IS NULL"):
         caller = world.caller()
-        answer = world.request(f"cancel {lease_id}", lambda w: w.leases.cancel(caller, lease_id))
+        answer = world.request(
+            f"cancel {lease_id}", lambda operations: operations.leases.cancel(caller, lease_id)
+        )
         if not isinstance(answer, HostlerError):
             world.cancelled.append(lease_id)
 
@@ -83,12 +85,12 @@ def make_room(world):
 
 
 def submit(world, terms, flavor=None, count=None, **asked):
-    """`asked` are other fields of the order."""
+    """`asked` are other fields of the request."""
     random, chance = world.random, world.kernel.chance
     grouped = chance(0.15 if flavor else 0.4)
     flavor = flavor or random.choice((*FLAVORS, LARGE, LARGE))
     count = count or random.choice((1, 1, 2, 2, 3))
-    order = CreateRequest(
+    request = CreateRequest(
         caller=world.caller("project" if grouped or chance(0.3) else "other"),
         name="lease",
         flavor_id=flavor.id,
@@ -101,9 +103,9 @@ def submit(world, terms, flavor=None, count=None, **asked):
         terms=terms,
         keeps_errors=chance(0.3),
     )
-    order = replace(order, **asked)
-    label = f"lease {count} of {flavor.id} in group {order.group_id}, {terms}"
-    answer = world.request(label, lambda operations: operations.servers.create(order))
+    request = replace(request, **asked)
+    label = f"lease {count} of {flavor.id} in group {request.group_id}, {terms}"
+    answer = world.request(label, lambda operations: operations.servers.create(request))
     if not isinstance(answer, HostlerError):
         world.created += [server.id for server in answer]
 

@@ -73,8 +73,8 @@ def create_a_few(world):
     actions.create_so_many(world, world.random.randint(2, 3), group_id)
 
 
-def move_cold(world, server_id, wish, revert=None):
-    _begin(world, server_id, wish)
+def move_cold(world, server_id, request, revert=None):
+    _begin(world, server_id, request)
     while server := moving(world).get(server_id):
         if server.state is State.RESIZED and not server.task:
             world.sleep(0, 3)
@@ -94,7 +94,10 @@ def move_live(world, server_id, host=None, restless=False, abort_after=None):
         world.sleep(abort_after, abort_after)
         if server:
             caller, uuid = world.caller(), server.move.uuid
-            world.insist(f"abort {server_id}", lambda w: w.moves.abort(caller, server_id, uuid))
+            world.insist(
+                f"abort {server_id}",
+                lambda operations: operations.moves.abort(caller, server_id, uuid),
+            )
     _await_end(world, server_id)
     world.restless.discard(server_id)
 
@@ -150,7 +153,9 @@ def drain_host(world, host):
 
 def even_out(world, goal):
     caller = world.caller()
-    world.request(f"rebalance {goal}", lambda w: w.plans.rebalance(caller, False, goal, 3))
+    world.request(
+        f"rebalance {goal}", lambda operations: operations.plans.rebalance(caller, False, goal, 3)
+    )
     _await_plans(world)
 
 
@@ -167,14 +172,20 @@ def _any_move(world):
     return world.random.choice(servers).move if servers else None
 
 
-def _begin(world, server_id, wish):
+def _begin(world, server_id, request):
     caller = world.caller()
-    world.request(f"{wish.kind} {server_id}", lambda w: w.moves.begin(caller, server_id, wish))
+    world.request(
+        f"{request.kind} {server_id}",
+        lambda operations: operations.moves.begin(caller, server_id, request),
+    )
 
 
 def _decide(world, server_id, revert):
-    caller, verb = world.caller(), "revert" if revert else "confirm"
-    world.request(f"{verb} {server_id}", lambda w: getattr(w.moves, verb)(caller, server_id))
+    caller, decision = world.caller(), "revert" if revert else "confirm"
+    world.request(
+        f"{decision} {server_id}",
+        lambda operations: getattr(operations.moves, decision)(caller, server_id),
+    )
 
 
 def _await_end(world, server_id, patience=float("inf")):

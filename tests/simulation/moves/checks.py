@@ -30,12 +30,12 @@ def moving(world):
 
 def the_only_copy_is_kept(world):
     """It is on the server's host, or a live migration has just taken it to the destination."""
-    shelves = world.disks.shelves
+    pools = world.disks.pools
     for server_id, host in world.rows(f"SELECT id, host FROM servers WHERE {_WITH_DISKS}"):
         move = (server := moving(world).get(server_id)) and server.move
         live = move and move.request.kind is MoveKind.LIVE and move.destination
         ends = [world.hypervisors[each] for each in (host, live or host)]
-        if not any(server_id in end.domains and server_id in shelves[end.shelf] for end in ends):
+        if not any(server_id in end.domains and server_id in pools[end.pool] for end in ends):
             yield f"{server_id} has lost its guest or its disk on {host}"
 
 
@@ -115,10 +115,10 @@ def nothing_else_is_held(world):
         for server_id in hypervisor.drafts:
             if homes.get(server_id) != host:
                 yield f"{host} still has a draft of {server_id}"
-    for shelf, disks in world.disks.shelves.items():
+    for pool, disks in world.disks.pools.items():
         for server_id in disks:
-            if server_id not in homes or world.hypervisors[homes[server_id]].shelf != shelf:
-                yield f"{shelf} still has a disk of {server_id}"
+            if server_id not in homes or world.hypervisors[homes[server_id]].pool != pool:
+                yield f"{pool} still has a disk of {server_id}"
 
 
 def guests_are_as_shown(world):
@@ -130,8 +130,8 @@ def guests_are_as_shown(world):
         spec = hypervisor.specs[server.id]
         if (spec.vcpus, spec.memory_mb) != (flavor.vcpus, flavor.memory_mb):
             yield f"{server.id} shows the flavor {flavor.id}, and its guest is {spec}"
-        if world.disks.is_outdated(hypervisor.shelf, server.id):
-            yield f"{server.id} is left with an outdated disk on {hypervisor.shelf}"
+        if world.disks.is_outdated(hypervisor.pool, server.id):
+            yield f"{server.id} is left with an outdated disk on {hypervisor.pool}"
 
 
 def moves_did_as_they_say(world):

@@ -9,7 +9,7 @@ def count(world, node, returns=False):
     """An evacuation's source is dead already, so its return is counted instead."""
     for server in moving(world).values():
         move, kind = server.move, kind_of(world, server)
-        local = world.hypervisors[move.source].shelf == move.source
+        local = world.hypervisors[move.source].pool == move.source
         storage = "local" if local or (move.destination and not move.shared) else "shared"
         for victim in VICTIMS:
             is_absent = (victim, move.request.kind) == ("source", MoveKind.EVACUATION)
@@ -25,13 +25,13 @@ def nodes_of(world, move, victim):
 
 
 def kind_of(world, server):
-    move, wish = server.move, server.move.request
-    name = {MoveKind.COLD: "cold", MoveKind.LIVE: "live"}.get(wish.kind, str(wish.kind))
-    if wish.group_move and wish.kind is not MoveKind.EVACUATION:
+    move, request = server.move, server.move.request
+    name = {MoveKind.COLD: "cold", MoveKind.LIVE: "live"}.get(request.kind, str(request.kind))
+    if request.group_move and request.kind is not MoveKind.EVACUATION:
         return f"unit, {name}"
-    if wish.plan_id:
-        return "rebalance" if wish.host else f"drain, {name}"
-    if wish.kind is MoveKind.LIVE:
+    if request.plan_id:
+        return "rebalance" if request.host else f"drain, {name}"
+    if request.kind is MoveKind.LIVE:
         if not move.fault and (move.aborting or move.ending is MoveStatus.CANCELLED):
             return "live, aborted"
         return "live, overdue" if server.id in world.restless else name

@@ -32,8 +32,8 @@ def _resize(world, server_id, revert=False, in_place=False):
     host = (
         source if in_place else world.random.choice([h for h in world.hypervisors if h != source])
     )
-    wish = MoveRequest(kind=MoveKind.RESIZE, flavor_id=FLAVORS[1].id, host=host)
-    move_actions.move_cold(world, server_id, wish, revert)
+    request = MoveRequest(kind=MoveKind.RESIZE, flavor_id=FLAVORS[1].id, host=host)
+    move_actions.move_cold(world, server_id, request, revert)
 
 
 def _drain(world, server_id):

@@ -27,7 +27,7 @@ def _a_copy_is_destroyed_with_its_disks():
     return mock.patch.dict(TASKS, {Task.DISCARDING: row})
 
 
-def _a_lost_host_is_left_no_order():
+def _a_lost_host_is_left_no_command():
     leave_behind = cleanup.leave_behind
 
     def forget(server, ctx):
@@ -38,7 +38,7 @@ def _a_lost_host_is_left_no_order():
     return mock.patch.object(cleanup, "leave_behind", forget)
 
 
-def _a_returning_host_is_sent_no_order():
+def _a_returning_host_is_sent_no_command():
     return mock.patch.multiple(leftovers, on_hosts=lambda *_: [], on_heard_hosts=lambda *_: [])
 
 
@@ -114,8 +114,8 @@ def _moves_ignore_groups():
 WITHOUT = {
     "halts": _a_revert_stops_nothing,
     "discards": _a_copy_is_destroyed_with_its_disks,
-    "stale-guests": _a_lost_host_is_left_no_order,
-    "returns": _a_returning_host_is_sent_no_order,
+    "stale-guests": _a_lost_host_is_left_no_command,
+    "returns": _a_returning_host_is_sent_no_command,
     "stale-discards": _a_stale_guest_is_destroyed_with_its_disks,
     "kept-ends": _the_wrong_end_is_cleared,
     "deadlines": _a_live_migration_has_no_deadline,

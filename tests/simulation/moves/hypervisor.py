@@ -42,7 +42,7 @@ class MovingHypervisor(Hypervisor):
         if aborted():
             raise DriverError("The copy was aborted.")
         self._hand_over(server_id, transfer, peer)
-        self._disks.keep_fallback(self.shelf, server_id)
+        self._disks.keep_fallback(self.pool, server_id)
         return self._complete(server_id, generation, Power.OFF)
 
     def arrive(self, server_id, generation, spec, transfer, running):
@@ -51,13 +51,13 @@ class MovingHypervisor(Hypervisor):
             power = self._power(server_id)
         else:
             if transfer.kind is MoveKind.EVACUATION and not transfer.shared:
-                self._disks.make(self.shelf, server_id)
-            elif server_id not in self._disks.shelves[self.shelf]:
+                self._disks.make(self.pool, server_id)
+            elif server_id not in self._disks.pools[self.pool]:
                 raise DriverError("The guest's disks have not come.")
             power = Power.RUNNING if running else Power.OFF
             self._define(server_id, spec)
             self._work()
-        if server_id not in self._disks.shelves[self.shelf]:  # as after a delete on the source
+        if server_id not in self._disks.pools[self.pool]:  # as after a delete on the source
             raise DriverError("The guest's disks have gone.")
         self.drafts.pop(server_id, None)
         self._complete(server_id, generation, power)
@@ -68,7 +68,7 @@ class MovingHypervisor(Hypervisor):
         self.drafts.pop(server_id, None)
         if self.specs[server_id] != spec:
             self._define(server_id, spec)
-        self._disks.go_back(self.shelf, server_id)
+        self._disks.go_back(self.pool, server_id)
         self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
 
     def commit(self, server_id, generation):
@@ -98,9 +98,9 @@ class MovingHypervisor(Hypervisor):
     def _let_go(self, server_id):
         """Shared disks go with the last host that has a guest on them."""
         others = [each for each in self._world.hypervisors.values() if each is not self]
-        sharers = [each for each in others if each.shelf == self.shelf]
+        sharers = [each for each in others if each.pool == self.pool]
         if not any(server_id in each.domains or server_id in each.drafts for each in sharers):
-            self._disks.remove(self.shelf, server_id)
+            self._disks.remove(self.pool, server_id)
         self.specs.pop(server_id, None)
         self._put(server_id, None)
 
@@ -108,7 +108,7 @@ class MovingHypervisor(Hypervisor):
         if not peer.powered or peer.drafts.get(server_id, [None])[0] != transfer.move_id:
             raise DriverError("The destination does not take the guest.")
         if not transfer.shared:
-            self._disks.copy(server_id, self.shelf, peer.shelf)
+            self._disks.copy(server_id, self.pool, peer.pool)
 
     def _send_live(self, server_id, transfer, peer, aborted):
         kernel = self._kernel

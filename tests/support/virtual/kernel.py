@@ -52,7 +52,7 @@ class Kernel:
         end, agenda = self.now + seconds, self._agenda
         while agenda and agenda[0][0] <= end:
             self._run_next()
-        self.now = end
+        self.now = max(self.now, end)
 
     def run_early(self, seconds):
         """Run all that is due, or falls due so soon, with the clock standing still."""

@@ -19,7 +19,7 @@ class Crash(Exception):
     pass
 
 
-class Watch:
+class Fencers:
     """Four hosts, each with its agent, and two conductors that look every 10 s."""
 
     def __init__(self, ledger):
@@ -33,7 +33,7 @@ class Watch:
             ),
             plans=SimpleNamespace(drain=self._drain),
         )
-        self.fencers = [
+        self.all = [
             Fencer(CONF, ledger, operations, self._fence, lambda: self.ping()) for _ in range(2)
         ]
 
@@ -46,7 +46,7 @@ class Watch:
     def until(self, end):
         while self.now < end:
             self.now += 10
-            for fencer in self.fencers:
+            for fencer in self.all:
                 with suppress(Crash, Unavailable):
                     fencer.check()
 
@@ -69,8 +69,8 @@ class Watch:
 
 
 @pytest.fixture
-def watch(ledger):
-    return Watch(ledger)
+def fencers(ledger):
+    return Fencers(ledger)
 
 
 def fail_with(error, times=1):
@@ -84,91 +84,91 @@ def fail_with(error, times=1):
 
 
 def test_one_conductor_fences_a_host_that_stays_silent(any_ledger):
-    watch = Watch(any_ledger)
-    watch.during_command = watch.fencers[1].check
-    watch.silence("a")
-    watch.until(200)
-    assert (watch.runs, watch.drained) == ([("a", 30)], ["a"])
+    fencers = Fencers(any_ledger)
+    fencers.during_command = fencers.all[1].check
+    fencers.silence("a")
+    fencers.until(200)
+    assert (fencers.runs, fencers.drained) == ([("a", 30)], ["a"])
 
 
-def test_a_host_that_speaks_in_time_or_is_disabled_is_left_alone(watch):
-    watch.ledger.write(lambda tx: hosts.set_disabled(tx, "b", True))
-    watch.silence("a", "b")
-    watch.until(20)
-    watch.speak("a")
-    watch.until(200)
-    assert (watch.runs, watch.states()) == ([], {})
+def test_a_host_that_speaks_in_time_or_is_disabled_is_left_alone(fencers):
+    fencers.ledger.write(lambda tx: hosts.set_disabled(tx, "b", True))
+    fencers.silence("a", "b")
+    fencers.until(20)
+    fencers.speak("a")
+    fencers.until(200)
+    assert (fencers.runs, fencers.states()) == ([], {})
 
 
 def test_a_host_that_died_with_the_database_is_fenced_and_evacuated_after_the_repair(any_ledger):
-    watch, write = Watch(any_ledger), any_ledger.write
+    fencers, write = Fencers(any_ledger), any_ledger.write
     write(lambda tx: processes.beat(tx, Role.AGENT, "abcd"))
-    watch.until(10)
+    fencers.until(10)
     write(lambda tx: restore.after_rewind(tx, 0))
     write(lambda tx: processes.beat(tx, Role.AGENT, "bcd"))
-    watch.speak(*"cd")  # b cannot list its guests, but its agent lives
-    watch.until(200)
-    assert ([host for host, _ in watch.runs], watch.forced_down()) == (["a"], ["a"])
-    assert watch.drained == []  # the ledger may not know where its servers are
+    fencers.speak(*"cd")  # b cannot list its guests, but its agent lives
+    fencers.until(200)
+    assert ([host for host, _ in fencers.runs], fencers.forced_down()) == (["a"], ["a"])
+    assert fencers.drained == []  # the ledger may not know where its servers are
     write(lambda tx: (holds.end(tx, "c"), restore.end_recovery(tx)))
-    watch.until(300)
-    assert (len(watch.runs), watch.drained) == (1, ["a"])
+    fencers.until(300)
+    assert (len(fencers.runs), fencers.drained) == (1, ["a"])
 
 
-def test_a_failed_command_moves_nothing_and_is_tried_ever_less_often(watch):
-    watch.during_command = lambda: "It exited with 1."
-    watch.silence("a")
-    watch.until(200)
-    assert [at for _, at in watch.runs] == [30, 50, 90, 170]
-    assert (watch.drained, watch.forced_down(), watch.states()) == ([], [], {"a": "failed"})
+def test_a_failed_command_moves_nothing_and_is_tried_ever_less_often(fencers):
+    fencers.during_command = lambda: "It exited with 1."
+    fencers.silence("a")
+    fencers.until(200)
+    assert [at for _, at in fencers.runs] == [30, 50, 90, 170]
+    assert (fencers.drained, fencers.forced_down(), fencers.states()) == ([], [], {"a": "failed"})
 
 
-def test_it_stands_back_from_many_and_gives_the_last_their_whole_delay(watch):
-    watch.silence("a", "b", "c")
-    watch.until(200)
-    assert (watch.runs, set(watch.states().values())) == ([], {"withheld"})
-    watch.speak("b", "c")
-    watch.until(300)
-    assert watch.runs == [("a", 230)]
+def test_it_stands_back_from_many_and_gives_the_last_their_whole_delay(fencers):
+    fencers.silence("a", "b", "c")
+    fencers.until(200)
+    assert (fencers.runs, set(fencers.states().values())) == ([], {"withheld"})
+    fencers.speak("b", "c")
+    fencers.until(300)
+    assert fencers.runs == [("a", 230)]
 
 
-def test_hosts_that_fail_one_after_another_count_together_for_an_hour(watch):
+def test_hosts_that_fail_one_after_another_count_together_for_an_hour(fencers):
     for number, name in enumerate("abc", 1):
-        watch.silence(name)
-        watch.until(100 * number)
-    assert watch.drained == ["a", "b"]
-    watch.now = 3600
-    watch.until(3700)
-    assert watch.drained == ["a", "b", "c"]
+        fencers.silence(name)
+        fencers.until(100 * number)
+    assert fencers.drained == ["a", "b"]
+    fencers.now = 3600
+    fencers.until(3700)
+    assert fencers.drained == ["a", "b", "c"]
 
 
-def test_a_host_in_a_lost_cell_is_not_fenced(watch):
-    watch.ledger.write(lambda tx: cells.set_cut_off(tx, ["default"], True))
-    watch.silence("a")
-    watch.until(200)
-    assert (watch.runs, watch.states()) == ([], {"a": "withheld"})
+def test_a_host_in_a_lost_cell_is_not_fenced(fencers):
+    fencers.ledger.write(lambda tx: cells.set_cut_off(tx, ["default"], True))
+    fencers.silence("a")
+    fencers.until(200)
+    assert (fencers.runs, fencers.states()) == ([], {"a": "withheld"})
 
 
-def test_silence_does_not_count_while_the_broker_is_away(watch):
-    watch.ping = fail_with(Unavailable("No broker."), times=20)
-    watch.silence("a")
-    watch.until(200)
-    assert watch.runs == [("a", 130)]
+def test_silence_does_not_count_while_the_broker_is_away(fencers):
+    fencers.ping = fail_with(Unavailable("No broker."), times=20)
+    fencers.silence("a")
+    fencers.until(200)
+    assert fencers.runs == [("a", 130)]
 
 
-def test_a_conductor_that_dies_at_either_step_is_succeeded(watch):
-    watch.during_command, watch.before_drain = fail_with(Crash()), fail_with(Crash())
-    watch.silence("a")
-    watch.until(300)
-    assert (len(watch.runs), watch.drained, watch.states()) == (2, ["a"], {"a": "evacuated"})
+def test_a_conductor_that_dies_at_either_step_is_succeeded(fencers):
+    fencers.during_command, fencers.before_drain = fail_with(Crash()), fail_with(Crash())
+    fencers.silence("a")
+    fencers.until(300)
+    assert (len(fencers.runs), fencers.drained, fencers.states()) == (2, ["a"], {"a": "evacuated"})
 
 
-def test_the_success_of_a_conductor_that_stood_still_is_not_believed(watch):
+def test_the_success_of_a_conductor_that_stood_still_is_not_believed(fencers):
     def stand_still():
-        watch.now += 600
-        watch.speak("a")
+        fencers.now += 600
+        fencers.speak("a")
 
-    watch.during_command = stand_still
-    watch.silence("a")
-    watch.until(700)
-    assert (watch.drained, watch.forced_down()) == ([], [])
+    fencers.during_command = stand_still
+    fencers.silence("a")
+    fencers.until(700)
+    assert (fencers.drained, fencers.forced_down()) == ([], [])

@@ -266,10 +266,10 @@ def _due(server):
         return {server.host: Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)}
     if move is None or move.destination is None or _has_let_go_of_its_source(server):
         return {server.host: server.spec.flavor.amounts} if server.host else {}
-    former, wanted = move.old_spec.flavor.amounts, move.new_spec.flavor.amounts
+    old, new = move.old_spec.flavor.amounts, move.new_spec.flavor.amounts
     if move.source == move.destination:
-        return {move.source: Amounts(*map(max, astuple(former), astuple(wanted)))}
-    return {move.source: former, move.destination: wanted}
+        return {move.source: Amounts(*map(max, astuple(old), astuple(new)))}
+    return {move.source: old, move.destination: new}
 
 
 def _has_let_go_of_its_source(server):

@@ -151,7 +151,7 @@ class Walk:
 @pytest.mark.parametrize(
     "seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
 )
-def test_the_books_add_up_after_every_step(make_cloud, seed):
+def test_the_invariants_hold_after_every_step(make_cloud, seed):
     walk = Walk(cloud_for_moves(make_cloud), seed)
     # A unit is split if a host is lost, or the way back fails, once a member has arrived.
     walk.cloud.tolerated = {"affinity-broken"}

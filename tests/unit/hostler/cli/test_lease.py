@@ -59,7 +59,7 @@ RUNNING = _lease(5, "batch", "running", started_at=_at("11:00"), ends_at=_at("13
 ENDED = _lease(6, "batch", "ended", started_at=_at("11:15"), closed_at=_at("11:45"))
 
 
-class _Cloud:
+class _FakeClient:
     project_id = "a" * 32
 
     def __init__(self):
@@ -91,7 +91,7 @@ class _Cloud:
 
 @pytest.fixture
 def remote(monkeypatch):
-    remote = _Cloud()
+    remote = _FakeClient()
     monkeypatch.setattr(Client, "from_environment", lambda: nullcontext(remote))
     monkeypatch.setattr(command, "time", SimpleNamespace(time=lambda: seconds_of(_at("12:00"))))
     monkeypatch.setattr(submission, "_POLL_SECONDS", 0)

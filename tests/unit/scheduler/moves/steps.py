@@ -51,43 +51,48 @@ def propose_rebalance(cloud, goal=Goal.SPREAD, budget=50):
 
 
 def routes(proposal):
-    return {leg.name: leg.destination for leg in proposal.moves}
+    return {each.name: each.destination for each in proposal.moves}
 
 
 def carry_out(cloud, proposal, plan_id=None):
-    """Through the scheduler's own placing, which must agree to each leg's destination."""
-    for _, unit in groupby(proposal.moves, lambda leg: leg.group_move or leg.server_id):
-        legs = list(unit)
-        ids, unit_id = [leg.server_id for leg in legs], legs[0].group_move and values.new_id()
+    """Through the scheduler's own placing, which must agree to each move's destination."""
+    for _, together in groupby(proposal.moves, lambda each: each.group_move or each.server_id):
+        planned = list(together)
+        ids, group_move = (
+            [each.server_id for each in planned],
+            planned[0].group_move and values.new_id(),
+        )
         begun = [
             _begun(
                 server,
                 MoveRequest(
-                    kind=leg.kind, host=leg.destination, group_move=unit_id, plan_id=plan_id
+                    kind=each.kind, host=each.destination, group_move=group_move, plan_id=plan_id
                 ),
             )
-            for server, leg in zip(get_servers(cloud, ids), legs, strict=True)
+            for server, each in zip(get_servers(cloud, ids), planned, strict=True)
         ]
         with cloud.ledger.transaction() as tx:
             save_states(tx, begun)
             moves.save(tx, begun)
         cloud.placer.place([ids])
         placed = get_servers(cloud, ids)
-        assert [s.move and s.move.destination for s in placed] == [leg.destination for leg in legs]
+        assert [s.move and s.move.destination for s in placed] == [
+            each.destination for each in planned
+        ]
         done = [replace(s, task=None, move=None, host=s.move.destination) for s in placed]
         with cloud.ledger.transaction() as tx:
-            claims.release(tx, [(leg.server_id, leg.source) for leg in legs])
+            claims.release(tx, [(each.server_id, each.source) for each in planned])
             save_states(tx, done)
             moves.save(tx, done, [replace(s.move, status=MoveStatus.COMPLETED) for s in placed])
 
 
-def _begun(server, wish):
+def _begun(server, request):
     move = Move(
         uuid=values.new_id(),
         server_id=server.id,
         project_id=server.project_id,
         caller=ADMIN,
-        request=wish,
+        request=request,
         source=server.host,
         old_spec=server.spec,
         new_spec=server.spec,
@@ -102,8 +107,8 @@ def boot_on(cloud, host, size=None, **fields):
     return boot_servers(cloud, cloud.placer, size=size, spec=spec, **fields)[0]
 
 
-def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **wish):
-    """The moves as the scheduler leaves them. It is asked about the first alone, if a unit."""
+def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **request):
+    """The moves as the scheduler leaves them. Of a group move, it is asked about the first."""
     begun = []
     for server in some:
         move = Move(
@@ -111,7 +116,7 @@ def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **wish):
             server_id=server.id,
             project_id=server.project_id,
             caller=ADMIN,
-            request=MoveRequest(kind=kind, **wish),
+            request=MoveRequest(kind=kind, **request),
             source=server.host,
             old_spec=server.spec,
             new_spec=build.spec(wanted) if wanted else server.spec,
@@ -123,7 +128,7 @@ def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **wish):
         save_states(tx, begun)
         moves.save(tx, begun)
     ids = [server.id for server in some]
-    assert cloud.placer.place([ids[:1] if "group_move" in wish else ids]) == [ids]
+    assert cloud.placer.place([ids[:1] if "group_move" in request else ids]) == [ids]
     with cloud.ledger.read() as db:
         found = moves.get_many(db, [server.move.uuid for server in begun])
     return [found[server.move.uuid] for server in begun]
