@@ -33,7 +33,7 @@ rack = r1
 """
 
 
-class Cloud(ExitStack):
+class ThreadedCloud(ExitStack):
     """It starts with only its conductor."""
 
     def __init__(self, folder, connection):

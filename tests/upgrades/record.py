@@ -20,7 +20,7 @@ from hostler.auth.bootstrap import ensure_account
 from hostler.ledger.migrations import migrate
 from tests.support.hypervisor import Hypervisor
 from tests.support.waiting import until
-from tests.upgrades.cloud import NETWORK, PASSWORD, Cloud
+from tests.upgrades.cloud import NETWORK, PASSWORD, ThreadedCloud
 from tests.upgrades.releases import FOLDER, as_the_recorded_agent
 
 _PINNED = {"hw:cpu_policy": "dedicated", "hw:mem_page_size": "2MB"}
@@ -171,7 +171,7 @@ def record(release):
         folder = Path(name)
         connection = f"sqlite:///{folder}/ledger.db"
         migrate.upgrade(connection)
-        with _relative_handoffs(folder), Cloud(folder, connection) as cloud:
+        with _relative_handoffs(folder), ThreadedCloud(folder, connection) as cloud:
             _live(cloud)
         release.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(folder / "ledger.db")) as database:

@@ -11,7 +11,7 @@ from hostler.rpc.agent import AgentClient
 from tests.support.hypervisor import Hypervisor
 from tests.support.waiting import until
 from tests.upgrades import releases
-from tests.upgrades.cloud import AGENT, Cloud
+from tests.upgrades.cloud import AGENT, ThreadedCloud
 
 
 def test_the_journal_stops_a_late_build_and_so_does_its_age(tmp_path, caplog):
@@ -26,7 +26,7 @@ def test_the_journal_stops_a_late_build_and_so_does_its_age(tmp_path, caplog):
         msgspec.structs.replace(build, server_id=name, sent_at=time.time() - age)
         for name, age in (("forgotten", 86_400), ("fresh", 0))
     )
-    with releases.as_the_recorded_agent(), Cloud(tmp_path, url) as cloud:
+    with releases.as_the_recorded_agent(), ThreadedCloud(tmp_path, url) as cloud:
         cloud.start_scheduler()  # or the stop would wait for a call about the leases
         agent = cloud.start_agent()
         late = msgspec.structs.replace(build, sent_at=time.time())

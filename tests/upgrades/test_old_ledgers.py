@@ -8,7 +8,7 @@ from hostler.ledger import claims, schema
 from hostler.ledger.migrations import migrate
 from tests.support.waiting import until
 from tests.upgrades import releases
-from tests.upgrades.cloud import Cloud
+from tests.upgrades.cloud import ThreadedCloud
 
 _OF_A_SERVER = ("", "/ips", "/metadata", "/tags", "/topology", "/os-instance-actions")
 _LISTS = {  # with their lengths
@@ -31,7 +31,7 @@ def states(servers):
 def migrated(folder, url):
     """With its tasks just begun and its leases just due, however old the fixture is."""
     migrate.upgrade(url)
-    cloud = Cloud(folder, url)
+    cloud = ThreadedCloud(folder, url)
     with cloud.ledger.transaction() as tx:
         busy = schema.servers.update().where(schema.servers.c.task.is_not(None))
         tx.execute(busy.values(task_started_at=tx.now))
