@@ -186,7 +186,7 @@ def _stays_of(rows: Rows, claim: ClaimRow, booked_until: float) -> list[Stay]:
     if eviction is None or eviction.begin_at >= end:
         return [Stay(claim, -inf, end)]
     whole = Stay(claim, -inf, min(eviction.done_by, end))
-    disk = claim._replace(cpu_milli=0, memory_mb=0, fit=None, resources=None)
+    disk = ClaimRow(claim.server_id, claim.host, 0, 0, claim.disk_mb)
     return [whole] if eviction.requeue else [whole, Stay(disk, whole.until, inf)]
 
 

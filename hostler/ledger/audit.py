@@ -43,8 +43,8 @@ class ClaimRow(NamedTuple):
     cpu_milli: int
     memory_mb: int
     disk_mb: int
-    fit: Fit | None
-    resources: tuple[tuple[str, int], ...] | None
+    fit: Fit | None = None
+    resources: tuple[tuple[str, int], ...] | None = None
 
 
 class GuestRow(NamedTuple):

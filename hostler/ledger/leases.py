@@ -119,8 +119,7 @@ def claimed_by_project(db: Reader, project_ids: Collection[str]) -> dict[str, Am
     for project_id, *sums in rows_for(db, _SUMS, project_ids):
         found[project_id] = Amounts(*map(int, sums))
     for project_id, fit in rows_for(db, _FITS, project_ids):
-        huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0
-        found[project_id] += Amounts(len(fit.held_cpus) * MILLI, huge_mb)
+        found[project_id] += Amounts(len(fit.held_cpus) * MILLI, fit.huge_mb)
     return found
 
 
