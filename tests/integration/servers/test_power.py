@@ -43,7 +43,8 @@ def test_a_paused_server_stays_so_through_its_agents_restart(cloud):
     server = cloud.member.boot()
     cloud.member.act(server.id, "pause")
     assert cloud.settled(server.id).status == "PAUSED"
-    cloud.plane.halt("compute-agent-1")
+    for name in cloud.plane.pids("compute-agent"):
+        cloud.plane.halt(name)
     cloud.member.act(server.id, "unpause")
     waiting = cloud.server(server.id)
     assert (waiting.status, waiting.task) == ("PAUSED", "unpausing")
