@@ -29,6 +29,23 @@ def check(rows: Rows) -> Iterator[Violation]:
             yield violation("host-on-hold", message, hosts=[name])
 
 
+def check_stranded(rows: Rows) -> Iterator[Violation]:
+    """One that is being evacuated is not counted."""
+    for name, ids in _servers_by_host(rows, forced_down=True).items():
+        if idle := [id_ for id_ in ids if rows.servers[id_].task in STRANDED_TASKS]:
+            message = f"{_servers_are(len(idle))} stranded on {name}, which is forced down."
+            yield violation("server-stranded", message, idle, [name])
+
+
+def warnings(rows: Rows) -> list[str]:
+    """A silent host may well run its guests, so nothing is known to be wrong."""
+    return [
+        f"{_servers_are(len(ids))} on {name}, which does not answer. The audit has only its last "
+        "report."
+        for name, ids in sorted(_servers_by_host(rows, forced_down=False).items())
+    ]
+
+
 def _check_labels(host: HostRow, labels: Labels) -> Iterator[Violation]:
     copied = {key: set(values) for key, values in host.labels.items()}
     wrong = {key for key in (*labels, *copied) if labels.get(key) != copied.get(key)}
@@ -63,23 +80,6 @@ def _check_capacity(host: HostRow, labels: Labels) -> Iterator[Violation]:
 @lru_cache(maxsize=1024)
 def _times(size: int, ratio: float) -> int:
     return max(0, size * Fraction(repr(ratio)) // 1)
-
-
-def check_stranded(rows: Rows) -> Iterator[Violation]:
-    """One that is being evacuated is not counted."""
-    for name, ids in _servers_by_host(rows, forced_down=True).items():
-        if idle := [id_ for id_ in ids if rows.servers[id_].task in STRANDED_TASKS]:
-            message = f"{_servers_are(len(idle))} stranded on {name}, which is forced down."
-            yield violation("server-stranded", message, idle, [name])
-
-
-def warnings(rows: Rows) -> list[str]:
-    """A silent host may well run its guests, so nothing is known to be wrong."""
-    return [
-        f"{_servers_are(len(ids))} on {name}, which does not answer. The audit has only its last "
-        "report."
-        for name, ids in sorted(_servers_by_host(rows, forced_down=False).items())
-    ]
 
 
 def _servers_by_host(rows: Rows, forced_down: bool) -> dict[str, list[str]]:

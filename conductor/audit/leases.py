@@ -13,6 +13,7 @@ from hostler.model.servers import State, Task
 
 _UNSTARTED = (LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED)
 _VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.REQUEUEING)
+_MAY_BOOK = (LeaseState.RESERVED, LeaseState.QUEUED, LeaseState.SUSPENDED)
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
@@ -35,6 +36,32 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
                 late = f"and was due {what} {now - due:.0f} s ago; {overdue_after:g} s are allowed"
                 yield _about(lease, sound, "lease-overdue", late)
                 break
+
+
+def check_bookings(rows: Rows, now: float) -> Iterator[Violation]:
+    yield from _check_owners(rows)
+    yield from _check_coverage(rows)
+    promised = _promised(rows)
+    stays = [
+        Stay(booking.claim, max(booking.starts_at, now), until)
+        for booking in promised
+        if (until := _or_never(booking.ends_at)) > now
+    ]
+    booked_until = {booking.server_id: _or_never(booking.ends_at) for booking in promised}
+    booked = {stay.claim.host for stay in stays} & rows.hosts.keys()
+    pools = {rows.hosts[name].inventory.storage for name in booked} - {None}
+    concerned = booked | {h.name for h in rows.hosts.values() if h.inventory.storage in pools}
+    for claim in rows.claims:
+        if claim.host in concerned:
+            stays += _stays_of(rows, claim, booked_until.get(claim.server_id, inf))
+    yield from check_future(rows, stays, booked, now)
+
+
+def with_lasting_claims(rows: Rows) -> list[ClaimRow]:
+    """The bookings that are promised, if any, and the claims that no lease will end."""
+    if not (booked := [booking.claim for booking in _promised(rows)]):
+        return []
+    return booked + [c for c in rows.claims if _stays_of(rows, c, inf)[0].until == inf]
 
 
 def _disagreement(rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow], live: int) -> str | None:
@@ -98,35 +125,6 @@ def _about(lease: LeaseRow, servers: Sequence[ServerRow], code: str, rest: str) 
         project=lease.project_id,
         lease=lease.id,
     )
-
-
-_MAY_BOOK = (LeaseState.RESERVED, LeaseState.QUEUED, LeaseState.SUSPENDED)
-
-
-def check_bookings(rows: Rows, now: float) -> Iterator[Violation]:
-    yield from _check_owners(rows)
-    yield from _check_coverage(rows)
-    promised = _promised(rows)
-    stays = [
-        Stay(booking.claim, max(booking.starts_at, now), until)
-        for booking in promised
-        if (until := _or_never(booking.ends_at)) > now
-    ]
-    booked_until = {booking.server_id: _or_never(booking.ends_at) for booking in promised}
-    booked = {stay.claim.host for stay in stays} & rows.hosts.keys()
-    pools = {rows.hosts[name].inventory.storage for name in booked} - {None}
-    concerned = booked | {h.name for h in rows.hosts.values() if h.inventory.storage in pools}
-    for claim in rows.claims:
-        if claim.host in concerned:
-            stays += _stays_of(rows, claim, booked_until.get(claim.server_id, inf))
-    yield from check_future(rows, stays, booked, now)
-
-
-def with_lasting_claims(rows: Rows) -> list[ClaimRow]:
-    """The bookings that are promised, if any, and the claims that no lease will end."""
-    if not (booked := [booking.claim for booking in _promised(rows)]):
-        return []
-    return booked + [c for c in rows.claims if _stays_of(rows, c, inf)[0].until == inf]
 
 
 def _promised(rows: Rows) -> list[BookingRow]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.leases import states as lease_states
+from conductor.leases import states
 from conductor.lifecycle.tasks import awaits_lease, is_leaving
 from hostler.ledger import leases
 from hostler.ledger import servers as server_rows
@@ -34,7 +34,7 @@ class Change(NamedTuple):
         before, after = self
         if after.state is not State.ERROR or after.fault is before.fault or is_leaving(before):
             return False
-        requeued = before.task is Task.REQUEUEING or lease_states.is_requeuing(lease)
+        requeued = before.task is Task.REQUEUEING or states.is_requeuing(lease)
         return requeued or before.state is State.BUILDING
 
     def strands(self, lease: Lease) -> bool:
@@ -89,19 +89,19 @@ def save(tx: Transaction, changed: list[Lease]) -> None:
 
 def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease:
     if lease.state in CLOSED:
-        left = any(not (is_leaving(c.after) or lease_states.keeps(lease, c.after)) for c in changes)
+        left = any(not (is_leaving(c.after) or states.keeps(lease, c.after)) for c in changes)
         if left and lease.due_at is None:
             return replace(lease, due_at=now + DELETE_AGAIN_SECONDS)
         return lease
     if count != lease.count:
         lease = replace(lease, count=count, updated_at=now)
     if count == 0:
-        return lease_states.close(lease, LeaseState.CANCELLED, now)
+        return states.close(lease, LeaseState.CANCELLED, now)
     for change in changes:
         if change.fails(lease):
-            return lease_states.close(lease, LeaseState.FAILED, now, change.after.fault)
+            return states.close(lease, LeaseState.FAILED, now, change.after.fault)
     if any(change.after.task is Task.REQUEUEING for change in changes):
-        return lease_states.requeuing(lease, now)
+        return states.requeuing(lease, now)
     if lease.state is LeaseState.RUNNING and any(change.strands(lease) for change in changes):
-        return lease_states.suspending(lease, now)
+        return states.suspending(lease, now)
     return replace(lease, due_at=now) if lease.state is LeaseState.VACATING else lease

@@ -10,8 +10,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from conductor.leases import server_changes
-from conductor.leases import states as lease_states
+from conductor.leases import server_changes, states
 from conductor.leases.states import LeaseTransition
 from conductor.lifecycle.events import Dismissed, Event, Preempted
 from conductor.lifecycle.transitions import ServerEvent, Transitions
@@ -29,59 +28,8 @@ LOG = logging.getLogger(__name__)
 
 _LINE = "[%s] user=%s project=%s action=%s cause=%s target=%s lease=%s"
 _PREEMPTED = "Its lease was preempted."
-
-
-def _log_changes(transitions: Iterable[LeaseTransition]) -> None:
-    """Call it once they are committed."""
-    for transition in transitions:
-        for server_id, event in transition.events.items():
-            LOG.info(_LINE, *_log_fields(event), server_id, transition.lease.id)
-
-
-def _log_fields(event: Event) -> tuple[str, str, str, str, str]:
-    match event:
-        case Dismissed(request_id, cause, caller):
-            who = (caller.user_id, caller.project_id) if caller else ("-", "-")
-            return request_id, *who, "delete", json.dumps(cause)
-        case Preempted(requeue=True):
-            action = "requeue"
-        case Preempted(suspend):
-            action = "suspend" if suspend else "shut-down"
-        case _:  # a resize must end before its server can be suspended
-            action = "confirm-resize"
-    return "-", "-", "-", action, json.dumps(_PREEMPTED)
-
-
-# Keeps the commands of a mass ending or preemption from flooding the conductors with results.
-#
-# Results share one queue, so a flood of them would delay every other project's boots.
-
 # A host that takes longer is at work on its guest, and others need not wait for it.
 _BACKPRESSURE_SECONDS = 1.0
-
-
-class Backpressure:
-    def __init__(self) -> None:
-        self._sent: dict[str, tuple[int, float]] = {}  # by server, its generation and the time
-
-    def note(self, sent: Iterable[Server], now: float) -> None:
-        self._sent.update((server.id, (server.generation, now)) for server in sent)
-
-    def allows(self, db: Reader, more: int, now: float) -> bool:
-        """Whether so many more may go out, beside those that have yet to be answered."""
-        self._sent = {
-            id_: each
-            for id_, each in list(self._sent.items())
-            if 0 <= now - each[1] < _BACKPRESSURE_SECONDS
-        }
-        if len(self._sent) + more > COMMANDS_A_SECOND:
-            for server in servers.get_many(db, list(self._sent)).values():
-                generation, _ = self._sent.get(server.id, (None, now))
-                if server.task is None or server.generation != generation:
-                    self._sent.pop(server.id, None)
-        return len(self._sent) + more <= COMMANDS_A_SECOND
-
-
 # A transaction changes no more servers than this. A larger lease stays due for the next.
 MOST_SERVERS = 100
 _MOST_TRANSACTIONS = 50
@@ -105,10 +53,10 @@ class LeaseService:
                 lease = _find(tx, lease_id)
                 servers = leases.servers_of(tx, [lease])[lease_id]
                 left = [s for s in servers if not dismissed or not (s.host or s.id in dismissed)]
-                cancelled = lease_states.close(lease, LeaseState.CANCELLED, tx.now)
-                whole = lease_states.clear(cancelled, left, tx.now, caller)
+                cancelled = states.close(lease, LeaseState.CANCELLED, tx.now)
+                whole = states.clear(cancelled, left, tx.now, caller)
                 if lease.state in CLOSED:
-                    whole = lease_states.LeaseTransition(lease, whole.events)
+                    whole = LeaseTransition(lease, whole.events)
                 transition = _bounded(whole, tx.now)
                 waiting = self._take(tx, [transition])
             _log_changes([transition])
@@ -135,12 +83,9 @@ class LeaseService:
         self, ids: Collection[str], explain: bool = False, optional: bool = False
     ) -> dict[str, Estimate]:
         """Empty if no scheduler answers."""
+        inquiry = Inquiry(list(ids), explain, optional)
         try:
-            return (
-                self._dispatcher.scheduler.inquire(Inquiry(list(ids), explain, optional))
-                if ids
-                else {}
-            )
+            return self._dispatcher.scheduler.inquire(inquiry) if ids else {}
         except HostlerError as error:
             LOG.warning("Leases are shown without their estimates: %s", error)
             return {}
@@ -163,9 +108,7 @@ class LeaseService:
             self._backpressure.note(waiting, self._ledger.clock())
             self._dispatcher.drive(waiting)
 
-    def _advance_due(
-        self, tx: Transaction
-    ) -> tuple[list[lease_states.LeaseTransition], list[Server]]:
+    def _advance_due(self, tx: Transaction) -> tuple[list[LeaseTransition], list[Server]]:
         due: list[Lease] = []
         room = MOST_SERVERS
         for lease in leases.due_for_a_conductor(tx, tx.now, MOST_SERVERS):
@@ -174,32 +117,15 @@ class LeaseService:
             due.append(lease)
         servers = leases.servers_of(tx, due)
         transitions = [
-            _bounded(lease_states.advance(each, servers[each.id], tx.now), tx.now) for each in due
+            _bounded(states.advance(each, servers[each.id], tx.now), tx.now) for each in due
         ]
         return transitions, self._take(tx, transitions)
 
-    def _take(
-        self, tx: Transaction, transitions: list[lease_states.LeaseTransition]
-    ) -> list[Server]:
+    def _take(self, tx: Transaction, transitions: list[LeaseTransition]) -> list[Server]:
         """Returns the servers that have a new task."""
-        server_changes.save(tx, [transition.lease for transition in transitions])
-        events = [
-            ServerEvent(*each) for transition in transitions for each in transition.events.items()
-        ]
+        server_changes.save(tx, [each.lease for each in transitions])
+        events = [ServerEvent(*pair) for each in transitions for pair in each.events.items()]
         return self._transitions.apply_all(tx, events)
-
-
-def _bounded(transition: lease_states.LeaseTransition, now: float) -> lease_states.LeaseTransition:
-    if len(transition.events) <= MOST_SERVERS:
-        return transition
-    first = dict(islice(transition.events.items(), MOST_SERVERS))
-    return lease_states.LeaseTransition(replace(transition.lease, due_at=now), first)
-
-
-def _find(db: Reader, lease_id: str) -> Lease:
-    if (lease := leases.get_many(db, [lease_id]).get(lease_id)) is None:
-        raise NotFound(f"Lease {lease_id} could not be found.")
-    return lease
 
 
 class LeaseTrigger(Trigger):
@@ -256,3 +182,64 @@ class LeaseTrigger(Trigger):
                 started = servers.get_many(db, served.server_ids)
             self._dispatcher.drive(started.values())
         return served.more
+
+
+class Backpressure:
+    """Keeps the commands of a mass ending or preemption from flooding the conductors with results.
+
+    Results share one queue, so a flood of them would delay every other project's boots.
+    """
+
+    def __init__(self) -> None:
+        self._sent: dict[str, tuple[int, float]] = {}  # by server, its generation and the time
+
+    def note(self, sent: Iterable[Server], now: float) -> None:
+        self._sent.update((server.id, (server.generation, now)) for server in sent)
+
+    def allows(self, db: Reader, more: int, now: float) -> bool:
+        """Whether so many more may go out, beside those that have yet to be answered."""
+        self._sent = {
+            id_: each
+            for id_, each in list(self._sent.items())
+            if 0 <= now - each[1] < _BACKPRESSURE_SECONDS
+        }
+        if len(self._sent) + more > COMMANDS_A_SECOND:
+            for server in servers.get_many(db, list(self._sent)).values():
+                generation, _ = self._sent.get(server.id, (None, now))
+                if server.task is None or server.generation != generation:
+                    self._sent.pop(server.id, None)
+        return len(self._sent) + more <= COMMANDS_A_SECOND
+
+
+def _log_changes(transitions: Iterable[LeaseTransition]) -> None:
+    """A line for each server that a lease takes with it. Call it once they are committed."""
+    for transition in transitions:
+        for server_id, event in transition.events.items():
+            LOG.info(_LINE, *_log_fields(event), server_id, transition.lease.id)
+
+
+def _log_fields(event: Event) -> tuple[str, str, str, str, str]:
+    match event:
+        case Dismissed(request_id, cause, caller):
+            who = (caller.user_id, caller.project_id) if caller else ("-", "-")
+            return request_id, *who, "delete", json.dumps(cause)
+        case Preempted(requeue=True):
+            action = "requeue"
+        case Preempted(suspend):
+            action = "suspend" if suspend else "shut-down"
+        case _:  # a resize must end before its server can be suspended
+            action = "confirm-resize"
+    return "-", "-", "-", action, json.dumps(_PREEMPTED)
+
+
+def _bounded(transition: LeaseTransition, now: float) -> LeaseTransition:
+    if len(transition.events) <= MOST_SERVERS:
+        return transition
+    first = dict(islice(transition.events.items(), MOST_SERVERS))
+    return LeaseTransition(replace(transition.lease, due_at=now), first)
+
+
+def _find(db: Reader, lease_id: str) -> Lease:
+    if (lease := leases.get_many(db, [lease_id]).get(lease_id)) is None:
+        raise NotFound(f"Lease {lease_id} could not be found.")
+    return lease

@@ -62,7 +62,7 @@ def get(context: Context, server_id: str, name: str) -> tuple[Server, Move]:
 
 def abort(context: Context, server_id: str, migration_id: str) -> None:
     server, move = get(context, server_id, migration_id)
-    if move.request.kind is not MoveKind.LIVE:
+    if move.kind is not MoveKind.LIVE:
         raise Invalid(f"Migration {move.id} is not a live migration, and cannot be aborted.")
     if not is_live_now(move):
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
@@ -71,7 +71,7 @@ def abort(context: Context, server_id: str, migration_id: str) -> None:
 
 
 def is_live_now(move: Move) -> bool:
-    return move.request.kind is MoveKind.LIVE and move.status in _UNDER_WAY
+    return move.kind is MoveKind.LIVE and move.status in _UNDER_WAY
 
 
 def is_on_shared_storage(context: Context, server: Server) -> bool:

@@ -8,15 +8,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.moves.service import MoveService
-from conductor.plans import steps
-from conductor.plans.service import (
-    facts_of,
-    label_host,
-    reserved_on,
-    servers_to_drain,
-    steps_of,
-    stuck_of,
-)
+from conductor.plans import service, steps
 from conductor.plans.steps import Facts, StepGroup
 from conductor.tasks.dispatch import Dispatcher
 from conductor.trigger import Trigger
@@ -60,7 +52,7 @@ class PlanRunner:
                 return
 
     def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[StepGroup]]:
-        facts = facts_of(db, plan)
+        facts = service.facts_of(db, plan)
         plan = steps.settled(plan, facts)
         host = facts.hosts.get(plan.request.host or "")
         if plan.request.goal is Goal.DRAIN and not (host and host.disabled):
@@ -71,9 +63,9 @@ class PlanRunner:
             return plan, ready
         if host is None:
             return steps.closed(plan, now), []
-        remaining = servers_to_drain(db, plan.request)
+        remaining = service.servers_to_drain(db, plan.request)
         if not remaining or plan.fingerprint == steps.fingerprint(host, remaining):
-            reserved = reserved_on(db, host.name)
+            reserved = service.reserved_on(db, host.name)
             plan = steps.concluded(plan, remaining, reserved, self._patience, now)
         return plan, []
 
@@ -88,7 +80,7 @@ class PlanRunner:
             if stored != seen:
                 return stored  # another conductor was quicker
             ready = ready[:_MOST_GROUPS]
-            facts = facts_of(tx, plan, (place for group in ready for place in group))
+            facts = service.facts_of(tx, plan, (place for group in ready for place in group))
             host = facts.hosts.get(plan.request.host or "")
             if host and not host.disabled and plan.state is PlanState.RUNNING:
                 return stored  # it has just been enabled, which the next decision will see
@@ -99,20 +91,14 @@ class PlanRunner:
                 plan = replace(plan, updated_at=tx.now)
                 plans.save(tx, plan)
             if plan.closed_at is not None:
-                label_host(tx, plan)
+                service.label_host(tx, plan)
         self._dispatcher.drive(begun)
         if plan.closed_at is not None:
             moved = len(plan.steps_in(StepState.DONE))
             LOG.log(  # nobody follows the drain of a fenced host
                 logging.WARNING if plan.state is PlanState.INCOMPLETE else logging.INFO,
-                "[%s] Plan %s to %s %s is %s: %d moved, %d stuck. %s",
-                *(
-                    plan.caller.request_id,
-                    plan.id,
-                    plan.request.goal,
-                    plan.request.host or "the fleet",
-                ),
-                *(plan.state, moved, len(plan.stuck), plan.note),
+                "%s is %s: %d moved, %d stuck. %s",
+                *(steps.title(plan), plan.state, moved, len(plan.stuck), plan.note),
             )
         return plan
 
@@ -122,11 +108,8 @@ class PlanRunner:
         # Each try is a request of its own in a server's history, and a group move of its own.
         try_id = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
         group_move = try_id if len(group) > 1 else None
-        planned_moves = [plan.steps[place].move for place in group]
-        requests = {
-            planned.server_id: _move_request(plan, planned, facts, group_move)
-            for planned in planned_moves
-        }
+        planned = {place: plan.steps[place].move for place in group}
+        requests = {m.server_id: _request(plan, m, facts, group_move) for m in planned.values()}
         caller = replace(plan.caller, request_id=f"req-{try_id}")
         try:
             moving = self._moves.begin_in(tx, caller, requests)
@@ -137,11 +120,11 @@ class PlanRunner:
         begun += moving
         moves = {server.id: server.move for server in moving if server.move}
         changed = list(plan.steps)
-        for place, planned in zip(group, planned_moves, strict=True):
-            move = moves[planned.server_id]
+        for place, each in planned.items():
+            move = moves[each.server_id]
             changed[place] = replace(
                 changed[place],
-                move=replace(planned, kind=move.request.kind),
+                move=replace(each, kind=move.kind),
                 state=StepState.MOVING,
                 move_id=move.uuid,
             )
@@ -152,8 +135,8 @@ class PlanRunner:
         if plan.request.goal is not Goal.DRAIN or not _at_rest(plan):
             return None
         with self._ledger.read() as db:
-            host = facts_of(db, plan).hosts.get(plan.request.host or "")
-            remaining = servers_to_drain(db, plan.request)
+            host = service.facts_of(db, plan).hosts.get(plan.request.host or "")
+            remaining = service.servers_to_drain(db, plan.request)
         if host is None or not remaining:
             return None
         if (seen := steps.fingerprint(host, remaining)) == plan.fingerprint:
@@ -161,14 +144,12 @@ class PlanRunner:
         hopeless = steps.given_up(plan, remaining)
         rest = {server.id for server in remaining} - {each.server_id for each in hopeless}
         request = replace(plan.request, only=tuple(sorted(rest))) if hopeless else plan.request
-        proposal = (
-            self._dispatcher.scheduler.propose(request)
-            if rest
-            else Proposal(bookings=plan.bookings)
-        )
+        proposal = Proposal(bookings=plan.bookings)
+        if rest:
+            proposal = self._dispatcher.scheduler.propose(request)
         with self._ledger.read() as db:
-            planned = steps_of(db, proposal)
-        stuck = (*hopeless, *stuck_of(proposal))
+            planned = service.steps_of(db, proposal)
+        stuck = (*hopeless, *service.stuck_of(proposal))
         again = steps.proposed_again(steps.replanned(plan, planned, stuck, seen), proposal)
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
@@ -176,26 +157,6 @@ class PlanRunner:
             plan = replace(again, host_reports=steps.still_reports(host), updated_at=tx.now)
             plans.save(tx, plan)
         return plan
-
-
-def _at_rest(plan: Plan) -> bool:
-    waiting = not plan.stale and plan.steps_in(StepState.WAITING)
-    return not (waiting or plan.steps_in(StepState.MOVING))
-
-
-def _move_request(
-    plan: Plan, planned: PlannedMove, facts: Facts, group_move: str | None
-) -> MoveRequest:
-    kind = planned.kind
-    if kind is not MoveKind.EVACUATION:  # it may have been stopped or started since
-        running = facts.servers[planned.server_id].state in LIVE_STATES
-        kind = MoveKind.LIVE if running else MoveKind.COLD
-    request = MoveRequest(
-        kind=kind, group_move=group_move, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD
-    )
-    if plan.request.goal is not Goal.DRAIN:
-        return replace(request, host=planned.destination)
-    return replace(request, preferred_host=planned.destination, fresh_disk=planned.loses_disks)
 
 
 class PlanTrigger(Trigger):
@@ -229,6 +190,24 @@ class PlanTrigger(Trigger):
                 errors.append(error)
         if errors:
             raise errors[0]
+
+
+def _at_rest(plan: Plan) -> bool:
+    waiting = not plan.stale and plan.steps_in(StepState.WAITING)
+    return not (waiting or plan.steps_in(StepState.MOVING))
+
+
+def _request(plan: Plan, planned: PlannedMove, facts: Facts, group_move: str | None) -> MoveRequest:
+    kind = planned.kind
+    if kind is not MoveKind.EVACUATION:  # it may have been stopped or started since
+        running = facts.servers[planned.server_id].state in LIVE_STATES
+        kind = MoveKind.LIVE if running else MoveKind.COLD
+    request = MoveRequest(
+        kind=kind, group_move=group_move, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD
+    )
+    if plan.request.goal is not Goal.DRAIN:
+        return replace(request, host=planned.destination)
+    return replace(request, preferred_host=planned.destination, fresh_disk=planned.loses_disks)
 
 
 def _sources(plan: Plan) -> set[str]:

@@ -35,66 +35,6 @@ from hostler.model.plans import (
 )
 from hostler.model.servers import Server
 
-
-def facts_of(db: Reader, plan: Plan, only: Iterable[int] | None = None) -> Facts:
-    """Of its unfinished steps, or `only` of those at these places."""
-    if only is None:
-        unfinished = plan.steps_in(StepState.WAITING, StepState.MOVING)
-    else:
-        unfinished = [plan.steps[place] for place in only]
-    planned_moves = [step.move for step in unfinished]
-    names = {planned.source for planned in planned_moves} | {
-        planned.destination for planned in planned_moves
-    }
-    return Facts(
-        plans.ended_moves(db, [step.move_id for step in unfinished if step.move_id]),
-        servers.get_many(db, {planned.server_id for planned in planned_moves}),
-        hosts.get_many(db, names | {plan.request.host} if plan.request.host else names),
-    )
-
-
-def servers_to_drain(db: Reader, request: PlanRequest) -> list[Server]:
-    """Those that a drain has yet to clear off its host."""
-    only = None if request.only is None else set(request.only)
-    held = servers.on_hosts(db, [request.host or ""])
-    return sorted((s for s in held if only is None or s.id in only), key=lambda s: s.id)
-
-
-def reserved_on(db: Reader, host: str) -> list[tuple[Lease, int]]:
-    """Each reservation that is booked there, with the number of those servers."""
-    counts = Counter(booking.lease_id for booking in bookings.on_hosts(db, [host]))
-    found = sorted(leases.get_many(db, counts).values(), key=lambda lease: lease.id)
-    return [(lease, counts[lease.id]) for lease in found if lease.state is LeaseState.RESERVED]
-
-
-def steps_of(db: Reader, proposal: Proposal) -> tuple[PlanStep, ...]:
-    found = servers.get_many(db, {planned.server_id for planned in proposal.moves})
-    groups = {server.id: server.group_id for server in found.values()}
-    evacuations = [planned for planned in proposal.moves if planned.kind is MoveKind.EVACUATION]
-    ends = hosts.get_many(
-        db, {name for planned in evacuations for name in (planned.source, planned.destination)}
-    )
-    storage = {name: host.inventory.storage for name, host in ends.items()}
-    return tuple(
-        PlanStep(move=_with_its_cost(planned, storage), group_id=groups.get(planned.server_id))
-        for planned in proposal.moves
-    )
-
-
-def _with_its_cost(planned: PlannedMove, storage: Mapping[str, str | None]) -> PlannedMove:
-    keeps_disks = storage.get(planned.source) and storage[planned.source] == storage.get(
-        planned.destination
-    )
-    if planned.kind is not MoveKind.EVACUATION or keeps_disks:
-        return planned
-    return replace(planned, why=LOSES_DISKS)
-
-
-def stuck_of(proposal: Proposal) -> tuple[Stuck, ...]:
-    """Without their refusals, since a plan's row is written at every step."""
-    return tuple(replace(each, refusal=None) for each in proposal.stuck)
-
-
 LOG = logging.getLogger(__name__)
 
 
@@ -201,16 +141,67 @@ class PlanService:
         )
 
     def _announced(self, plan: Plan) -> Plan:
-        LOG.info(
-            "[%s] Plan %s to %s %s is running, with %d moves",
-            *(plan.caller.request_id, plan.id, plan.request.goal),
-            *(plan.request.host or "the fleet", len(plan.steps)),
-        )
+        LOG.info("%s is running, with %d moves", steps.title(plan), len(plan.steps))
         if lost := sum(step.move.loses_disks for step in plan.steps):
             LOG.warning("[%s] It gives up the disks of %d servers", plan.caller.request_id, lost)
         for watcher in self.watchers:
             watcher()
         return plan
+
+
+def facts_of(db: Reader, plan: Plan, only: Iterable[int] | None = None) -> Facts:
+    """Of its unfinished steps, or `only` of those at these places."""
+    if only is None:
+        unfinished = plan.steps_in(StepState.WAITING, StepState.MOVING)
+    else:
+        unfinished = [plan.steps[place] for place in only]
+    moves = [step.move for step in unfinished]
+    names = {name for move in moves for name in (move.source, move.destination)}
+    return Facts(
+        plans.ended_moves(db, [step.move_id for step in unfinished if step.move_id]),
+        servers.get_many(db, {move.server_id for move in moves}),
+        hosts.get_many(db, names | {plan.request.host} if plan.request.host else names),
+    )
+
+
+def servers_to_drain(db: Reader, request: PlanRequest) -> list[Server]:
+    """Those that a drain has yet to clear off its host."""
+    only = None if request.only is None else set(request.only)
+    held = servers.on_hosts(db, [request.host or ""])
+    return sorted((s for s in held if only is None or s.id in only), key=lambda s: s.id)
+
+
+def reserved_on(db: Reader, host: str) -> list[tuple[Lease, int]]:
+    """Each reservation that is booked there, with the number of those servers."""
+    counts = Counter(booking.lease_id for booking in bookings.on_hosts(db, [host]))
+    found = sorted(leases.get_many(db, counts).values(), key=lambda lease: lease.id)
+    return [(lease, counts[lease.id]) for lease in found if lease.state is LeaseState.RESERVED]
+
+
+def steps_of(db: Reader, proposal: Proposal) -> tuple[PlanStep, ...]:
+    found = servers.get_many(db, {move.server_id for move in proposal.moves})
+    groups = {server.id: server.group_id for server in found.values()}
+    evacuations = [move for move in proposal.moves if move.kind is MoveKind.EVACUATION]
+    ends = hosts.get_many(
+        db, {name for move in evacuations for name in (move.source, move.destination)}
+    )
+    storage = {name: host.inventory.storage for name, host in ends.items()}
+    return tuple(
+        PlanStep(move=_with_its_cost(move, storage), group_id=groups.get(move.server_id))
+        for move in proposal.moves
+    )
+
+
+def _with_its_cost(move: PlannedMove, storage: Mapping[str, str | None]) -> PlannedMove:
+    source, destination = storage.get(move.source), storage.get(move.destination)
+    if move.kind is not MoveKind.EVACUATION or (source and source == destination):
+        return move
+    return replace(move, why=LOSES_DISKS)
+
+
+def stuck_of(proposal: Proposal) -> tuple[Stuck, ...]:
+    """Without their refusals, since a plan's row is written at every step."""
+    return tuple(replace(each, refusal=None) for each in proposal.stuck)
 
 
 def label_host(tx: Transaction, plan: Plan) -> None:
@@ -222,16 +213,13 @@ def label_host(tx: Transaction, plan: Plan) -> None:
         hosts.set_disabled(tx, name, True, reason)
 
 
-def _within(planned_moves: tuple[PlannedMove, ...], budget: int) -> tuple[PlannedMove, ...]:
+def _within(moves: tuple[PlannedMove, ...], budget: int) -> tuple[PlannedMove, ...]:
     """The budget holds whatever a scheduler proposes, and no group move is cut in two."""
-    end = min(budget, len(planned_moves))
-    while (
-        0 < end < len(planned_moves)
-        and planned_moves[end].group_move
-        and planned_moves[end].group_move == planned_moves[end - 1].group_move
-    ):
+    end = min(budget, len(moves))
+    groups = [move.group_move for move in moves]
+    while 0 < end < len(moves) and groups[end] and groups[end] == groups[end - 1]:
         end -= 1
-    return planned_moves[:end]
+    return moves[:end]
 
 
 def _opened(tx: Transaction, plan: Plan) -> Plan:

@@ -24,6 +24,13 @@ from hostler.model.plans import (
 from hostler.model.servers import Move, Server, State
 
 StepGroup = list[int]  # the places in a plan of steps that begin together
+MOST_TRIES = 3
+DISABLED_REASONS = {
+    PlanState.RUNNING: "draining",
+    PlanState.DONE: "drained",
+    PlanState.INCOMPLETE: "drain incomplete",
+    PlanState.CANCELLED: "drain cancelled",
+}
 
 
 class Facts(NamedTuple):
@@ -173,15 +180,6 @@ def cancelled(plan: Plan, note: str, now: float) -> Plan:
     return replace(plan, state=PlanState.CANCELLED, note=note, closed_at=now)
 
 
-MOST_TRIES = 3
-DISABLED_REASONS = {
-    PlanState.RUNNING: "draining",
-    PlanState.DONE: "drained",
-    PlanState.INCOMPLETE: "drain incomplete",
-    PlanState.CANCELLED: "drain cancelled",
-}
-
-
 def still_reports(host: Host) -> bool:
     """So it is not off, whatever the operator vouched."""
     return host.forced_down and host.in_touch
@@ -273,3 +271,9 @@ def _why_left(lease: Lease, patience: float) -> str:
     if lease.fault:
         return lease.fault.message
     return f"No scheduler booked it elsewhere in {patience:g} s."
+
+
+def title(plan: Plan) -> str:
+    """How a line of the log begins."""
+    what = plan.request.host or "the fleet"
+    return f"[{plan.caller.request_id}] Plan {plan.id} to {plan.request.goal} {what}"

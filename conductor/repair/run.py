@@ -45,6 +45,8 @@ _OF_SERVERS = (
     "address-unclaimed",
     "suspended-guest-runs",
 )
+# For guests that were changing during a round. What is left after these needs an operator.
+_FURTHER_ROUNDS = 5
 
 
 class Unrepaired(Violation, frozen=True):
@@ -177,23 +179,9 @@ class Repair:
         )
 
 
-def _hosts(violations: Iterable[Violation]) -> list[str]:
-    return list(dict.fromkeys(name for each in violations for name in each.hosts))
-
-
-def _leases(violations: Iterable[Violation]) -> list[str]:
-    return list(dict.fromkeys(each.lease for each in violations if each.lease))
-
-
-def _servers(violations: Iterable[Violation]) -> list[str]:
-    return list(dict.fromkeys(server_id for each in violations for server_id in each.servers))
-
-
-# For guests that were changing during a round. What is left after these needs an operator.
-_FURTHER_ROUNDS = 5
-
-
 class AutomaticRepair:
+    """For a ledger that has gone back in time. A failover happens with nobody watching."""
+
     def __init__(self, ledger: Ledger, repair: Callable[[Caller], RepairReport]) -> None:
         self._ledger, self._repair = ledger, repair
         self._rounds_left = 0
@@ -231,3 +219,15 @@ class AutomaticRepair:
             )
         self._awaited = silent
         return not silent
+
+
+def _hosts(violations: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(name for each in violations for name in each.hosts))
+
+
+def _leases(violations: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(each.lease for each in violations if each.lease))
+
+
+def _servers(violations: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(server_id for each in violations for server_id in each.servers))

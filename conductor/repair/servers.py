@@ -25,88 +25,6 @@ from hostler.model.servers import GUEST_STATES, Server, State
 from hostler.model.topology import Fit
 
 _REMEDY = "Make room there or move the guest away, and run the repair again."
-
-
-def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
-    """The pins and pages are those that the guest was given, since nothing here repins it."""
-    host, numa = _host(tx, name), server.spec.needs.numa
-    if numa is None:
-        fit = None
-    elif fit is None:
-        raise Unsafe(
-            f"{name} cannot tell the guest's cells and pins. Move it back, or delete the server."
-        )
-    elif problem := next(misfits(host.inventory, fit, numa.threads), None):
-        raise Unsafe(f"On {name} the guest {problem}. Move it to a host that it suits.")
-    allocation = server.spec.allocation(fit)
-    _check_free(host, allocation.amounts)
-    if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
-        raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
-    try:
-        _add(tx, [Claim.of(server.id, name, allocation)])
-    except claims.Overcommit:
-        raise Unsafe(
-            f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
-        ) from None
-
-
-def claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
-    """For a guest that is suspended. It will wake on the pins and pages that it was given."""
-    if server.spec.needs.numa and fit is None:
-        raise Unsafe(f"{name} cannot tell the guest's cells and pins. Delete the server.")
-    disk = server.spec.allocation().only_disk()
-    _check_free(_host(tx, name), disk.amounts)
-    _add(tx, [Claim.of(server.id, name, disk)])
-    if server.spec.needs.numa and fit:
-        claims.set_former_fit(tx, server.id, fit)
-
-
-def is_disk_alone(claim: Claim) -> bool:
-    return not (claim.amounts.cpu_milli or claim.amounts.memory_mb or claim.fit)
-
-
-def claim_addresses(tx: Transaction, server: Server) -> bool:
-    """Have it hold exactly those of its NICs. Returns whether that changed anything."""
-    wanted = {bare(address) for nic in server.nics for address in nic.addresses}
-    if wanted == holds.addresses_of(tx, server.id):
-        return False
-    holds.free_addresses(tx, server.id)
-    for address, holder in sorted(holds.holders_of(tx, wanted).items()):
-        raise Unsafe(
-            f"Its address {address} is held by server {holder}. "
-            "Remove one of the two, and run the repair again."
-        )
-    addresses.claim(tx, [server])
-    return True
-
-
-def _add(tx: Transaction, new: list[Claim]) -> None:
-    try:
-        claims.add(tx, new)
-    except claims.PoolOvercommit as shortage:
-        raise Unsafe(f"The guest's disks are on {shortage}. {_REMEDY}") from None
-
-
-def _host(tx: Transaction, name: str) -> Host:
-    if (host := hosts.get_many(tx, [name]).get(name)) is None:
-        raise Unsafe(f"{name} has left the cloud. Start its agent, and run the repair again.")
-    return host
-
-
-def _check_free(host: Host, amounts: Amounts) -> None:
-    left = (host.capacity - host.used).at_least(Amounts())
-    for unit, scale, needed, free in (
-        ("vCPUs", MILLI, amounts.cpu_milli, left.cpu_milli),
-        ("MiB of memory", 1, amounts.memory_mb, left.memory_mb),
-        ("MiB of disk", 1, amounts.disk_mb, left.disk_mb),
-    ):
-        if needed > free:
-            raise Unsafe(
-                f"The guest needs {needed / scale:.15g} {unit}, and {host.name} has "
-                f"{free / scale:.15g} free. {_REMEDY}"
-            )
-
-
 _BUILT = GUEST_STATES | {State.SUSPENDED}
 
 
@@ -152,7 +70,7 @@ class ServerRepair:
         if released or server.host:
             message = f"Server {server.id} has no guest, and waits with its lease on no host."
             done += RepairAction.RELEASE.done(message, [server.id], released)
-        return done + _readdressed(server.id, claim_addresses(tx, server))
+        return done + _readdressed(server.id, _claim_addresses(tx, server))
 
     def record_rebuild(
         self, tx: Transaction, server: Server, examined: Examined
@@ -178,14 +96,14 @@ class ServerRepair:
         server = server or _add_server(tx, server_id, examined, self._caller.request_id)
         released = self._release(tx, server_id, server, but={host})
         held = claims.of_servers(tx, [server_id])
-        claimed = any(is_disk_alone(claim) == suspended for claim in held)
+        claimed = any(_is_disk_alone(claim) == suspended for claim in held)
         if not claimed:
             claims.release(tx, [(server_id, host)] if held else [])
             if suspended:
-                claim_disk(tx, server, host, examined.papers.fit)
+                _claim_disk(tx, server, host, examined.papers.fit)
             else:
-                claim_host(tx, server, host, examined.papers.fit)
-        readdressed = claim_addresses(tx, server)
+                _claim_host(tx, server, host, examined.papers.fit)
+        readdressed = _claim_addresses(tx, server)
         in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
         if in_order and claimed and not released and suspended == (server.state is State.SUSPENDED):
             return _readdressed(server_id, readdressed)
@@ -219,7 +137,7 @@ class ServerRepair:
         if not holds.has_leftover(tx, server_id):
             held = holds.free_addresses(tx, server_id) or held
         elif server:
-            held = claim_addresses(tx, server) or held
+            held = _claim_addresses(tx, server) or held
         if stranded:
             message = f"Server {server_id} was building, and no host has its guest. It is in error."
             return RepairAction.END_BUILD.done(message, [server_id], released)
@@ -290,7 +208,7 @@ def _record_resize(
     resized = repairs.record_resize(tx, server, metadata.spec, metadata.labels, examined.power)
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
-        claim_host(tx, resized, host, examined.papers.fit)
+        _claim_host(tx, resized, host, examined.papers.fit)
     message = f"Server {server.id} was resized, and now has the flavor {metadata.spec.flavor.name}."
     return resized, RepairAction.RECORD_RESIZE.done(message, [server.id], [host])
 
@@ -363,3 +281,83 @@ def _mark_evacuated(
 def _readdressed(server_id: str, changed: bool) -> list[RepairStep]:
     message = f"Server {server_id} now holds the addresses of its NICs, and no others."
     return RepairAction.RECLAIM_ADDRESSES.done(message, [server_id]) if changed else []
+
+
+def _claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
+    """The pins and pages are those that the guest was given, since nothing here repins it."""
+    host, numa = _host(tx, name), server.spec.needs.numa
+    if numa is None:
+        fit = None
+    elif fit is None:
+        raise Unsafe(
+            f"{name} cannot tell the guest's cells and pins. Move it back, or delete the server."
+        )
+    elif problem := next(misfits(host.inventory, fit, numa.threads), None):
+        raise Unsafe(f"On {name} the guest {problem}. Move it to a host that it suits.")
+    allocation = server.spec.allocation(fit)
+    _check_free(host, allocation.amounts)
+    if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
+        raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
+    try:
+        _add(tx, [Claim.of(server.id, name, allocation)])
+    except claims.Overcommit:
+        raise Unsafe(
+            f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
+        ) from None
+
+
+def _claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
+    """For a guest that is suspended. It will wake on the pins and pages that it was given."""
+    if server.spec.needs.numa and fit is None:
+        raise Unsafe(f"{name} cannot tell the guest's cells and pins. Delete the server.")
+    disk = server.spec.allocation().only_disk()
+    _check_free(_host(tx, name), disk.amounts)
+    _add(tx, [Claim.of(server.id, name, disk)])
+    if server.spec.needs.numa and fit:
+        claims.set_former_fit(tx, server.id, fit)
+
+
+def _is_disk_alone(claim: Claim) -> bool:
+    return not (claim.amounts.cpu_milli or claim.amounts.memory_mb or claim.fit)
+
+
+def _claim_addresses(tx: Transaction, server: Server) -> bool:
+    """Have it hold exactly those of its NICs. Returns whether that changed anything."""
+    wanted = {bare(address) for nic in server.nics for address in nic.addresses}
+    if wanted == holds.addresses_of(tx, server.id):
+        return False
+    holds.free_addresses(tx, server.id)
+    for address, holder in sorted(holds.holders_of(tx, wanted).items()):
+        raise Unsafe(
+            f"Its address {address} is held by server {holder}. "
+            "Remove one of the two, and run the repair again."
+        )
+    addresses.claim(tx, [server])
+    return True
+
+
+def _add(tx: Transaction, new: list[Claim]) -> None:
+    try:
+        claims.add(tx, new)
+    except claims.PoolOvercommit as shortage:
+        raise Unsafe(f"The guest's disks are on {shortage}. {_REMEDY}") from None
+
+
+def _host(tx: Transaction, name: str) -> Host:
+    if (host := hosts.get_many(tx, [name]).get(name)) is None:
+        raise Unsafe(f"{name} has left the cloud. Start its agent, and run the repair again.")
+    return host
+
+
+def _check_free(host: Host, amounts: Amounts) -> None:
+    left = (host.capacity - host.used).at_least(Amounts())
+    for unit, scale, needed, free in (
+        ("vCPUs", MILLI, amounts.cpu_milli, left.cpu_milli),
+        ("MiB of memory", 1, amounts.memory_mb, left.memory_mb),
+        ("MiB of disk", 1, amounts.disk_mb, left.disk_mb),
+    ):
+        if needed > free:
+            raise Unsafe(
+                f"The guest needs {needed / scale:.15g} {unit}, and {host.name} has "
+                f"{free / scale:.15g} free. {_REMEDY}"
+            )

@@ -43,6 +43,7 @@ class Unsafe(Conflict):
     """Undoes the step. The message says why, and what the operator can do."""
 
 
+# What an operator can do about a violation that no step of a repair takes on.
 _SHRUNK = (
     "Give the host back what it had, in its configuration or its aggregates, or move servers "
     "off it."

@@ -20,8 +20,6 @@ from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, Task
 
 _NO_DRIVE = config_drives.StoredConfigDrive(id="", reservation_id="")
-
-
 _MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
 _TRANSFERS = (
     Operation.PREPARE,
@@ -72,13 +70,13 @@ class CommandBuilder:
         if operation not in _TRANSFERS or move.destination is None:
             return None
         return Transfer(
-            kind=move.request.kind,
+            kind=move.kind,
             move_id=move.uuid,
             source=move.source,
             destination=move.destination,
             shared=move.shared,
             handoff=move.handoff,
-            seconds=self._live_seconds if move.request.kind is MoveKind.LIVE else None,
+            seconds=self._live_seconds if move.kind is MoveKind.LIVE else None,
             abort=move.aborting and operation is Operation.SEND,
         )
 

@@ -26,8 +26,6 @@ _COUNT_LASTS_SECONDS = 0.25
 # Closer than this to the limit, what other conductors have accepted since the count matters.
 _NEAR = 2000
 _SHARES = 100
-
-
 MAX_NAME_LENGTH = 255
 MAX_HOSTNAME_LENGTH = 63
 _RANDOM_ID_BITS = 42

@@ -78,11 +78,7 @@ class _Arrivals:
                 if m.request.group_move == move.request.group_move
             }
         lost = set()
-        if (
-            move
-            and move.request.kind is MoveKind.EVACUATION
-            and self._group.policy is GroupPolicy.AFFINITY
-        ):
+        if move and move.kind is MoveKind.EVACUATION and self._group.policy is GroupPolicy.AFFINITY:
             found = hosts.get_many(tx, {peer.host for peer in peers}).values()
             lost = {host.name for host in found if host.forced_down}
         return tuple(p for p in peers if p.server_id not in exempt and p.host not in lost)

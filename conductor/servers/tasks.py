@@ -94,9 +94,7 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
     def _time_limit(self, server: Server) -> float:
         if server.move is None or server.task is not Task.SENDING:
             return self._task_timeout
-        return (
-            self._live_timeout if server.move.request.kind is MoveKind.LIVE else self._copy_timeout
-        )
+        return self._live_timeout if server.move.kind is MoveKind.LIVE else self._copy_timeout
 
 
 def _with_their_groups(db: Reader, waiting: list[Server]) -> list[Server]:

@@ -23,6 +23,8 @@ from hostler.model.servers import Labels, Server, Spec, State
 from hostler.model.specs import check_namespaces, needs_of
 from hostler.model.specs.devices import family_of, wanted_machine_type
 
+_BLANK_IMAGE = Image(id="", name=None)
+
 
 class CreateRequest(Struct, frozen=True, kw_only=True):
     """Its shape has been checked, and what it refers to has not."""
@@ -50,9 +52,6 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     # What policy says of the caller.
     by_admin: bool = False
     may_use_zero_disk: bool = False
-
-
-_BLANK_IMAGE = Image(id="", name=None)
 
 
 class ValidationOptions(Struct, frozen=True, kw_only=True):

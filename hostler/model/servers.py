@@ -12,7 +12,7 @@ from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.identity import Caller
 from hostler.model.images import Image
-from hostler.model.moves import MoveRequest, MoveStatus
+from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
 from hostler.model.tasks import SERVER
@@ -182,6 +182,10 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     fault: Fault | None = None
     created_at: float
     updated_at: float
+
+    @property
+    def kind(self) -> MoveKind:
+        return self.request.kind
 
     @property
     def ends(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Settling a move: clearing the end that is not needed, and giving up its claim."""
+"""Settling a move: discarding the copy on the end that is not needed, and giving up its claim."""
 
 from msgspec.structs import replace
 
@@ -50,7 +50,7 @@ def discarded(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 
 def leave_behind(server: Server, ctx: Context) -> Transition:
-    """The end that is being cleared must see to it later, and holds no claim meanwhile."""
+    """The end that is to discard its copy must do so later, and holds no claim meanwhile."""
     host = server.addressee
     assert host is not None
     if _is_setting_out(server):
@@ -74,7 +74,7 @@ def finish_confirmed(server: Server, ctx: Context) -> Transition:
 
 
 def _is_setting_out(server: Server) -> bool:
-    """A server that goes back first has its old copy cleared, under the claim that it kept."""
+    """A server that goes back first has its old copy discarded, under the claim that it kept."""
     move = move_of(server)
     return move.returning and not move.prepared and move.ending is None
 

@@ -19,6 +19,8 @@ _DISKS_REPLACED = (
     "replaced with fresh ones from its image, and the data on them is lost."
 )
 _DISKS_KEPT = "The evacuation was given up: it would have lost the server's local disks."
+_FAILED = (MoveStatus.ERROR, MoveStatus.CANCELLED)
+_GROUP_FAILED = "The move was given up: another member of its group could not move."
 
 
 def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
@@ -34,10 +36,10 @@ def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 def send(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
-    status = MoveStatus.RUNNING if move.request.kind is MoveKind.LIVE else MoveStatus.MIGRATING
+    status = MoveStatus.RUNNING if move.kind is MoveKind.LIVE else MoveStatus.MIGRATING
     if _loses_disks_unasked(move):
         return rollback.call_off(server, _DISKS_KEPT, "", ctx)
-    if move.request.kind is MoveKind.EVACUATION:
+    if move.kind is MoveKind.EVACUATION:
         return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, status=status)
     return steps.begin_step(server, Task.SENDING, move.source, ctx, status=status)
 
@@ -46,7 +48,7 @@ def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
     move, done = move_of(server), result.status is ResultStatus.DONE
     line = tasks.result_event(server, result, ctx)
     may_have_left = result.power is None or result.status is ResultStatus.UNSURE
-    if move.request.kind is MoveKind.LIVE and may_have_left:
+    if move.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.change_move(server, ctx, sent=done), ctx).after(line)
     server = replace(server, power=result.power)
     if done and steps.is_cold(move) and not move.aborting:
@@ -70,9 +72,9 @@ def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return rollback.call_off(server, _DISKS_KEPT, "", ctx)
     if result.status is ResultStatus.DONE:
         return take_over(tasks.with_machine(server, result), result.power, ctx).after(line)
-    if move.request.kind is MoveKind.EVACUATION:
+    if move.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, result.message, result.detail, ctx).after(line)
-    if move.request.kind is MoveKind.LIVE and result.power is not None:
+    if move.kind is MoveKind.LIVE and result.power is not None:
         # The only guest is there. One that is paused may still be coming in.
         if steps.may_retry(server, ctx) or (result.power is Power.PAUSED and not move.sent):
             return steps.retry(server, result, ctx)
@@ -86,11 +88,7 @@ def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 def _loses_disks_unasked(move: Move) -> bool:
     """No scheduler places it so, but a drain of release 0.1.0 may have left one under way."""
-    return (
-        move.request.kind is MoveKind.EVACUATION
-        and move.request.needs_its_disks
-        and not move.shared
-    )
+    return move.kind is MoveKind.EVACUATION and move.request.needs_its_disks and not move.shared
 
 
 def _failed_to_stay(server: Server, result: ServerResult, ctx: Context) -> Transition:
@@ -109,7 +107,7 @@ def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
     move, before = move_of(server), server
     server = steps.change_move(server, ctx, arrived=True)
     server = replace(steps.with_new_spec(server), host=move.destination, power=power)
-    if move.request.kind is not MoveKind.EVACUATION:
+    if move.kind is not MoveKind.EVACUATION:
         return (await_group if moves_with_group(server) else cleanup.conclude)(server, ctx)
     server = replace(steps.settled(server, power), fault=None, unrestored=None, launched_at=ctx.now)
     lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
@@ -140,11 +138,11 @@ def send_timed_out(server: Server, ctx: Context) -> Transition:
 
 def arrive_timed_out(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
-    if move.request.kind is MoveKind.LIVE or move.arrived:
+    if move.kind is MoveKind.LIVE or move.arrived:
         return Transition(server)
     message, detail = _late(server, ctx)
     line = server.task_event(ctx.now, message, detail)
-    if move.request.kind is MoveKind.EVACUATION:
+    if move.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, message, detail, ctx).after(line)
     server = rollback.fail(server, message, detail, ctx)
     return rollback.halt(server, ctx).after(line)
@@ -154,10 +152,6 @@ def _late(server: Server, ctx: Context) -> tuple[str, str]:
     waited = ctx.now - server.idle_since
     message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
     return message, f"Host {server.addressee}, while {server.task}."
-
-
-_FAILED = (MoveStatus.ERROR, MoveStatus.CANCELLED)
-_GROUP_FAILED = "The move was given up: another member of its group could not move."
 
 
 def group_event(group_move: Collection[Move]) -> GroupMoveReady | GroupMoveFailed | None:
@@ -205,9 +199,7 @@ def _go_back(server: Server, ctx: Context) -> Transition:
         server_id=server.id,
         project_id=move.project_id,
         caller=move.caller,
-        request=MoveRequest(
-            kind=move.request.kind, host=move.source, group_move=move.request.group_move
-        ),
+        request=MoveRequest(kind=move.kind, host=move.source, group_move=move.request.group_move),
         status=MoveStatus.PREPARING,
         source=move.destination,
         destination=move.source,

@@ -23,7 +23,7 @@ def reported(server: Server, seen: PowerReported, ctx: Context) -> Transition:
         tasks.check_not_early(server, seen.report)
         return Transition(server)
     guest = RecordGuest(seen.host, power)
-    elsewhere = seen.host != server.host or move.request.kind is MoveKind.EVACUATION
+    elsewhere = seen.host != server.host or move.kind is MoveKind.EVACUATION
     if elsewhere or server.task in _IN_TRANSIT:
         return Transition(server, (guest,))
     return Transition(steps.with_power(server, power, ctx), (guest,))
@@ -32,7 +32,7 @@ def reported(server: Server, seen: PowerReported, ctx: Context) -> Transition:
 def rebooted(server: Server, host: str, ctx: Context) -> Transition:
     """A guest that was running is started once its move leaves it alone."""
     move = move_of(server)
-    if move.abandoned or (move.request.kind is MoveKind.EVACUATION and host == move.source):
+    if move.abandoned or (move.kind is MoveKind.EVACUATION and host == move.source):
         return Transition(server)
     in_transit = server.task in _IN_TRANSIT
     running = move.was_running if in_transit else server.power is Power.RUNNING
@@ -57,7 +57,7 @@ _DESTINATION = "The move was given up: its destination was forced down."
 
 def before_sending(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
-    if move.source in ctx.lost and move.request.kind is not MoveKind.EVACUATION:
+    if move.source in ctx.lost and move.kind is not MoveKind.EVACUATION:
         return rollback.call_off(server, _SOURCE, f"Host {move.source}.", ctx)
     if move.destination not in ctx.lost:
         return None
@@ -91,13 +91,13 @@ def arriving(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
     if move.destination not in ctx.lost:
         return None
-    if move.request.kind is MoveKind.EVACUATION:
+    if move.kind is MoveKind.EVACUATION:
         return before_sending(server, ctx)
-    if move.request.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
+    if move.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
         line = server.task_event(ctx.now, "Its new host was forced down.")
         guest = RecordGuest(move.destination or "", server.power)
         return forward.take_over(server, server.power, ctx).after(line, guest)
-    if move.request.kind is MoveKind.LIVE:
+    if move.kind is MoveKind.LIVE:
         return None  # either end may have the only guest, and only the destination can tell
     return _back_to_source(server, ctx)
 

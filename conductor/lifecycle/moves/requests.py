@@ -26,8 +26,8 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
 
 def begin(server: Server, asked: MoveRequested, ctx: Context) -> Transition:
     move = asked.move
-    check_allowed(server, move.request.kind, asked.by_admin, ctx.host_forced_down)
-    row, cut_short = actions.MOVES[move.request.kind], "It was cut short by an evacuation."
+    check_allowed(server, move.kind, asked.by_admin, ctx.host_forced_down)
+    row, cut_short = actions.MOVES[move.kind], "It was cut short by an evacuation."
     lines = [server.task_event(ctx.now, cut_short)] if server.task else []
     lines.append(tasks.asked(server, row.action, move.caller, ctx))
     running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
@@ -39,7 +39,7 @@ def begin(server: Server, asked: MoveRequested, ctx: Context) -> Transition:
 def restrict(server: Server, blocked: Blocked, ctx: Context) -> Transition:
     """An evacuation that has yet to arrive is held to what a new one may do."""
     move = move_of(server)
-    if move.request.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
+    if move.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
         return Transition(server)
     request = replace(
         move.request,
@@ -77,7 +77,7 @@ def _abort(server: Server, ctx: Context) -> Transition:
     move, refusal = server.move, f"Cannot abort the move of server {server.id}"
     if move is None:
         raise Conflict(f"{refusal}: it is not moving.")
-    if move.request.kind is not MoveKind.LIVE:
+    if move.kind is not MoveKind.LIVE:
         raise Invalid(f"{refusal}: it is not a live migration.")
     if move.returning:
         raise Invalid(f"{refusal}: it is going back to the rest of its group.")

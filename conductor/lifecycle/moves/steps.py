@@ -22,7 +22,7 @@ def move_of(server: Server) -> Move:
 
 
 def is_cold(move: Move) -> bool:
-    return move.request.kind in (MoveKind.COLD, MoveKind.RESIZE)
+    return move.kind in (MoveKind.COLD, MoveKind.RESIZE)
 
 
 def in_place(move: Move) -> bool:
@@ -30,7 +30,7 @@ def in_place(move: Move) -> bool:
 
 
 def success_of(move: Move) -> MoveStatus:
-    return _SUCCESS.get(move.request.kind, MoveStatus.CONFIRMED)
+    return _SUCCESS.get(move.kind, MoveStatus.CONFIRMED)
 
 
 def change_move(server: Server, ctx: Context, **changes: Any) -> Server:
