@@ -212,7 +212,7 @@ class MovePlacer:
         if self._may_stay and resizes and _could_stay(view, first, former, window):
             assert first.departure is not None
             req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
-            own.append(Placement(former, shares_disk=True))
+            own.append(Placement(former.host, former.allocation, shares_disk=True))
         preferred = [_move(server).request.preferred_host for server in unit]
         with view.calendar.showing(window):
             view.planner.undo(own)
@@ -251,7 +251,7 @@ def _record(
     by_lease: defaultdict[str | None, list[Claim]] = defaultdict(list)  # what is newly taken
     for server, placement in placed:
         old, move = former[server.id], _move(server)
-        taken = claim = placement.claim_for(server.id)
+        taken = claim = placement.claim(server.id)
         if claim.host == old.host:
             grown.append(Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation)))
             taken = Claim.of(server.id, old.host, claim.allocation.growth_over(old.allocation))

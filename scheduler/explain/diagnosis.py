@@ -239,7 +239,7 @@ def _longest_fit(
         with calendar.during(window._replace(end=ends[number])):
             placed = view.planner.try_plan(req_spec)
         if fits := len(placed) == req_spec.count:
-            best[:] = [placement.claim for placement in placed]
+            best[:] = [placement.claim() for placement in placed]
         return fits
 
     if fits_until(0):

@@ -8,8 +8,9 @@ import numpy as np
 from cachetools import LRUCache
 from msgspec.structs import astuple, replace
 
-from hostler.model.allocations import MILLI, Amounts, Claim
+from hostler.model.allocations import MILLI, Amounts
 from hostler.model.allocations import Allocation as Allocation
+from hostler.model.allocations import Claim as Claim
 from hostler.model.hosts import Host, Inventory
 from hostler.model.server_groups import Scope
 from hostler.model.topology import KIB_PER_MB, HostUsage
@@ -172,18 +173,19 @@ class Fleet:
             self.residents.set(self.rows[name], counts)
         self._note(self.rows[name] for name in by_host)
 
-    def claim(self, claim: Claim, sign: int = 1, shares_disk: bool = False) -> None:
+    def claim(
+        self, row: int, allocation: Allocation, sign: int = 1, shares_disk: bool = False
+    ) -> None:
         """Take what is free. A sign of -1 undoes that. A shared disk is in its pool already."""
-        row, allocation = self.rows[claim.host], claim.allocation
-        self._table[columns.CLAIMED, row] += _change(claim.amounts, sign)
+        self._table[columns.CLAIMED, row] += _change(allocation.amounts, sign)
         if not shares_disk:
-            self.pools.claim(row, sign * claim.amounts.disk_mb)
+            self.pools.claim(row, sign * allocation.amounts.disk_mb)
         if not allocation.is_plain:
             host = self._hosts[row]
             held = host.held + allocation if sign > 0 else host.held - allocation
             self._hosts[row] = replace(host, held=held)
             self._refit((row,))
-        if fit := claim.fit:
+        if fit := allocation.fit:
             self._table[columns.SPARE + columns.CPU, row] -= sign * len(fit.held_cpus) * MILLI
             self._table[columns.SPARE + columns.MEMORY, row] -= sign * fit.huge_mb
         self._note((row,))

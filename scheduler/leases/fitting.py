@@ -40,7 +40,7 @@ class Slot(NamedTuple):
 
     def entries(self, lease_id: str) -> list[Entry]:
         start, end, _ = self.window
-        return [Entry(lease_id, placement.claim, start, end) for placement in self.placed]
+        return [Entry(lease_id, placement.claim(), start, end) for placement in self.placed]
 
 
 def run_from(lease: Lease, start: float, at_once: bool = False) -> Window:
@@ -233,4 +233,4 @@ class Fitter(FleetView):
             and self.calendar.are_well(claims, even_if_disabled=True)
             and self.calendar.first_clash(claims, window) is None
         )
-        return list(map(Placement, claims)) if can_wake else []
+        return list(map(Placement.of, claims)) if can_wake else []

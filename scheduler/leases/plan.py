@@ -262,12 +262,12 @@ class LeasePlan:
 
     def _name(self, ids: list[str], placed: Sequence[Placement]) -> list[Claim]:
         """Their claims, each for a server. A new placement's ranking is its explanation."""
-        if placed[0].claim.server_id:
-            return [placement.claim for placement in placed]
+        if placed[0].server_id:
+            return [placement.claim() for placement in placed]
         pairs = dict(zip(ids, placed, strict=False))
         for id_, placement in pairs.items():
             self._explained[id_] = Explanation(at=self.now, ranking=placement.ranking)
-        return [placement.claim_for(id_) for id_, placement in pairs.items()]
+        return [placement.claim(id_) for id_, placement in pairs.items()]
 
 
 def closing(state: LeaseState, fault: Fault) -> dict[str, Any]:

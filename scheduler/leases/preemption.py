@@ -88,7 +88,7 @@ def start_in_gap(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...]) -> boo
     least = whole._replace(end=ctx.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
     if least.end >= whole.end or not (placed := ctx.place(lease, least, avoid)):
         return False
-    claims = [placement.claim for placement in placed]
+    claims = [placement.claim() for placement in placed]
     until = calendar.first_clash(claims, whole)
     disks = [Claim.of("", claim.host, claim.allocation.only_disk()) for claim in claims]
     if until is None or calendar.first_clash(disks, Window(until, FOREVER)) is not None:
@@ -290,7 +290,7 @@ class _Search:
         """For a rule that the amounts do not show: plan with all gone, and bring leases back."""
         if not (placed := self._plan(self._hosts)):
             return None
-        taken = Counter(placement.claim.host for placement in placed)
+        taken = Counter(placement.host for placement in placed)
         victims = [id_ for id_, names in self._hosts.items() if not taken.keys().isdisjoint(names)]
         self._vacate(victims)
         fewer = self._bring_back(

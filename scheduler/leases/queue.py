@@ -169,7 +169,7 @@ class QueuePass:
             ctx.plan.start(lease, Slot(whole, placed))
         elif sound and start <= ctx.now and calendar.could_claim(claims):
             # The guests before it took a moment to go, and something is booked right after it.
-            ctx.plan.start(lease, Slot(rest, list(map(Placement, claims))))
+            ctx.plan.start(lease, Slot(rest, list(map(Placement.of, claims))))
         else:
             if slot or not sound:
                 ctx.plan.book(lease, slot)

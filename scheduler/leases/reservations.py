@@ -170,7 +170,7 @@ def _start(ctx: LeaseContext, lease: Lease) -> bool:
         ctx.plan.close(lease, LeaseState.FAILED, MISSED + cause)
         return True
     claims = [entry.claim for entry in calendar.bookings_of(lease.id)]
-    placed = list(map(Placement, claims))
+    placed = list(map(Placement.of, claims))
     if (
         not (claims and calendar.are_well(claims) and calendar.could_claim(claims))
         or recheck.forbidden_hosts(ctx, lease, claims, window)

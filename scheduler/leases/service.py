@@ -226,5 +226,5 @@ def _place_again(
     if refusal := decision.refusal:
         plan.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
     else:
-        view.cache.take(lease.id, [decision.placed[0].claim_for(server.id)])
+        view.cache.take(lease.id, [decision.placed[0].claim(server.id)])
     return decision

@@ -56,7 +56,7 @@ class LargePlan:
         planner.undo(decision.placed)
         self._req_spec, self._decision, self._fleet = req_spec, decision, planner.fleet
         self._epoch, self._version = planner.fleet.epoch, planner.fleet.version
-        exact = (p.host for p in decision.placed if p.claim.fit)
+        exact = (p.host for p in decision.placed if p.allocation.fit)
         self._held = {
             row: self._fleet.held(row) for row in map(self._fleet.rows.__getitem__, exact)
         }
@@ -240,7 +240,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -
         if waiting[0].retry:
             tried_before.append(waiting[0].id)
         for server, placement in zip(waiting, decision.placed, strict=False):
-            new_claims.append(placement.claim_for(server.id))
+            new_claims.append(placement.claim(server.id))
             homes.append((server, placement.host))
             explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking)
         if refusal := decision.refusal:

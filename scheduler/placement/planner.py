@@ -35,17 +35,19 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class Placement(Struct, frozen=True):
-    claim: Claim  # a new one has no server's id
+    host: str
+    allocation: Allocation
     ranking: tuple[Candidate, ...] = ()  # its host first
     properties: tuple[Property, ...] = ()  # of its image, while a rule reads residents
     shares_disk: bool = False  # with the host that it leaves, so its storage pool has it already
+    server_id: str = ""  # if the room was one server's already
 
-    @property
-    def host(self) -> str:
-        return self.claim.host
+    @classmethod
+    def of(cls, claim: Claim) -> "Placement":
+        return cls(claim.host, claim.allocation, server_id=claim.server_id)
 
-    def claim_for(self, server_id: str) -> Claim:
-        return replace(self.claim, server_id=server_id)
+    def claim(self, server_id: str = "") -> Claim:
+        return Claim.of(server_id or self.server_id, self.host, self.allocation)
 
 
 class Decision(Struct, frozen=True):
@@ -56,7 +58,7 @@ class Decision(Struct, frozen=True):
 
     @property
     def hosts(self) -> tuple[str, ...]:
-        return tuple(placement.claim.host for placement in self.placed)
+        return tuple(placement.host for placement in self.placed)
 
 
 class Planner:
@@ -148,9 +150,10 @@ class Planner:
         return self.scorer.room(self.request(req_spec), most)
 
     def take(self, placement: Placement, sign: int = 1) -> None:
+        row = self.fleet.rows[placement.host]
         if placement.properties:
-            self.fleet.residents.add(self.fleet.rows[placement.host], placement.properties, sign)
-        self.fleet.claim(placement.claim, sign, placement.shares_disk)
+            self.fleet.residents.add(row, placement.properties, sign)
+        self.fleet.claim(row, placement.allocation, sign, placement.shares_disk)
 
     def undo(self, placed: Sequence[Placement]) -> None:
         for placement in reversed(placed):
@@ -210,10 +213,12 @@ class Planner:
                 return request
             if (allocation := self.allocate(request, rows[0])) is None:
                 raise ValueError("a filter passed a host on which it can allocate nothing")
-            claim, shares_disk = Claim.of("", fleet.names[rows[0]], allocation), False
-            if departure and departure.disk_mb == claim.amounts.disk_mb:
+            ranking, shares_disk = scorer.itemise(request, rows), False
+            if departure and departure.disk_mb == allocation.amounts.disk_mb:
                 shares_disk = bool(fleet.one(rows[0]).in_pool_of(departure.source)[0])
-            placement = Placement(claim, scorer.itemise(request, rows), properties, shares_disk)
+            placement = Placement(
+                fleet.names[rows[0]], allocation, ranking, properties, shares_disk
+            )
             self.take(placement)
             placed.append(placement)
             if grouped and request.group is not None:

@@ -11,6 +11,7 @@ import os
 import resource
 import select
 import signal
+import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
@@ -18,7 +19,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import msgspec
-from cachetools import TTLCache
 
 from hostler.model.servers import Spec
 from hostler.runtime import green
@@ -35,7 +35,7 @@ VERDICT_SECONDS = 600.0
 _SUSPECT_AFTER_SECONDS = 0.5
 _TICK_SECONDS = 0.05
 _OUTSIDE_THE_LOCK = 4
-_MOST_KEYS = 100_000
+_MOST_CLEARED = 100_000
 _MB = 1024 * 1024
 _CHILD_ADDRESS_SPACE = 1024 * _MB  # beyond its parent's
 _CHILD_WALL_SECONDS = 60.0
@@ -106,7 +106,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._cleared: set[int] = set()
-        self._verdicts: TTLCache[int, str] = TTLCache(_MOST_KEYS, VERDICT_SECONDS)
+        self._verdicts: dict[int, tuple[str, float]] = {}
 
     @contextmanager
     def limiting(self, key: int | None, seconds: float) -> Iterator[None]:
@@ -127,7 +127,8 @@ class Watchdog:
 
     def verdict(self, key: int) -> str | None:
         """Why such a request has lately failed, so that asking again costs nothing."""
-        return self._verdicts.get(key)
+        cause, until = self._verdicts.get(key, (None, 0.0))
+        return cause if cause and time.monotonic() < until else None
 
     def suspects(self, key: int, waited: float) -> bool:
         """Whether a scheduler may have died of it."""
@@ -153,14 +154,16 @@ class Watchdog:
             self._ban(keys.pop(0), _CAUSES.get(status, _CRASHED))
 
     def _clear(self, key: int) -> None:
-        if len(self._cleared) >= _MOST_KEYS:
+        if len(self._cleared) >= _MOST_CLEARED:
             self._cleared.clear()
         self._cleared.add(key)
 
     def _ban(self, key: int, cause: str) -> None:
         LOG.error("Requests like one fail for %.0f s, since %s", VERDICT_SECONDS, cause)
+        now = time.monotonic()
         self._cleared.discard(key)
-        self._verdicts[key] = cause
+        self._verdicts = {k: each for k, each in self._verdicts.items() if now < each[1]}
+        self._verdicts[key] = cause, now + VERDICT_SECONDS
 
 
 def _try_in_child(planner: Planner, trials: Sequence[RequestSpec]) -> tuple[int, int]:

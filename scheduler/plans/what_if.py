@@ -147,7 +147,7 @@ class WhatIfFleet(FleetView):
         with self.calendar.showing(self._window(unit)):
             req_specs = [self.req_spec(mover) for mover in unit]
             decision = place_together(self.planner, req_specs, members or self.others(unit))
-        claims = (p.claim_for(m.server.id) for m, p in zip(unit, decision.placed, strict=True))
+        claims = (p.claim(m.server.id) for m, p in zip(unit, decision.placed, strict=True))
         return TrialMove(unit, tuple(claims)) if decision.placed else None, decision.refusal
 
     def with_bookings(self, units: Iterable[Unit], stranded: list[Stuck]) -> list[Stuck]:
