@@ -22,7 +22,8 @@ _RANGES = {
     "lifetime_min_s": (0, _MOST),
     "lifetime_max_s": (0, _MOST),
 }
-_WHOLE = re.compile(r"([0-9]{1,11})(?:\.0*)?")  # data frames write 900.0 in a column with gaps
+# Data frames write 900.0 in a column with gaps. But 900.000 may be a spreadsheet's 900000.
+_WHOLE = re.compile(r"(?![1-9][0-9]{0,2}\.000$)([0-9]{1,11})(?:\.0*)?")
 
 
 class BadTrace(CannotMeasure):

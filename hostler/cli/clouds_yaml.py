@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 from openstack.config import OpenStackConfig
@@ -31,6 +31,10 @@ def cloud_settings(name: str, variables: Mapping[str, str]) -> dict[str, Any]:
         raise ConfigError(f"{path} has no cloud {name}{suggestion(name, names)}")
     try:
         cloud = config.get_one(name, validate=False).config
+        # The SDK takes only the text "true" for true, and not YAML's "yes".
+        cloud["insecure"] = config.cloud_config["clouds"][name].get(
+            "insecure", cloud.get("insecure")
+        )
     except (ConfigException, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ConfigError(f"{path}: the cloud {name} cannot be read: {error}") from None
     given = {
@@ -40,9 +44,12 @@ def cloud_settings(name: str, variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Values stay text, so a password such as 0123 is not read as a number. `<<` still merges."""
+    """Values stay text, so a password such as 0123 is not read as a number."""
 
-    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012
+    yaml_implicit_resolvers: ClassVar = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":merge", ":null"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
 
 
 class _Config(OpenStackConfig):

@@ -54,6 +54,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(path, saved):
         (HEADER + "0,0,0,1,1,0,0", "line 2: count must be a whole number from 1 to 100000"),
         (HEADER + "-1,0,1,1,1,0,0", "arrival_s must be"),
         (HEADER + "0,0,1,1.5,1,0,0", "vcpus must be .* not '1.5'"),
+        (HEADER + "3.000,0,1,1,1,0,0", "arrival_s must be .* not '3.000'"),
         (HEADER + "0,0,1,1,1,9,8", "lifetime_max_s is less than"),
         pytest.param(HEADER + "9" * 200_000, "line 2: field larger", id="long"),
         pytest.param(gzip.compress(TRACE.encode()), "unpack it", id="gzip"),

@@ -90,6 +90,12 @@ def test_letter_case_does_not_matter_in_a_fleets_options(tmp_path):
     assert fleet(tmp_path / "fleet") == FILES[fleet][1]
 
 
+def test_a_no_break_space_may_part_a_hosts_traits(tmp_path):
+    text = f"{FILES[fleet][0]}traits = CUSTOM_A,\xa0CUSTOM_B"
+    host, _ = parse_fleet(text, tmp_path, defaults())
+    assert {"CUSTOM_A", "CUSTOM_B"} < set(host.inventory.traits)
+
+
 def test_one_cloud_may_be_merged_into_another(tmp_path):
     base = FILES[clouds][0].replace("lab:", "base: &base")
     (tmp_path / "clouds").write_text(f"{base}  lab:\n    <<: *base\n")

@@ -20,7 +20,8 @@ class ReservedPages(NamedTuple):
 
 
 def _words(text: str) -> list[str]:
-    words = re.findall(r"[^\s,;]+", re.sub(r" ?[:=] ?", ":", " ".join(text.split())))
+    text = " ".join(text.split())  # a no-break space is a space too
+    words = re.findall(r"[^\s,;]+", re.sub(r" ?[:=] ?", ":", text))
     if not (text.isascii() and 0 < len(words) <= MOST_NAMES):
         raise ValueError
     return words

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from hostler.cli.client import Client, Refused, find_settings
+from hostler.cli.client import Client, Refused, _tls_arguments, find_settings
 from hostler.model.errors import ConfigError, Unavailable
 
 PASSWORD = {"username": "ann", "password": "secret", "project_name": "lab"}
@@ -155,6 +155,21 @@ def test_variables_give_only_what_the_files_leave_out(from_file, tmp_path):
     )
     wanted = ("project_name", "password", "username", "interface", "region_name")
     assert [settings[key] for key in wanted] == ["ours", "{no}", "ann", "internal", "Two"]
+
+
+@pytest.mark.parametrize(
+    ("line", "verify"),
+    [
+        ("insecure: yes", False),
+        ("verify: no", False),
+        ("insecure: null", True),
+        ("verify: ~", True),
+        ("cacert: null", True),
+    ],
+)
+def test_only_a_plain_wish_turns_verification_off(from_file, line, verify):
+    settings = from_file(f"clouds:\n  lab:\n    {line}")
+    assert _tls_arguments(settings, check_files=True) == (verify, None)
 
 
 def test_a_profile_gives_its_settings(from_file, tmp_path, monkeypatch):
