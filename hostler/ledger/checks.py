@@ -95,7 +95,7 @@ def _unknown(where: str, kind: str, given: Iterable[str], known: Collection[str]
 
 
 def _all(db: Reader, column: sa.Column[Any]) -> set[str]:
-    return set(db.execute(sa.select(column)).scalars())
+    return set(db.scalars(sa.select(column)))
 
 
 def _reach(conf: ConfigOpts) -> str:

@@ -43,16 +43,12 @@ def settle(
     emptied = [stored for stored, new in changes if not (new.holds_quota or new.host)]
     if emptied or ended_claims:
         _give_back(tx, emptied, ended_claims)
-    _charge_quota(
-        tx,
-        (
-            (new, new.usage - old.usage)
-            for old, new in changes
-            if old.holds_quota != new.holds_quota
-            or old.move is not new.move
-            or old.spec is not new.spec
-        ),
+    recharged = (
+        (new, new.usage - old.usage)
+        for old, new in changes
+        if (old.holds_quota, old.move, old.spec) != (new.holds_quota, new.move, new.spec)
     )
+    _charge_quota(tx, recharged)
 
 
 def _give_back(

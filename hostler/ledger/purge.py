@@ -91,7 +91,7 @@ class _DeletedServers(Rows):
         query = sa.select(servers.c.id, servers.c.reservation_id)
         rows = tx.execute(query.where(servers.c.id.in_(keys), _long_deleted(before))).all()
         ids = [row.id for row in rows]
-        for table in (events, schema.moves):
+        for table in (events, moves):
             theirs = sa.select(table.c.id).where(table.c.server_id.in_(ids))
             history = tx.scalars(theirs.limit(MOST_HISTORY_PER_STEP))
             if len(history) == MOST_HISTORY_PER_STEP:
@@ -137,7 +137,6 @@ class _OldRequests:
 
 
 def _long_closed(before: float) -> Condition:
-    leases = schema.leases
     kept = sa.exists().where(
         servers.c.reservation_id == leases.c.reservation_id, servers.c.deleted_at.is_(None)
     )
@@ -152,10 +151,9 @@ def _long_dead(before: float) -> Condition:
 
 def _long_deleted_image(before: float) -> Condition:
     """A file stays while a server names its image. An ownerless image marks a ledger as seeded."""
-    images = schema.images.c
-    has_files = sa.exists().where(schema.image_files.c.image_id == images.id)
-    gone = (images.status == ImageStatus.DELETED) & images.project_id.is_not(None)
-    return sa.and_(gone, images.updated_at < before, ~has_files)
+    has_files = sa.exists().where(schema.image_files.c.image_id == images.c.id)
+    gone = (images.c.status == ImageStatus.DELETED) & images.c.project_id.is_not(None)
+    return sa.and_(gone, images.c.updated_at < before, ~has_files)
 
 
 def _deleted_aggregate(_before: float) -> Condition:
@@ -165,15 +163,15 @@ def _deleted_aggregate(_before: float) -> Condition:
 
 
 DELETED_SERVERS = _DeletedServers(servers, _long_deleted)
-DELETED_IMAGES = Rows(schema.images, _long_deleted_image)
-CLOSED_LEASES = Rows(schema.leases, _long_closed)
+DELETED_IMAGES = Rows(images, _long_deleted_image)
+CLOSED_LEASES = Rows(leases, _long_closed)
 CLOSED_PLANS = older_than(schema.plans.c.closed_at)
 OLD_EVENTS: Purgeable = _OldRequests()
-OLD_MOVES = older_than(schema.moves.c.ended_at)
+OLD_MOVES = older_than(moves.c.ended_at)
 DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
 REVOKED_TOKENS = older_than(schema.revoked_tokens.c.expires_at)
-IDEMPOTENCY_KEYS = older_than(schema.receipts.c.created_at)
+IDEMPOTENCY_KEYS = older_than(receipts.c.created_at)
 LOGIN_ATTEMPTS = older_than(schema.login_attempts.c.expires_at)
 
 
@@ -218,21 +216,14 @@ class OfProject(NamedTuple):
         return (self.ended_at.table.c.project_id == project_id) & self.ended
 
 
+_IS_DELETED = servers.c.deleted == sa.true()
 OF_PROJECTS = (
-    OfProject(
-        "deleted servers",
-        servers.c.deleted == sa.true(),
-        servers.c.deleted_at,
-        DELETED_SERVERS,
-    ),
+    OfProject("deleted servers", _IS_DELETED, servers.c.deleted_at, DELETED_SERVERS),
     OfProject("closed leases", leases.c.closed_at.is_not(None), leases.c.closed_at, CLOSED_LEASES),
     OfProject("idempotency keys", sa.true(), receipts.c.created_at, IDEMPOTENCY_KEYS),
 )
 IMAGES_OF_PROJECT = OfProject(
-    "deleted images",
-    images.c.status == ImageStatus.DELETED,
-    images.c.updated_at,
-    DELETED_IMAGES,
+    "deleted images", images.c.status == ImageStatus.DELETED, images.c.updated_at, DELETED_IMAGES
 )
 
 

@@ -49,10 +49,8 @@ class Controller:
                 raise
 
     def _report(self, tx: Transaction) -> None:
-        renewal = controllers.update().where(self._is_mine).values(last_seen=tx.now)
-        if not tx.execute(renewal).rowcount:
-            old = controllers.c.last_seen < tx.now - _FORGOTTEN_SECONDS
-            tx.delete(controllers, old)
+        if not tx.update(controllers, self._is_mine, last_seen=tx.now):
+            tx.delete(controllers, controllers.c.last_seen < tx.now - _FORGOTTEN_SECONDS)
             tx.execute(controllers.insert(), self._row | {"last_seen": tx.now})
 
     def sign_off(self) -> None:
