@@ -17,8 +17,8 @@ from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice
 from hostler.model.topology import Cell, HostUsage, Pool
 from scheduler.numa import layout, screening
 from scheduler.numa.cells import CellTable
-from scheduler.numa.fitting import fit_guest, guest_of
-from scheduler.numa.layout import layout_of
+from scheduler.numa.fitting import fit_guest
+from scheduler.numa.layout import guest_of, layout_of
 from scheduler.numa.reasons import reasons
 
 CELLS, CORES, CPUS = 8, 32, 512

@@ -1,6 +1,6 @@
 """What a scheduler counts."""
 
-from collections.abc import Sized
+from collections.abc import Collection, Sized
 
 from prometheus_client import Counter, Histogram
 
@@ -20,9 +20,11 @@ _REFUSALS = Counter("hostler_scheduler_refusals", "Servers refused.", ["cause", 
 _causes: set[str] = set()
 
 
-def count(servers: Sized, decision: Decision) -> None:
-    _PLACED.inc(len(decision.placed))
-    if refusal := decision.refusal:
+def count(decided: Collection[tuple[Sized, Decision]]) -> None:
+    _PLACED.inc(sum(len(decision.placed) for _, decision in decided))
+    for servers, decision in decided:
+        if not (refusal := decision.refusal):
+            continue
         if len(_causes) < MOST_CAUSES:
             _causes.add(refusal.cause.code)
         cause = refusal.cause.code if refusal.cause.code in _causes else "other"

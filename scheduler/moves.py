@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -23,52 +23,126 @@ from scheduler.fleet.timeline import Window
 from scheduler.grouping import group_by
 from scheduler.placement import watchdog
 from scheduler.placement.planner import Decision, Placement, Planner
-from scheduler.placement.request_specs import NO_MEMBERS, RequestSpec
+from scheduler.placement.request_specs import NO_MEMBERS, RequestSpec, ids_of
 from scheduler.placement.rounds import (
     PLANNING_SECONDS,
     Diagnoses,
     Round,
     SchedulerContext,
     SetAside,
-    ids_of,
 )
 from scheduler.placement.scoring import UNFIT, best_rows
 from scheduler.placement.watchdog import Overrun
 from scheduler.rules import Departure
 
-_MOST_DOMAINS = 64  # of those that have the amounts, and are tried
 LOG = logging.getLogger(__name__)
+
+_MOST_DOMAINS = 64  # of those that have the amounts, and are tried
 _KEPT_IN_A_RESIZE = (
     *("root_gb", "duration"),
     *("same_host", "different_host", "availability_zone", "group"),
 )
 
 
+class MovePlacer:
+    def __init__(self, context: SchedulerContext) -> None:
+        self._context, self._watchdog = context, context.watchdog
+        self._may_stay: bool = context.conf.allow_resize_to_same_host
+
+    def place(self, ids: Collection[str]) -> Round:
+        self._screen(ids)
+        with self._watchdog.limiting(None, watchdog.seconds_for(len(ids))):
+            return self._context.in_two_rounds(ids, self._round)
+
+    def _screen(self, ids: Collection[str]) -> None:
+        """Raises `Overrun` if one of them would harm the scheduler."""
+        with self._context.ledger.read() as db:
+            keyed = [(_key(server), server) for server in moves.waiting(db, ids)]
+        now = self._context.ledger.clock()
+        waits = ((key, server, now - (server.task_started_at or 0.0)) for key, server in keyed)
+        if suspects := {key: s for key, s, waited in waits if self._watchdog.suspects(key, waited)}:
+            with self._context.fleet_cache.planning() as view:
+                trials = {key: _req_specs(view, [server])[0] for key, server in suspects.items()}
+                self._watchdog.screen(view.planner, trials)
+        for key, _ in keyed:
+            if cause := self._watchdog.verdict(key):
+                raise Overrun(cause)
+
+    def _round(self, ids: Collection[str], diagnoses: Diagnoses | None) -> Round:
+        done, in_time = Round(), self._context.for_seconds(PLANNING_SECONDS)
+        with self._context.fleet_cache.transaction(with_calendar=True) as (tx, view):
+            waiting = sorted(moves.waiting(tx, ids), key=attrgetter("task_started_at", "id"))
+            for unit in done.while_in_time(group_by(waiting, unit_of).values(), in_time):
+                view.forget_groups()
+                first, req_specs = unit[0], _req_specs(view, unit)
+                former = {claim.server_id: claim for claim in claims.of_servers(tx, ids_of(unit))}
+                given = (diagnoses or {}).get(first.id, UNDIAGNOSED)
+                decision = self._decide(view, unit, req_specs, former[first.id], given)
+                # A diagnosis is about one server, so a larger unit is refused without.
+                if decision.refusal and diagnoses is None and len(unit) == 1:
+                    aside = SetAside(
+                        [first.id], req_specs[0], None, first.lease_id, _changeable(first)
+                    )
+                    done.set_aside.append(aside)
+                    continue
+                _log(unit, decision)
+                metrics.count([(unit, decision)])
+                if decision.refusal:
+                    refuse_moves(tx, unit, decision.refusal)
+                else:
+                    _record(tx, view, zip(unit, decision.placed, strict=True), former)
+        return done
+
+    def _decide(
+        self,
+        view: FleetView,
+        unit: list[Server],
+        req_specs: list[RequestSpec],
+        former: Claim,
+        diagnosis: Diagnosis,
+    ) -> Decision:
+        """A resize that could stay where it is has its request changed to say so."""
+        first, own = req_specs[0], []
+        window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
+        resizes = _move(unit[0]).request.kind is MoveKind.RESIZE
+        if self._may_stay and resizes and _could_stay(view, first, former, window):
+            assert first.departure is not None
+            req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
+            own.append(Placement(former.host, former.allocation, shares_disk=True))
+        preferred = [_move(server).request.preferred_host for server in unit]
+        with view.calendar.showing(window):
+            view.planner.undo(own)
+            decision = place_together(view.planner, req_specs, first.members, preferred, diagnosis)
+            for placement in own:
+                view.planner.take(placement)
+        return decision
+
+
 def request_to_move(
     view: FleetView,
     server: Server | PlacedServer,
-    wish: MoveRequest,
+    request: MoveRequest,
     spec: Spec,
     source: str,
     uncleared: tuple[str, ...],
 ) -> RequestSpec:
     """It is its owner's request, whoever moves it. The host that its create named binds no more."""
-    affinity, evacuates = view.affinity, wish.kind is MoveKind.EVACUATION
+    affinity, evacuates = view.affinity, request.kind is MoveKind.EVACUATION
     affinity.read((), [spec])
     # A server that is gone, or is on the same lost host, is none to stay with.
     lost = {source} if evacuates else set()
     companions = tuple(id_ for id_ in spec.hints.same_host if set(affinity.hosts[id_]) - lost)
-    peers = view.fleet.pools.hosts_sharing_with(source) if evacuates or wish.shared_only else ()
-    stays_shared = evacuates and bool(peers) and not wish.fresh_disk
+    peers = view.fleet.pools.hosts_sharing_with(source) if evacuates or request.shared_only else ()
+    stays_shared = evacuates and bool(peers) and not request.fresh_disk
     departure = Departure(
         source=source,
         platform=view.fleet.one(view.fleet.rows[source]).platforms()[0],
         disk_mb=server.spec.flavor.amounts.disk_mb,
-        live=wish.kind is MoveKind.LIVE,
+        live=request.kind is MoveKind.LIVE,
         machine=server.machine,
-        with_its_disks=peers if stays_shared or wish.needs_its_disks else None,
+        with_its_disks=peers if stays_shared or request.needs_its_disks else None,
     )
-    spec = replace(spec, hints=replace(spec.hints, host=wish.host, same_host=companions))
+    spec = replace(spec, hints=replace(spec.hints, host=request.host, same_host=companions))
     return affinity.req_spec(server, spec, uncleared=uncleared, departure=departure)
 
 
@@ -80,9 +154,7 @@ def other_members(
         return Counter()
     members, hosts = view.affinity.members[group.id] - Counter(sources), view.calendar.hosts
     if group.policy is GroupPolicy.AFFINITY and kind is MoveKind.EVACUATION:
-        return Counter(
-            {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
-        )
+        return Counter(h for h in members.elements() if h in hosts and not hosts[h].forced_down)
     return members
 
 
@@ -125,103 +197,6 @@ def total_of(req_specs: Iterable[RequestSpec]) -> Amounts:
     return sum((each.shape.amounts for each in req_specs), Amounts())
 
 
-def _place_all(
-    planner: Planner,
-    req_specs: Sequence[RequestSpec],
-    members: Iterable[str],
-    diagnosis: Diagnosis = UNDIAGNOSED,
-) -> Decision:
-    placed: dict[int, Placement] = {}
-    present = Counter(members)
-    for at in sorted(range(len(req_specs)), key=lambda at: _size(req_specs[at]), reverse=True):
-        decision = planner.decide(replace(req_specs[at], members=present), diagnosis)
-        if not decision.placed:
-            break
-        placed[at] = decision.placed[0]
-        present.update(decision.hosts)
-    planner.undo(list(placed.values()))
-    return Decision([placed[at] for at in sorted(placed)]) if decision.placed else decision
-
-
-def _size(req_spec: RequestSpec) -> tuple[int, int]:
-    return req_spec.spec.flavor.memory_mb, req_spec.spec.flavor.vcpus
-
-
-class MovePlacer:
-    def __init__(self, context: SchedulerContext) -> None:
-        self._context, self._watchdog = context, context.watchdog
-        self._may_stay: bool = context.conf.allow_resize_to_same_host
-
-    def place(self, ids: Collection[str]) -> Round:
-        self._screen(ids)
-        with self._watchdog.limiting(None, watchdog.seconds_for(len(ids))):
-            return self._context.in_two_rounds(ids, self._round)
-
-    def _screen(self, ids: Collection[str]) -> None:
-        """Raises `Overrun` if one of them would harm the scheduler."""
-        with self._context.ledger.read() as db:
-            keyed = [(_key(server), server) for server in moves.waiting(db, ids)]
-        now = self._context.ledger.clock()
-        waits = ((key, server, now - (server.task_started_at or 0.0)) for key, server in keyed)
-        if suspects := {key: s for key, s, waited in waits if self._watchdog.suspects(key, waited)}:
-            with self._context.fleet_cache.planning() as view:
-                trials = {key: _req_specs(view, [server])[0] for key, server in suspects.items()}
-                self._watchdog.screen(view.planner, trials)
-        for key, _ in keyed:
-            if cause := self._watchdog.verdict(key):
-                raise Overrun(cause)
-
-    def _round(self, ids: Collection[str], diagnoses: Diagnoses | None) -> Round:
-        done, in_time = Round(), self._context.for_seconds(PLANNING_SECONDS)
-        with self._context.fleet_cache.transaction(with_calendar=True) as (tx, view):
-            waiting = sorted(moves.waiting(tx, ids), key=attrgetter("task_started_at", "id"))
-            for unit in done.while_in_time(group_by(waiting, unit_of).values(), in_time):
-                view.forget_groups()
-                first, req_specs = unit[0], _req_specs(view, unit)
-                former = {claim.server_id: claim for claim in claims.of_servers(tx, ids_of(unit))}
-                given = (diagnoses or {}).get(first.id, UNDIAGNOSED)
-                decision = self._decide(view, unit, req_specs, former[first.id], given)
-                # A diagnosis is about one server, so a larger unit is refused without.
-                if decision.refusal and diagnoses is None and len(unit) == 1:
-                    resizes = _move(first).request.kind is MoveKind.RESIZE
-                    may_change = _a_resize_may_change if resizes else _a_move_may_change
-                    done.set_aside.append(
-                        SetAside([first.id], req_specs[0], None, first.lease_id, may_change)
-                    )
-                    continue
-                _log(unit, decision)
-                metrics.count(unit, decision)
-                if decision.refusal:
-                    refuse_moves(tx, unit, decision.refusal)
-                else:
-                    _record(tx, view, zip(unit, decision.placed, strict=True), former)
-        return done
-
-    def _decide(
-        self,
-        view: FleetView,
-        unit: list[Server],
-        req_specs: list[RequestSpec],
-        former: Claim,
-        diagnosis: Diagnosis,
-    ) -> Decision:
-        """A resize that could stay where it is has its request changed to say so."""
-        first, own = req_specs[0], []
-        window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
-        resizes = _move(unit[0]).request.kind is MoveKind.RESIZE
-        if self._may_stay and resizes and _could_stay(view, first, former, window):
-            assert first.departure is not None
-            req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
-            own.append(Placement(former.host, former.allocation, shares_disk=True))
-        preferred = [_move(server).request.preferred_host for server in unit]
-        with view.calendar.showing(window):
-            view.planner.undo(own)
-            decision = place_together(view.planner, req_specs, first.members, preferred, diagnosis)
-            for placement in own:
-                view.planner.take(placement)
-        return decision
-
-
 def unit_of(server: Server) -> str:
     """Equal for the members of an affinity group that move as one."""
     return _move(server).request.group_move or server.id
@@ -250,7 +225,7 @@ def _record(
     added, grown, preparing, explained, pools = [], [], [], {}, view.fleet.pools
     by_lease: defaultdict[str | None, list[Claim]] = defaultdict(list)  # what is newly taken
     for server, placement in placed:
-        old, move = former[server.id], _move(server)
+        old, occasion = former[server.id], Occasion.of(_move(server))
         taken = claim = placement.claim(server.id)
         if claim.host == old.host:
             grown.append(Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation)))
@@ -261,7 +236,7 @@ def _record(
         if placement.shares_disk:
             view.calendar.share_disk(taken)
         prepared = replace(
-            move,
+            _move(server),
             status=MoveStatus.PREPARING,
             destination=claim.host,
             addressee=claim.host,
@@ -271,9 +246,7 @@ def _record(
             updated_at=tx.now,
         )
         preparing.append((server, prepared))
-        explained[server.id] = Explanation(
-            at=tx.now, ranking=placement.ranking, move=Occasion.of(move)
-        )
+        explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking, move=occasion)
     if grown:
         claims.exchange(tx, grown)
     if added:
@@ -294,23 +267,18 @@ def _key(server: Server) -> int:
     return watchdog.key_of(_move(server).new_spec, server.project_id, 1, _move(server).request.kind)
 
 
-def _a_resize_may_change(setting: str) -> bool:
-    return setting not in _KEPT_IN_A_RESIZE
-
-
-def _a_move_may_change(setting: str) -> bool:
-    return setting == "host"
+def _changeable(server: Server) -> Callable[[str], bool]:
+    """Whether whoever asked for its move could take a suggestion about a setting."""
+    if _move(server).request.kind is MoveKind.RESIZE:
+        return lambda setting: setting not in _KEPT_IN_A_RESIZE
+    return lambda setting: setting == "host"
 
 
 def _req_specs(view: FleetView, unit: list[Server]) -> list[RequestSpec]:
     uncleared, first = moves.uncleared(view.db, ids_of(unit)), _move(unit[0])
     view.affinity.read([unit[0].group_id], [_move(server).new_spec for server in unit])
-    group = view.affinity.groups.get(unit[0].group_id or "")
-    siblings = (
-        moves.open_in_unit(view.db, first.request.group_move)
-        if group and first.request.group_move
-        else [first]
-    )
+    group, together = view.affinity.groups.get(unit[0].group_id or ""), first.request.group_move
+    siblings = moves.open_in_unit(view.db, together) if group and together else [first]
     members = other_members(view, group, first.request.kind, (each.source for each in siblings))
     found = []
     for server in unit:
@@ -334,3 +302,25 @@ def _log(unit: list[Server], decision: Decision) -> None:
         LOG.info("[%s] Server %s is to move from %s to %s", asker, server.id, server.host, host)
     if why := decision.refusal:
         LOG.info("[%s] Refused to move server %s: %s %s", asker, first, why.message, why.detail)
+
+
+def _place_all(
+    planner: Planner,
+    req_specs: Sequence[RequestSpec],
+    members: Iterable[str],
+    diagnosis: Diagnosis = UNDIAGNOSED,
+) -> Decision:
+    placed: dict[int, Placement] = {}
+    present = Counter(members)
+    for at in sorted(range(len(req_specs)), key=lambda at: _size(req_specs[at]), reverse=True):
+        decision = planner.decide(replace(req_specs[at], members=present), diagnosis)
+        if not decision.placed:
+            break
+        placed[at] = decision.placed[0]
+        present.update(decision.hosts)
+    planner.undo(list(placed.values()))
+    return Decision([placed[at] for at in sorted(placed)]) if decision.placed else decision
+
+
+def _size(req_spec: RequestSpec) -> tuple[int, int]:
+    return req_spec.spec.flavor.memory_mb, req_spec.spec.flavor.vcpus

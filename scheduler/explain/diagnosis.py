@@ -28,11 +28,11 @@ LOG = logging.getLogger(__name__)
 _MOST_CELLS = 8
 _MOST_SPECS_DROPPED = 16
 _MEMORY_STEP_MB = 256
+_SECONDS_TO_ASK_AGAIN = 15.0
+_WHOLE_MINUTES_FROM = 600
 _UNITS = {"vcpus": "vCPUs", "memory_mb": "MiB of memory", "root_gb": "GiB of root disk"}
 
 _Variation = tuple[Suggestion, RequestSpec | None]  # None if the change makes it contradictory
-_SECONDS_TO_ASK_AGAIN = 15.0
-_WHOLE_MINUTES_FROM = 600
 
 
 def any_setting(_setting: str) -> bool:

@@ -8,8 +8,8 @@ from hostler.model.allocations import Allocation
 from scheduler.filters.base import AllocatingFilter
 from scheduler.fleet.timeline import Load
 from scheduler.numa import screening
-from scheduler.numa.fitting import Guest, fit_guest, guest_of
-from scheduler.numa.layout import layout_of
+from scheduler.numa.fitting import fit_guest
+from scheduler.numa.layout import Guest, guest_of, layout_of
 from scheduler.numa.reasons import reasons
 from scheduler.numa.screening import fits
 from scheduler.rules import (

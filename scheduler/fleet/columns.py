@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from hostler.model.hosts import CpuInfo, Inventory
 
+V = TypeVar("V")
+
+Property = tuple[str, str]  # of an image
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float64]
@@ -23,8 +26,6 @@ CLAIMS, BUILDS = 6, 7
 CLAIMED = slice(0, 8)  # all that a plain claim changes
 FAILED_BUILDS, DISABLED, HEARD, FORCED_DOWN = range(17, 21)
 ZONE, RACK, LABELS, TRAITS, PLATFORM, NETWORKS, LOST_CELL, COUNT = range(21, 29)
-V = TypeVar("V")
-Property = tuple[str, str]
 
 
 class Platform(Struct, frozen=True):

@@ -1,111 +1,23 @@
 """Chooses the cells, CPUs and pages of one guest on one host."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hostler.model.hosts import Inventory
-from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice, ThreadPolicy
-from hostler.model.topology import KIB_PER_MB, CellFit, Fit, HostUsage
-from scheduler.numa import layout as numa_layout
+from hostler.model.needs import EmulatorPolicy, NumaNeeds, ThreadPolicy
+from hostler.model.topology import CellFit, Fit, HostUsage
 from scheduler.numa.layout import (
     CellLayout,
+    CellNeed,
     CpuSupply,
+    Guest,
     Layout,
     PageKind,
     cpu_supply,
+    guest_of,
     layout_of,
     memory_supply,
 )
-
-# Which figure of a CpuSupply counts: without an isolated emulator, and with one.
-PIN_MEASURES = {
-    ThreadPolicy.PREFER: (numa_layout.DEDICATED, numa_layout.DEDICATED),
-    ThreadPolicy.REQUIRE: (numa_layout.PAIRED, numa_layout.PAIRED_AND_EMULATOR),
-    ThreadPolicy.ISOLATE: (numa_layout.WHOLE_CORES, numa_layout.WHOLE_CORES_AND_EMULATOR),
-}
-
-
-def match(options: Sequence[Sequence[int]], start: Mapping[int, int] = {}) -> dict[int, int]:
-    """A host cell for as many guest cells as can have one, by augmenting paths.
-
-    `options` holds each guest cell's host cells, best first. A guest cell that has one, from
-    `start` or from its turn, is moved only to make way for another that has no free choice.
-    """
-    owners = {host_cell: guest_cell for guest_cell, host_cell in start.items()}
-
-    def settle(guest_cell: int, tried: set[int]) -> bool:
-        for host_cell in options[guest_cell]:
-            if host_cell not in owners:
-                owners[host_cell] = guest_cell
-                return True
-        for host_cell in options[guest_cell]:
-            if host_cell not in tried:
-                tried.add(host_cell)
-                if settle(owners[host_cell], tried):
-                    owners[host_cell] = guest_cell
-                    return True
-        return False
-
-    for guest_cell in range(len(options)):
-        if guest_cell not in start:
-            settle(guest_cell, set())
-    return {guest_cell: host_cell for host_cell, guest_cell in owners.items()}
-
-
-class CellNeed(NamedTuple):
-    dedicated: int  # the emulator's CPU included
-    shared: int
-    memory_mb: int
-    emulator: bool
-    pin_measure: int
-
-    @property
-    def pinned(self) -> int:
-        return self.dedicated - self.emulator
-
-
-class Guest(NamedTuple):
-    cells: tuple[CellNeed, ...]
-    kinds: tuple[CellNeed, ...]  # the distinct cells
-    counts: tuple[int, ...]  # of each kind
-    memory_mb: int
-    memory_measure: int  # which figure of a MemorySupply counts
-    pages: PageChoice | int | None
-    threads: ThreadPolicy
-
-    def accepts(self, kind: PageKind) -> bool:
-        if isinstance(self.pages, int):
-            return kind.size_kib == self.pages
-        return self.pages is PageChoice.ANY or kind.huge == (self.pages is PageChoice.LARGE)
-
-    def divides_into(self, kind: PageKind) -> bool:
-        return not any(cell.memory_mb * KIB_PER_MB % kind.size_kib for cell in self.kinds)
-
-    def usable(self, kinds: Iterable[PageKind]) -> list[PageKind]:
-        return [kind for kind in kinds if self.accepts(kind) and self.divides_into(kind)]
-
-
-@lru_cache(maxsize=1024)
-def guest_of(needs: NumaNeeds) -> Guest:
-    cells = []
-    for number, cell in enumerate(needs.cells):
-        emulator = number == 0 and needs.emulator is EmulatorPolicy.ISOLATE
-        pinned, measure = len(cell.pinned), PIN_MEASURES[needs.threads][emulator]
-        shared = len(cell.vcpus) - pinned
-        cells.append(CellNeed(pinned + emulator, shared, cell.memory_mb, emulator, measure))
-    kinds = Counter(cells)
-    may_overcommit = needs.pages is None and not needs.pinned_vcpus
-    return Guest(
-        tuple(cells),
-        tuple(kinds),
-        tuple(kinds.values()),
-        sum(cell.memory_mb for cell in cells),
-        numa_layout.OVERCOMMITTED if may_overcommit else numa_layout.FREE,
-        needs.pages,
-        needs.threads,
-    )
 
 
 class Pins(NamedTuple):
@@ -121,50 +33,6 @@ class _FreeCore(NamedTuple):
     @property
     def whole(self) -> bool:
         return len(self.cpus) == self.threads
-
-
-def pin(need: CellNeed, policy: ThreadPolicy, cell: CellLayout, taken: frozenset[int]) -> Pins:
-    pins = Pins([], [], [])
-    if not need.dedicated:
-        return pins
-    cores = [
-        _FreeCore([cpu for cpu in cpus if cpu not in taken], threads)
-        for cpus, threads in cell.cores
-    ]
-    if policy is ThreadPolicy.ISOLATE:
-        whole = sorted((core for core in cores if core.whole), key=lambda core: core.threads)
-        for core in whole[: need.pinned]:
-            pins.cpus.extend(_take(core, 1))
-            pins.idle.extend(_take(core, core.threads))
-    else:
-        least = 2 if policy is ThreadPolicy.REQUIRE else 1
-        pins.cpus.extend(_fill([core for core in cores if len(core.cpus) >= least], need.pinned))
-    if need.emulator:
-        left = (core for core in cores if core.cpus)
-        pins.emulator.extend(_take(min(left, key=lambda core: (core.whole, len(core.cpus))), 1))
-    return pins
-
-
-def _fill(cores: list[_FreeCore], count: int) -> list[int]:
-    """Whole cores while they can be filled, then broken ones; a whole one is broken last."""
-    cpus: list[int] = []
-    cores = sorted(cores, key=lambda core: -len(core.cpus))
-    for core in cores:
-        if core.threads <= count - len(cpus) and core.whole:
-            cpus += _take(core, core.threads)
-    broken = [core for core in cores if core.cpus and not core.whole]
-    spare = sorted((core for core in cores if core.whole), key=lambda core: core.threads)
-    for core in (*broken, *spare):
-        if len(cpus) == count:
-            break
-        cpus += _take(core, count - len(cpus))
-    return cpus
-
-
-def _take(core: _FreeCore, most: int) -> list[int]:
-    cpus = core.cpus[:most]
-    del core.cpus[:most]
-    return cpus
 
 
 def fit_guest(
@@ -224,3 +92,75 @@ def _fit(
         emulator_cpus=tuple(emulator),
         emulator_isolated=needs.emulator is EmulatorPolicy.ISOLATE,
     )
+
+
+def match(options: Sequence[Sequence[int]], start: Mapping[int, int] = {}) -> dict[int, int]:
+    """A host cell for as many guest cells as can have one, by augmenting paths.
+
+    `options` holds each guest cell's host cells, best first. A guest cell that has one, from
+    `start` or from its turn, is moved only to make way for another that has no free choice.
+    """
+    owners = {host_cell: guest_cell for guest_cell, host_cell in start.items()}
+
+    def settle(guest_cell: int, tried: set[int]) -> bool:
+        for host_cell in options[guest_cell]:
+            if host_cell not in owners:
+                owners[host_cell] = guest_cell
+                return True
+        for host_cell in options[guest_cell]:
+            if host_cell not in tried:
+                tried.add(host_cell)
+                if settle(owners[host_cell], tried):
+                    owners[host_cell] = guest_cell
+                    return True
+        return False
+
+    for guest_cell in range(len(options)):
+        if guest_cell not in start:
+            settle(guest_cell, set())
+    return {guest_cell: host_cell for host_cell, guest_cell in owners.items()}
+
+
+def pin(need: CellNeed, policy: ThreadPolicy, cell: CellLayout, taken: frozenset[int]) -> Pins:
+    """The dedicated CPUs, in a host cell that is known to have enough."""
+    pins = Pins([], [], [])
+    if not need.dedicated:
+        return pins
+    cores = [
+        _FreeCore([cpu for cpu in cpus if cpu not in taken], threads)
+        for cpus, threads in cell.cores
+    ]
+    if policy is ThreadPolicy.ISOLATE:
+        whole = sorted((core for core in cores if core.whole), key=lambda core: core.threads)
+        for core in whole[: need.pinned]:
+            pins.cpus.extend(_take(core, 1))
+            pins.idle.extend(_take(core, core.threads))
+    else:
+        least = 2 if policy is ThreadPolicy.REQUIRE else 1
+        pins.cpus.extend(_fill([core for core in cores if len(core.cpus) >= least], need.pinned))
+    if need.emulator:
+        left = (core for core in cores if core.cpus)
+        pins.emulator.extend(_take(min(left, key=lambda core: (core.whole, len(core.cpus))), 1))
+    return pins
+
+
+def _fill(cores: list[_FreeCore], count: int) -> list[int]:
+    """Whole cores while they can be filled, then broken ones; a whole one is broken last."""
+    cpus: list[int] = []
+    cores = sorted(cores, key=lambda core: -len(core.cpus))
+    for core in cores:
+        if core.threads <= count - len(cpus) and core.whole:
+            cpus += _take(core, core.threads)
+    broken = [core for core in cores if core.cpus and not core.whole]
+    spare = sorted((core for core in cores if core.whole), key=lambda core: core.threads)
+    for core in (*broken, *spare):
+        if len(cpus) == count:
+            break
+        cpus += _take(core, count - len(cpus))
+    return cpus
+
+
+def _take(core: _FreeCore, most: int) -> list[int]:
+    cpus = core.cpus[:most]
+    del core.cpus[:most]
+    return cpus

@@ -1,18 +1,26 @@
-"""A host's cells: what never changes, worked out once for equal hosts, and what each has left."""
+"""A host's cells, what each has left, and a guest's needs as amounts to compare with that."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from hostler.model.hosts import Inventory, scaled
+from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice, ThreadPolicy
 from hostler.model.topology import KIB_PER_MB, Cell, HostUsage
 
-# Positions in those two.
+# Positions in `CpuSupply` and in `MemorySupply`.
 DEDICATED, PAIRED, WHOLE_CORES, PAIRED_AND_EMULATOR, WHOLE_CORES_AND_EMULATOR = range(5)
 SHARED, SHARED_IN_ALL = 5, 6
 FREE, OVERCOMMITTED, OVERCOMMITTED_IN_ALL = range(3)
+# Which figure of a CpuSupply counts: without an isolated emulator, and with one.
+PIN_MEASURES = {
+    ThreadPolicy.PREFER: (DEDICATED, DEDICATED),
+    ThreadPolicy.REQUIRE: (PAIRED, PAIRED_AND_EMULATOR),
+    ThreadPolicy.ISOLATE: (WHOLE_CORES, WHOLE_CORES_AND_EMULATOR),
+}
 
 
 class PageKind(NamedTuple):
@@ -53,6 +61,7 @@ class Layout(Struct, frozen=True, eq=False):
 
 
 def layout_of(inventory: Inventory) -> Layout:
+    """What never changes, worked out once for all hosts that are built alike."""
     # Not keyed by the inventory, in which equal hosts differ by address and rack.
     ratios = inventory.cpu_allocation_ratio, inventory.ram_allocation_ratio
     if not inventory.cells:
@@ -165,4 +174,58 @@ def _pinnable(cell: CellLayout, taken: frozenset[int]) -> tuple[int, int, int, i
         whole_cores,
         paired + (dedicated > paired),
         whole_cores + (dedicated > on_whole_cores),
+    )
+
+
+class CellNeed(NamedTuple):
+    dedicated: int  # the emulator's CPU included
+    shared: int
+    memory_mb: int
+    emulator: bool
+    pin_measure: int
+
+    @property
+    def pinned(self) -> int:
+        return self.dedicated - self.emulator
+
+
+class Guest(NamedTuple):
+    cells: tuple[CellNeed, ...]
+    kinds: tuple[CellNeed, ...]  # the distinct cells
+    counts: tuple[int, ...]  # of each kind
+    memory_mb: int
+    memory_measure: int  # which figure of a MemorySupply counts
+    pages: PageChoice | int | None
+    threads: ThreadPolicy
+
+    def accepts(self, kind: PageKind) -> bool:
+        if isinstance(self.pages, int):
+            return kind.size_kib == self.pages
+        return self.pages is PageChoice.ANY or kind.huge == (self.pages is PageChoice.LARGE)
+
+    def divides_into(self, kind: PageKind) -> bool:
+        return not any(cell.memory_mb * KIB_PER_MB % kind.size_kib for cell in self.kinds)
+
+    def usable(self, kinds: Iterable[PageKind]) -> list[PageKind]:
+        return [kind for kind in kinds if self.accepts(kind) and self.divides_into(kind)]
+
+
+@lru_cache(maxsize=1024)
+def guest_of(needs: NumaNeeds) -> Guest:
+    cells = []
+    for number, cell in enumerate(needs.cells):
+        emulator = number == 0 and needs.emulator is EmulatorPolicy.ISOLATE
+        pinned, measure = len(cell.pinned), PIN_MEASURES[needs.threads][emulator]
+        shared = len(cell.vcpus) - pinned
+        cells.append(CellNeed(pinned + emulator, shared, cell.memory_mb, emulator, measure))
+    kinds = Counter(cells)
+    may_overcommit = needs.pages is None and not needs.pinned_vcpus
+    return Guest(
+        tuple(cells),
+        tuple(kinds),
+        tuple(kinds.values()),
+        sum(cell.memory_mb for cell in cells),
+        OVERCOMMITTED if may_overcommit else FREE,
+        needs.pages,
+        needs.threads,
     )

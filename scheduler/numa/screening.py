@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scheduler.fleet.columns import Ints, Mask, Scores
 from scheduler.numa import layout
 from scheduler.numa.cells import MOST_FIGURE, Cells, Figures
-from scheduler.numa.fitting import PIN_MEASURES, CellNeed, Guest, match
-from scheduler.numa.layout import SHARED
+from scheduler.numa.fitting import match
+from scheduler.numa.layout import PIN_MEASURES, CellNeed, Guest
 
 Bits = NDArray[np.unsignedinteger[Any]]  # a bit for each of a host's cells
 
@@ -20,6 +20,7 @@ _ALL_LACKING = 4  # a host cell, and its dedicated CPUs, shared CPUs and memory
 
 
 def fits(guest: Guest, cells: Cells, free_memory_mb: Ints) -> Mask:
+    """The exact twin of `fit_guest`."""
     found = np.zeros(len(free_memory_mb), np.bool_)
     if len(guest.cells) > cells.width:
         return found
@@ -39,10 +40,10 @@ def _has_cpus(guest: Guest, cells: Cells) -> list[Mask]:
     masks = []
     for need in guest.kinds:
         if not need.dedicated:
-            masks.append(cells.cpus(SHARED) >= need.shared)
+            masks.append(cells.cpus(layout.SHARED) >= need.shared)
             continue
         mask = cells.cpus(need.pin_measure) >= need.dedicated
-        masks.append(mask & (cells.cpus(SHARED) >= need.shared) if need.shared else mask)
+        masks.append(mask & (cells.cpus(layout.SHARED) >= need.shared) if need.shared else mask)
     return masks
 
 

@@ -29,6 +29,7 @@ from scheduler.placement.request_specs import (
     AffinityInfo,
     RequestSpec,
     end_by_themselves,
+    ids_of,
     named_by_hints,
     request_of,
     waiting_requests,
@@ -39,7 +40,6 @@ from scheduler.placement.rounds import (
     Round,
     SchedulerContext,
     SetAside,
-    ids_of,
 )
 from scheduler.placement.watchdog import Overrun
 
@@ -202,7 +202,8 @@ class BootPlacer:
                 done.set_aside.append(SetAside(ids_of(servers), req_spec, key))
                 undecided.update(ids_of(servers))
             else:
-                affinity.note(servers, decision.hosts)
+                if affinity.members or affinity.hosts:
+                    affinity.note(servers, decision.hosts)
                 done.decided.append((servers, decision))
 
 

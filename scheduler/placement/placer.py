@@ -27,8 +27,8 @@ from scheduler.pacing import Pause, no_pause
 from scheduler.placement import watchdog
 from scheduler.placement.boots import BootPlacer, refuse_builds
 from scheduler.placement.planner import Decision
-from scheduler.placement.request_specs import end_by_themselves, request_of
-from scheduler.placement.rounds import MOST_SERVERS, Round, SchedulerContext, ids_of
+from scheduler.placement.request_specs import end_by_themselves, ids_of, request_of
+from scheduler.placement.rounds import MOST_SERVERS, Round, SchedulerContext
 from scheduler.placement.scoring import RuleSet
 from scheduler.placement.watchdog import Overrun
 from scheduler.plans.service import PlanService
@@ -83,9 +83,9 @@ class Placer:
         unnamed: dict[str, list[str]] = {}
         if strangers := sorted((done.moving - named) & settled):
             unnamed[min(settled & named)] = strangers
+        metrics.count(done.decided)
         for servers, decision in done.decided:
             _log(servers, decision)
-            metrics.count(servers, decision)
             settled.update(ids := ids_of(servers))
             if len(ids) > 1 and not named.isdisjoint(ids):
                 unnamed[min(named.intersection(ids))] = [one for one in ids if one not in named]

@@ -25,6 +25,7 @@ from scheduler.rules import Departure, Shape
 Owner = Waiting | Server | PlacedServer | Lease | DryRunRequest  # each has a project and a group
 
 NO_MEMBERS: Counter[str] = Counter()
+_ID = attrgetter("id")
 
 
 class RequestSpec(Struct, frozen=True, kw_only=True):
@@ -118,7 +119,7 @@ class AffinityInfo:
         """Let the requests that follow see these claims."""
         if (group_id := servers[0].group_id) in self.members and not self._built_only:
             self.members[group_id or ""].update(hosts)
-        for server, host in zip(servers, hosts if self.hosts else (), strict=False):
+        for server, host in zip(servers, hosts, strict=False):
             if server.id in self.hosts:
                 self.hosts[server.id].append(host)
 
@@ -139,8 +140,8 @@ def waiting_requests(db: Reader, asked: Collection[str]) -> list[list[Waiting]]:
         fresh = named_by_hints(server.spec for server in servers) - wanted
         wanted |= fresh
     ordered = sorted(found.values(), key=attrgetter("created_at", "launch_index", "id"))
-    asked_about = {request_of(found[id_]) for id_ in wanted & found.keys()}
-    return [some for key, some in group_by(ordered, request_of).items() if key in asked_about]
+    requests = group_by(ordered, request_of).values()
+    return [some for some in requests if not wanted.isdisjoint(map(_ID, some))]
 
 
 def request_of(server: Waiting) -> str:
@@ -155,3 +156,7 @@ def named_by_hints(specs: Iterable[Spec]) -> set[str]:
 def end_by_themselves(moves: Iterable[Move]) -> bool:
     """Those in flight do, and are worth waiting for. One that awaits its owner may not for days."""
     return all(move.status is not MoveStatus.FINISHED for move in moves)
+
+
+def ids_of(servers: Iterable[Waiting | Server]) -> list[str]:
+    return list(map(_ID, servers))

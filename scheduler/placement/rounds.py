@@ -19,7 +19,7 @@ from scheduler.fleet import Fleet
 from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.pacing import InTime, Pause
 from scheduler.placement.planner import Decision, Planner, Settings
-from scheduler.placement.request_specs import RequestSpec
+from scheduler.placement.request_specs import RequestSpec, ids_of
 from scheduler.placement.scoring import RuleSet
 from scheduler.placement.watchdog import Watchdog
 
@@ -128,7 +128,3 @@ class SchedulerContext:
             booking = find_conflict(view, req_spec, window, in_time)
             with view.calendar.showing(window):
                 return diagnose(view.planner, req_spec, in_time, booking, request.may_change)
-
-
-def ids_of(servers: Iterable[Waiting | Server]) -> list[str]:
-    return [server.id for server in servers]

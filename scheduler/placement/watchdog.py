@@ -12,8 +12,8 @@ import resource
 import select
 import signal
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
@@ -52,10 +52,22 @@ class Overrun(BaseException):
     """Its text is a clause for the owner. It is no Exception, so that no rule catches it."""
 
 
-@dataclass(slots=True)
+@dataclass
 class _Work:
+    """While it is entered, the timer counts against it. Every placement enters one."""
+
     seconds: float
+    on_overrun: Callable[[int, str], None]
+    key: int | None
     grown: int = 0  # bytes
+
+    def __enter__(self) -> None:
+        self._token = _work.set(self)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        _work.reset(self._token)
+        if isinstance(error, Overrun) and self.key is not None:
+            self.on_overrun(self.key, str(error))
 
 
 _work: ContextVar[_Work | None] = ContextVar("work", default=None)  # each green thread has its own
@@ -108,18 +120,9 @@ class Watchdog:
         self._cleared: set[int] = set()
         self._verdicts: dict[int, tuple[str, float]] = {}
 
-    @contextmanager
-    def limiting(self, key: int | None, seconds: float) -> Iterator[None]:
+    def limiting(self, key: int | None, seconds: float) -> AbstractContextManager[None]:
         """With a key, work that overruns gets a verdict."""
-        token = _work.set(_Work(seconds))
-        try:
-            yield
-        except Overrun as overrun:
-            if key is not None:
-                self._ban(key, str(overrun))
-            raise
-        finally:
-            _work.reset(token)
+        return _Work(seconds, self._ban, key)
 
     def limiting_unlocked(self, key: int | None, count: int) -> AbstractContextManager[None]:
         """For work on this many servers that holds no write lock, and so may take longer."""

@@ -100,7 +100,7 @@ class RebalancePlan:
         return self.budget > 0 and not self.cut_short
 
     def moves(self) -> tuple[PlannedMove, ...]:
-        return tuple(leg for move in self.added for leg in move.trial.moves(move.why))
+        return tuple(move for each in self.added for move in each.trial.moves(each.why))
 
     def domain_of(self, host: str, group: Group) -> int:
         """A number for its host, rack or zone."""

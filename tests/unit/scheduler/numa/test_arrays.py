@@ -10,7 +10,8 @@ from hostler.model.needs import GuestCell, NumaNeeds, PageChoice
 from hostler.model.topology import NOTHING_HELD, Cell, HostUsage, Pool
 from scheduler.numa import screening
 from scheduler.numa.cells import CellTable
-from scheduler.numa.fitting import fit_guest, guest_of
+from scheduler.numa.fitting import fit_guest
+from scheduler.numa.layout import guest_of
 from tests.unit.scheduler.numa.strategies import (
     PLENTY_MB,
     guests,

@@ -10,8 +10,8 @@ from hostler.model.allocations import Allocation, Amounts
 from hostler.model.decisions import Outlook
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, ThreadPolicy
 from hostler.model.topology import NOTHING_HELD, Cell, HostUsage, Pool
-from scheduler.numa.fitting import fit_guest, guest_of, match
-from scheduler.numa.layout import layout_of
+from scheduler.numa.fitting import fit_guest, match
+from scheduler.numa.layout import guest_of, layout_of
 from scheduler.numa.reasons import reasons
 from tests.unit.scheduler.numa import brute
 from tests.unit.scheduler.numa.strategies import (
