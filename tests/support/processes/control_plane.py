@@ -72,7 +72,10 @@ class ControlPlane:
             self._held = held.pop_all()
 
     def close(self):
-        self._held.close()
+        """Nothing of it is kept, and stopping each kind of service in order takes a second."""
+        with self._held:
+            for name in reversed(self.pids("")):
+                self.local.supervisor.halt(name)
 
     def flavor(self, size):
         """The ID of a flavor of this size, with 1 GiB of disk."""

@@ -25,10 +25,16 @@ SERVICES = ("conductor", "scheduler", "compute_agent")
 # What the services import once they have read their options.
 _IMPORTED_LATE = (
     "compute_agent.drivers.simulated",
+    "futurist",
+    "hostler.rpc.drivers.rabbit_broker",
+    "hostler.rpc.drivers.redis_broker",
+    "kombu.messaging",
     "kombu.transport.pyamqp",
     "kombu.transport.redis",
     "psycopg",
     "pymysql",
+    "re2",
+    "requests",
     "sqlalchemy.dialects.mysql",
     "sqlalchemy.dialects.postgresql",
     "sqlalchemy.dialects.sqlite",
