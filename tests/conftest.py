@@ -111,6 +111,16 @@ def cached_entry_points():
         yield
 
 
+@pytest.fixture(scope="module")
+def cheap_hashes():
+    """A hash names its own cost, so other processes check these passwords cheaply too."""
+    from tests.support.accounts import CHEAP_HASHES
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(*CHEAP_HASHES)
+        yield
+
+
 @pytest.fixture
 def make_cloud(request, tmp_path):
     """Makes a `Cloud` of the same arguments, on the `ledger` fixture unless it is given another."""

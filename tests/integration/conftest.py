@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.accounts import CHEAP_HASHES
 from tests.support.processes.control_plane import BACKENDS, ControlPlane, Setup
 from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
@@ -78,6 +77,11 @@ class _Planes:
             running.close()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def cheap_hashes(cheap_hashes):
+    """For every cloud that is started here."""
+
+
 @pytest.fixture(scope="session")
 def planes(request, tmp_path_factory):
     planes = _Planes(request.session.items, tmp_path_factory)
@@ -86,9 +90,7 @@ def planes(request, tmp_path_factory):
 
 
 @pytest.fixture
-def cloud(request, planes, monkeypatch):
-    # A hash names its own cost, so the conductors check these accounts' passwords cheaply too.
-    monkeypatch.setattr(*CHEAP_HASHES)
+def cloud(request, planes):
     plane = planes.get(request.node.stash[_SETUP])
     cloud = ProcessCloud(plane, request.node.stash[_ZONE])
     print(f"The cloud's logs are in {plane.local.state.log}")

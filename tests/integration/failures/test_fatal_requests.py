@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from hostler.cli.client import Refused
-from tests.support.accounts import CHEAP_HASHES
 from tests.support.processes.control_plane import ControlPlane, Setup
 from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
@@ -56,7 +55,6 @@ def harmed(tmp_path_factory):
         agents=1,
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(*CHEAP_HASHES)
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         with closing(ControlPlane(folder, setup, fleet_sections("z", {"a": "16c/16G"}))) as plane:
             cloud = ProcessCloud(plane, "z")

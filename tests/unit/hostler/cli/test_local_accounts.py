@@ -8,6 +8,8 @@ from hostler.cli.local.seed import set_up_accounts
 from hostler.cli.local.settings import Settings
 from hostler.ledger import identity
 
+pytestmark = pytest.mark.usefixtures("cheap_hashes")
+
 
 @pytest.fixture
 def up(ledger):

@@ -1,7 +1,16 @@
 import pytest
 
+from hostler.rpc.drivers import broker, inbox, redis_broker
 from hostler.rpc.drivers.outbox import Outbox
 from tests.support.waiting import PATIENCE
+
+
+@pytest.fixture(autouse=True)
+def short_polls(monkeypatch):
+    """Closing a bus waits out a poll for each of its queues."""
+    monkeypatch.setattr(broker, "POLL_SECONDS", 0.03)
+    monkeypatch.setattr(redis_broker._Transport, "brpop_timeout", 0.03)
+    monkeypatch.setattr(inbox, "_RECONNECT_SECONDS", 0.1)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from hostler.conf import defaults
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
+from hostler.rpc.drivers import redis_broker
 from hostler.rpc.drivers.broker import REPLY_QUEUE_SECONDS
 from tests.support import services
 from tests.support.private_servers import PrivateRedis, relays
@@ -95,11 +96,13 @@ def test_the_first_cast_after_a_restart_is_delivered(broker):
         assert inbox.get(timeout=PATIENCE) == {"n": 1}
 
 
-def test_a_frozen_broker_holds_up_neither_close_nor_connect(broker):
+def test_a_frozen_broker_holds_up_neither_close_nor_connect(broker, monkeypatch):
     with connect(broker.url) as bus:
         bus.listen(WORK, ECHO)
         assert answers_again(bus)
         broker.freeze()
+    monkeypatch.setattr("hostler.rpc.drivers.broker.CONNECT_TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setitem(redis_broker._TIMEOUTS, "socket_timeout", 0.5)
     with pytest.raises(BrokerUnavailable, match=r"(?i)timeout|timed out"):
         connect(broker.url)
 

@@ -394,6 +394,7 @@ def test_on_a_broker_a_wrong_key_is_told_and_a_repeated_call_is_answered_once(si
     assert site.conductor.ping.call_count == 1
 
 
+@pytest.mark.filterwarnings("ignore:Using fork")  # eventlet's, though nothing here is green
 def test_a_forked_process_repeats_no_nonce_of_its_parent():
     def nonce():
         return sealed_bus.seal(bytes(32), b"", b"").nonce
