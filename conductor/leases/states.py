@@ -16,6 +16,8 @@ SUSPENSION_GRACE_SECONDS = 10.0
 # A save that its host has reported as advancing within this long is not cut short.
 STALLED_SAVE_SECONDS = 30.0
 
+# What a lease that closes, or goes back in line, forgets of its turn.
+_NO_TURN = {"eviction": None, "first_since": None, "holds_until": None}
 _SPENT = "Its lease was preempted, and a failed rebuild had left it with no guest to keep."
 
 
@@ -45,15 +47,7 @@ def advance(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
 def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = None) -> Lease:
     """It stays due until its servers have been dismissed."""
     return replace(
-        lease,
-        state=state,
-        fault=fault,
-        eviction=None,
-        first_since=None,
-        holds_until=None,
-        due_at=now,
-        closed_at=now,
-        updated_at=now,
+        lease, state=state, fault=fault, due_at=now, closed_at=now, updated_at=now, **_NO_TURN
     )
 
 
@@ -73,6 +67,11 @@ def keeps(closed: Lease, server: Server) -> bool:
     shows_faults = closed.keeps_errors and closed.state in (LeaseState.REFUSED, LeaseState.FAILED)
     emptied = server.host is None or server.task is Task.ABANDONING
     return shows_faults and server.state is State.ERROR and emptied
+
+
+def in_line(lease: Lease, state: LeaseState, due_at: float | None) -> Lease:
+    """It has left its hosts, and waits for a scheduler."""
+    return replace(lease, state=state, due_at=due_at, ends_at=None, **_NO_TURN)
 
 
 def requeuing(lease: Lease, now: float) -> Lease:
@@ -134,17 +133,8 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
         transition = _suspend(lease, undone, now)
     if undone or len(staying) < len(servers):
         return transition
-    in_line = replace(
-        transition.lease,
-        state=LeaseState.QUEUED if requeue else LeaseState.SUSPENDED,
-        eviction=None,
-        ends_at=None,
-        first_since=None,
-        holds_until=None,
-        due_at=None,
-        updated_at=now,
-    )
-    return LeaseTransition(in_line)
+    state = LeaseState.QUEUED if requeue else LeaseState.SUSPENDED
+    return LeaseTransition(replace(in_line(transition.lease, state, None), updated_at=now))
 
 
 def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:

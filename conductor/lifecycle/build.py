@@ -10,7 +10,7 @@ from hostler.model.tasks import ResultStatus
 
 
 def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    if result.status is ResultStatus.DONE:
+    if result.done:
         built = tasks.with_power(server, result.power, State.ACTIVE)
         lines = server.task_event(ctx.now), CountBuild(result.host, succeeded=True)
         return Transition(built.end_task(ctx.now, launched_at=ctx.now), lines)
@@ -75,7 +75,7 @@ def unfinished_rebuild(server: Server) -> Rebuild | None:
 def rebuilt(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
-    if result.status is not ResultStatus.DONE:
+    if not result.done:
         # Even with no guest its old disks may be whole, so it keeps its host and its claim.
         return _fail_rebuild(
             replace(server, power=result.power), result.message, result.detail, ctx

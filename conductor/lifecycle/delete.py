@@ -11,11 +11,11 @@ LOST_IN_A_REQUEUE = "The server was given up: its host was forced down while it 
 _REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of suspending them."
 
 
-def begin(server: Server, task: Task, host_is_lost: bool, ctx: Context) -> Transition:
+def begin(server: Server, task: Task, ctx: Context) -> Transition:
     begun = server.begin_task(task, ctx.now)
     if server.host is None:
         return _gone(begun, ctx)
-    return host_forced_down(begun, ctx) if host_is_lost else Transition(begun)
+    return host_forced_down(begun, ctx) if server.host in ctx.lost else Transition(begun)
 
 
 def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:

@@ -1,5 +1,7 @@
 """What goes into a transition, and what comes out."""
 
+from collections.abc import Set
+
 from msgspec import Struct
 
 from hostler.model.allocations import Claim
@@ -103,9 +105,9 @@ class GroupMoveFailed(Event, frozen=True):
 class Context(Struct, frozen=True, kw_only=True):
     now: float
     max_attempts: int
-    host_forced_down: bool = False
-    project_disabled: bool = False  # known only for a request that may start a guest
-    lost: frozenset[str] = frozenset()  # those ends of the server's move that are forced down
+    # Only those that bear on the events at hand.
+    lost: Set[str] = frozenset()  # the hosts that are forced down
+    disabled_projects: Set[str] = frozenset()
 
 
 class ReleaseClaim(Struct, frozen=True):

@@ -7,11 +7,10 @@ from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
 from hostler.model.servers import Action, ActionEvent, Server, State, Task
-from hostler.model.tasks import ResultStatus
 
 
 def changed(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    recovered = result.status is ResultStatus.DONE and server.state is State.ERROR
+    recovered = result.done and server.state is State.ERROR
     known = replace(server, state=State.ACTIVE, fault=None) if recovered else server
     known = tasks.with_power(known, result.power).end_task(ctx.now)
     return Transition(known, (tasks.result_event(server, result, ctx),))

@@ -10,7 +10,6 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
 from hostler.model.servers import Server, State, Task
-from hostler.model.tasks import ResultStatus
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
 _MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
@@ -54,7 +53,7 @@ def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transit
 
 
 def woken(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    restored = result.status is ResultStatus.DONE and result.power not in (None, Power.SUSPENDED)
+    restored = result.done and result.power not in (None, Power.SUSPENDED)
     event = server.task_event(ctx.now, None if restored else _failure(result), result.detail)
     boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
     return _awake(server, result.power, boot, ctx).after(event)

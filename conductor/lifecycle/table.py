@@ -14,7 +14,6 @@ from conductor.lifecycle.tasks import wait
 from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, Power, ServerResult
 from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
-from hostler.model.tasks import ResultStatus
 
 
 class _Row(NamedTuple):
@@ -105,13 +104,14 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
     if row.task is Task.DELETING and server.task is Task.DELETING:
         return Transition(server)
     runs_on = row.task is not Task.REBUILDING and server.state is State.ACTIVE
-    if ctx.project_disabled and may_start_a_guest(request.operation) and not runs_on:
+    starts = may_start_a_guest(request.operation) and not runs_on
+    if starts and server.project_id in ctx.disabled_projects:
         raise Conflict(f"{actions.cannot(row, server)}: {PROJECT_DISABLED.cause}.")
     accepted = tasks.asked(server, row.action, caller, ctx)
     server = replace(server, request_id=caller.request_id)
     if row.task is Task.DELETING:
         return _destroy(server, Task.DELETING, ctx).after(accepted)
-    actions.check_allowed(server, row, ctx.host_forced_down)
+    actions.check_allowed(server, row, server.host in ctx.lost)
     if row.task is Task.REBUILDING:
         return build.begin_rebuild(server, request.spec or server.spec, ctx).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
@@ -132,14 +132,14 @@ def _dismissed(server: Server, dismissal: events.Dismissed, ctx: Context) -> Tra
 def _destroy(server: Server, task: Task, ctx: Context) -> Transition:
     if server.move:
         return move_delete.begin(server, task, ctx)
-    return delete.begin(server, task, ctx.host_forced_down, ctx)
+    return delete.begin(server, task, ctx)
 
 
 def _finished(server: Server, result: ServerResult, ctx: Context) -> Transition:
     server = tasks.with_machine(server, result)
     if row := _TABLE.get(server.task) if server.task else None:
         return row.finished(server, result, ctx)
-    if result.status is ResultStatus.DONE and build.unfinished_rebuild(server):
+    if result.done and build.unfinished_rebuild(server):
         return build.rebuilt(server, result, ctx)
     return _observed(server, result.power, ctx)
 

@@ -20,7 +20,6 @@ from hostler.model.servers import (
     State,
     Task,
 )
-from hostler.model.tasks import ResultStatus
 
 MAX_FAULT_LENGTH = 255
 IN_MEMORY = frozenset({Power.RUNNING, *PAUSES})
@@ -71,7 +70,7 @@ def fault(message: str, detail: str, ctx: Context) -> Fault:
 
 
 def result_event(server: Server, result: ServerResult, ctx: Context) -> ActionEvent:
-    failure = None if result.status is ResultStatus.DONE else result.message
+    failure = None if result.done else result.message
     return server.task_event(ctx.now, failure, result.detail)
 
 
@@ -123,7 +122,7 @@ def check_not_early(server: Server, report: PowerReport) -> None:
 
 def with_machine(server: Server, result: ServerResult) -> Server:
     """A server keeps the machine type that it was first built with."""
-    if result.status is ResultStatus.DONE and result.machine and server.machine is None:
+    if result.done and result.machine and server.machine is None:
         return replace(server, machine=result.machine)
     return server
 

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from conductor.lifecycle import table
 from conductor.lifecycle.events import (
     Blocked,
@@ -84,10 +82,7 @@ class Transitions:
         current = servers.get_many(tx, {each.server_id for each in events})
         if rewinds.check_results(tx, _answers_to_other_requests(events, current)):
             current = servers.get_many(tx, current)
-        usual = Context(now=tx.now, max_attempts=self._max_attempts)
-        cut_off = Context(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)
-        asked_of = _hosts_asked(tx, events, current)
-        disabled = _disabled_projects(tx, events, current)
+        ctx = self._context(tx, events, current)
         writes = Writes()
         answers: list[Server | HostlerError | None] = []
         for server_id, event in events:
@@ -99,13 +94,6 @@ class Transitions:
             if server is None:
                 answers.append(_for_unknown_server(server_id, event, writes))
                 continue
-            host = asked_of.get(server.host or "")
-            ctx = cut_off if host and host.forced_down else usual
-            if server.project_id in disabled:
-                ctx = replace(ctx, project_disabled=True)
-            if move := server.move:
-                lost = (n for n in move.ends if n in asked_of and asked_of[n].forced_down)
-                ctx = replace(ctx, lost=frozenset(lost))
             try:
                 step = table.step(server, event, ctx)
             except HostlerError as refusal:
@@ -115,12 +103,33 @@ class Transitions:
             if isinstance(event, PowerReported) and event.host == server.host:
                 writes.shown[server_id] = event.report.addresses
             current[server_id] = after = step.server
-            if move and move.request.group_move and after.move is not move:
+            if (move := server.move) and move.request.group_move and after.move is not move:
                 grouped.append(move)
             answers.append(after if after.task and _has_news(server, step) else None)
         addresses.record_seen(tx, [current[server_id] for server_id in writes.shown], writes.shown)
         writes.store(tx)
         return answers
+
+    def _context(
+        self, tx: Transaction, events: list[ServerEvent], current: dict[str, Server]
+    ) -> Context:
+        """It reads only what these events can turn on, which for a build's result is nothing."""
+        names, project_ids = set[str](), set[str]()
+        for server_id, event in events:
+            if (server := current.get(server_id)) is None:
+                continue
+            if server.move:
+                names.update(server.move.ends)
+            if server.host and isinstance(event, _ASKING):
+                names.add(server.host)
+            if isinstance(event, Requested) and table.may_start_a_guest(event.operation):
+                project_ids.add(server.project_id)
+        return Context(
+            now=tx.now,
+            max_attempts=self._max_attempts,
+            lost={name for name, host in ownership.of_hosts(tx, names).items() if host.forced_down},
+            disabled_projects=blockers.disabled_projects(tx, project_ids),
+        )
 
 
 def _answers_to_other_requests(
@@ -132,25 +141,6 @@ def _answers_to_other_requests(
             differs = result.request_id not in ("", server.request_id)
             if differs and server.task and table.awaits(server, result):
                 yield result
-
-
-def _hosts_asked(
-    tx: Transaction, events: list[ServerEvent], current: dict[str, Server]
-) -> dict[str, ownership.HostOwnership]:
-    asked = (current.get(h.server_id) for h in events if isinstance(h.event, _ASKING))
-    ends = {name for server in current.values() if server.move for name in server.move.ends}
-    return ownership.of_hosts(tx, {s.host for s in asked if s and s.host} | ends)
-
-
-def _disabled_projects(
-    tx: Transaction, events: list[ServerEvent], current: dict[str, Server]
-) -> set[str]:
-    starting = (
-        current.get(server_id)
-        for server_id, event in events
-        if isinstance(event, Requested) and table.may_start_a_guest(event.operation)
-    )
-    return blockers.disabled_projects(tx, {server.project_id for server in starting if server})
 
 
 def _has_news(before: Server, step: Transition) -> bool:

@@ -16,7 +16,6 @@ from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.quotas import default_limits
 from conductor.servers.validate import (
     CreateRequest,
-    ValidationOptions,
     Validator,
     other_machine_type,
 )
@@ -45,8 +44,7 @@ class MoveService:
         dispatcher: Dispatcher,
         random: Random,
     ) -> None:
-        self._options, self._limits = ValidationOptions.of(conf), default_limits(conf)
-        self._ledger, self._random = ledger, random
+        self._conf, self._ledger, self._random = conf, ledger, random
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def begin(
@@ -88,7 +86,7 @@ class MoveService:
                 extras[server.owner] += move.extra
             asked.append(ServerEvent(server_id, MoveRequested(move, by_admin)))
         if extras:
-            _check_quotas(tx, extras, self._limits)
+            _check_quotas(tx, extras, default_limits(self._conf))
         return self._transitions.apply_all(tx, asked)
 
     def _move(
@@ -97,7 +95,7 @@ class MoveService:
         assert server.host is not None
         wanted = server.spec
         if request.kind is MoveKind.RESIZE:
-            wanted = _resized_spec(tx, server, request.flavor_id or "", by_admin, self._options)
+            wanted = _resized_spec(tx, server, request.flavor_id or "", by_admin, self._conf)
         return Move(
             uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
             server_id=server.id,
@@ -159,14 +157,14 @@ def _find(db: Reader, server_id: str, move_uuid: str) -> Move:
 
 
 def _resized_spec(
-    db: Reader, server: Server, flavor_id: str, by_admin: bool, options: ValidationOptions
+    db: Reader, server: Server, flavor_id: str, by_admin: bool, conf: ConfigOpts
 ) -> Spec:
     """A private flavor must be granted to the server's project, unless an admin asks."""
     owner = Caller(server.user_id, server.project_id, frozenset(), server.request_id)
     request = CreateRequest(
         caller=owner, name=server.name, flavor_id=flavor_id, image_id=None, by_admin=by_admin
     )
-    wanted = Validator(db, [request], options).with_flavor_of(request, server.spec)
+    wanted = Validator(db, [request], conf).with_flavor_of(request, server.spec)
     if wanted.flavor.id == server.spec.flavor.id:
         raise Invalid("flavorRef: a resize must change the flavor, and the server has this one.")
     _check_disks(server.spec.flavor, wanted.flavor)
@@ -240,7 +238,5 @@ def _check_hosts(
         raise Invalid(f"{refusal} to the host that it is on.")
     if has_stray:
         raise Conflict(f"{refusal}: another host has its guest.")
-    if request.kind is MoveKind.EVACUATION:
-        return
-    if source is None or not source.up:
+    if request.kind is not MoveKind.EVACUATION and not (source and source.up):
         raise Conflict(f"{refusal}: its host is down.")

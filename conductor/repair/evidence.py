@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from conductor.repair.steps import Unsafe
+from conductor.repair.steps import USUAL_ADVICE, Unsafe
 from hostler.ledger import claims, hosts, leases, servers
 from hostler.ledger.backup import holds
 from hostler.ledger.ledger import Ledger
@@ -15,8 +15,6 @@ from hostler.model.recovery import Examined
 from hostler.model.servers import Server, State
 
 Examine = Callable[[Host, Collection[str]], dict[str, Examined]]
-
-_AGAIN = "Run the repair again."
 
 
 class Evidence:
@@ -70,7 +68,7 @@ class Evidence:
         """Raises unless the server has stood still since the host was asked."""
         examined = self.of_host(name).get(server_id)
         if examined is None or not self.is_current(name, server_id, server):
-            raise Unsafe(f"Server {server_id} changed during the repair. {_AGAIN}")
+            raise Unsafe(f"Server {server_id} changed during the repair. {USUAL_ADVICE}")
         return examined
 
     def is_current(self, name: str, server_id: str, server: Server | None) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from conductor.leases import states
 from conductor.repair.evidence import Evidence, lease_of, reporting, require_all_back
 from conductor.repair.servers import ServerRepair
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
@@ -45,7 +46,7 @@ class LeaseRepair:
             settled = lease
             if lease.state not in _UNSTARTED:
                 require_all_back(tx)
-                settled = replace(_in_line(lease, tx.now), state=LeaseState.QUEUED, remaining=None)
+                settled = replace(states.in_line(lease, LeaseState.QUEUED, tx.now), remaining=None)
         else:
             suspended = _is_suspended(lease, members, powers)
             steps = [done for s in members for done in self._servers.settle(tx, s.id, suspended)]
@@ -130,17 +131,10 @@ def _suspended(lease: Lease, now: float) -> Lease:
     if lease.state is LeaseState.SUSPENDED:
         return lease
     return replace(
-        _in_line(lease, now),
-        state=LeaseState.SUSPENDED,
+        states.in_line(lease, LeaseState.SUSPENDED, now),
         remaining=lease.time_left if lease.ends_at is None else max(lease.ends_at - now, 1.0),
         started_at=lease.started_at or now,
         preemptions=lease.preemptions + 1,
-    )
-
-
-def _in_line(lease: Lease, now: float) -> Lease:
-    return replace(
-        lease, ends_at=None, eviction=None, first_since=None, holds_until=None, due_at=now
     )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -111,23 +111,28 @@ class Repair:
             restore.end_recovery(tx)
 
     def _repair(self, found: list[Violation]) -> None:
-        def having(*codes: str) -> list[Violation]:
-            return [each for code in codes for each in found if each.code == code]
-
         # Totals come first, since every later step trusts them.
-        for name in _hosts(having("host-labels-wrong", "host-capacity-wrong")):
+        for name in _named(found, "hosts", "host-labels-wrong", "host-capacity-wrong"):
             self._take(name, hosts.relabel_host)
-        for name in _hosts(having("host-usage-wrong")):
+        for name in _named(found, "hosts", "host-usage-wrong"):
             self._take(name, hosts.recount_host)
-        for project in sorted({each.project or "" for each in having("quota-usage-wrong")}):
-            self._take(project, hosts.recount_project)
-        waiting = self._settle(_leases(having("lease-split")) + _servers(having(*_OF_SERVERS)))
-        moved = set(_servers(having("guest-without-claim")))
-        moved &= set(_servers(having("guest-missing")))
-        self._settle_together([server_id for server_id in waiting if server_id in moved])
-        for lease_id in _leases(having("booking-leaked", "booking-missing")):
+        for project_id in sorted(_named(found, "project", "quota-usage-wrong")):
+            self._take(project_id, hosts.recount_project)
+        left = self._settle(
+            _named(found, "lease", "lease-split") + _named(found, "servers", *_OF_SERVERS)
+        )
+        strays = set(_named(found, "servers", "guest-without-claim"))
+        strays &= set(_named(found, "servers", "guest-missing"))
+        swapped = [server_id for server_id in left if server_id in strays]
+        if 1 < len(swapped) <= _MOST_TOGETHER:
+            self._take("", lambda tx, _: self._leases.settle_together(tx, swapped))
+        for lease_id in _named(found, "lease", "booking-leaked", "booking-missing"):
             self._take(lease_id, repair_bookings)
-        self._end_holds(_hosts(having("host-on-hold")))
+        for name in _named(found, "hosts", "host-on-hold"):
+            self._evidence.ask(name)
+            # First, or a guest may use more than it claims.
+            if self._take(name, hosts.record_rebuilds, self._evidence, self._servers):
+                self._take(name, hosts.end_hold, self._evidence)
 
     def _settle(self, subjects: list[str]) -> list[str]:
         """Returns those that are left. One may free the room or the address that another needs."""
@@ -140,17 +145,6 @@ class Repair:
             if len(left) == len(subjects):
                 return left
             subjects = left
-
-    def _settle_together(self, server_ids: list[str]) -> None:
-        if 1 < len(server_ids) <= _MOST_TOGETHER:
-            self._take("", lambda tx, _: self._leases.settle_together(tx, server_ids))
-
-    def _end_holds(self, names: list[str]) -> None:
-        for name in names:
-            self._evidence.ask(name)
-            # First, or a guest may use more than it claims.
-            if self._take(name, hosts.record_rebuilds, self._evidence, self._servers):
-                self._take(name, hosts.end_hold, self._evidence)
 
     def _take(self, subject: str, step: Callable[..., list[RepairStep]], *more: object) -> bool:
         """Call `step` with a transaction of its own, the subject and the rest."""
@@ -173,10 +167,7 @@ class Repair:
         if violation.code in ADVICE:
             return ADVICE[violation.code]
         subjects = [violation.lease] if violation.lease else violation.servers or violation.hosts
-        return next(
-            (self._unsafe[each] for each in subjects if each in self._unsafe),
-            USUAL_ADVICE,
-        )
+        return next((self._unsafe[each] for each in subjects if each in self._unsafe), USUAL_ADVICE)
 
 
 class AutomaticRepair:
@@ -221,13 +212,8 @@ class AutomaticRepair:
         return not silent
 
 
-def _hosts(violations: Iterable[Violation]) -> list[str]:
-    return list(dict.fromkeys(name for each in violations for name in each.hosts))
-
-
-def _leases(violations: Iterable[Violation]) -> list[str]:
-    return list(dict.fromkeys(each.lease for each in violations if each.lease))
-
-
-def _servers(violations: Iterable[Violation]) -> list[str]:
-    return list(dict.fromkeys(server_id for each in violations for server_id in each.servers))
+def _named(found: list[Violation], field: str, *codes: str) -> list[str]:
+    """What the violations with these codes name in that field, each once, in the codes' order."""
+    values = (getattr(each, field) for code in codes for each in found if each.code == code)
+    lists = (value if isinstance(value, list) else [value] for value in values if value)
+    return list(dict.fromkeys(name for names in lists for name in names))

@@ -3,8 +3,6 @@
 import uuid
 from collections.abc import Collection, Container, Sequence
 
-from msgspec.structs import asdict
-
 from conductor.audit.capacity import misfits
 from conductor.lifecycle import repairs
 from conductor.repair.evidence import Evidence, reporting, require_all_back
@@ -228,10 +226,8 @@ def _add_server(tx: Transaction, server_id: str, examined: Examined, request_id:
         id=str(uuid.uuid4()), reservation_id=metadata.reservation_id, public_key=public_key
     )
     config_drives.add(tx, [drive] if public_key else [])
-    copied = asdict(metadata)  # but for these two, its fields are a server's
-    del copied["group"], copied["public_keys"]
     server = Server(
-        **copied,
+        **{name: getattr(metadata, name) for name in recovery_metadata.OF_THE_SERVER},
         group_id=metadata.group.id if metadata.group else None,
         key_name=key_name,
         seed_id=drive.id if public_key else None,

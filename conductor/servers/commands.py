@@ -129,7 +129,7 @@ def _is_newcomer(server: Server) -> bool:
     """One that goes back, or is resized in place, has passed the late check on that host."""
     if (move := server.move) is None:
         return server.task is Task.SPAWNING
-    return server.task is Task.PREPARING and not move.returning and move.source != move.destination
+    return server.task is Task.PREPARING and not (move.returning or move.in_place)
 
 
 def _stays_off(server: Server) -> bool:

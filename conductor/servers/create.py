@@ -11,7 +11,8 @@ from oslo_config.cfg import ConfigOpts
 from conductor.leases.create import NewLeases
 from conductor.quotas import ProjectLimits, QuotaCharges, default_limits
 from conductor.servers.ports import PortAllocator
-from conductor.servers.validate import CreateRequest, ValidationOptions, Validator
+from conductor.servers.validate import CreateRequest, Validator
+from hostler.conf.networks import declared_networks
 from hostler.ledger import holdings, idempotency_keys, servers
 from hostler.ledger.servers import blockers, config_drives, events
 from hostler.ledger.session import Transaction
@@ -32,10 +33,9 @@ _RANDOM_ID_BITS = 42
 
 
 class ServerCreator:
-    def __init__(
-        self, conf: ConfigOpts, options: ValidationOptions, overrun: Container[str], random: Random
-    ) -> None:
-        self._options, self._overrun, self._random = options, overrun, random
+    def __init__(self, conf: ConfigOpts, overrun: Container[str], random: Random) -> None:
+        self._overrun, self._random = overrun, random
+        self._networks = {network.id: network for network in declared_networks(conf)}
         self._conf, self._default_limits = conf, default_limits(conf)
         self._backlog = Backlog(conf.conductor.max_backlog)
 
@@ -44,9 +44,9 @@ class ServerCreator:
     ) -> list[list[Server] | HostlerError]:
         self._backlog.begin_batch()
         keys = IdempotencyKeys(tx, (request.request_key for request in requests))
-        validator = Validator(tx, requests, self._options)
+        validator = Validator(tx, requests, self._conf)
         charges = QuotaCharges(tx, requests, self._default_limits)
-        ports = PortAllocator(tx, self._options.networks, self._random)
+        ports = PortAllocator(tx, self._networks, self._random)
         leases = NewLeases(tx, self._conf)
         project_ids = {request.caller.project_id for request in requests}
         limits = ProjectLimits(tx, project_ids, self._conf, self._overrun)

@@ -28,27 +28,14 @@ class RecoveryMetadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     public_keys: dict[str, str] = {}
 
 
+OF_THE_SERVER = set(RecoveryMetadata.__struct_fields__) - {"group", "public_keys"}
 _decode = msgspec.json.Decoder(RecoveryMetadata).decode
 
 
 def write(server: Server, group: Group | None, drive: ConfigDrive) -> bytes | None:
-    encoded = msgspec.json.encode(
-        RecoveryMetadata(
-            id=server.id,
-            project_id=server.project_id,
-            user_id=server.user_id,
-            name=server.name,
-            hostname=server.hostname,
-            spec=server.spec,
-            reservation_id=server.reservation_id,
-            created_at=server.created_at,
-            launch_index=server.launch_index,
-            labels=server.labels,
-            nics=server.nics,
-            group=group,
-            public_keys=drive.public_keys,
-        )
-    )
+    copied = {name: getattr(server, name) for name in OF_THE_SERVER}
+    metadata = RecoveryMetadata(**copied, group=group, public_keys=drive.public_keys)
+    encoded = msgspec.json.encode(metadata)
     return encoded if len(encoded) <= MOST_BYTES else None
 
 

@@ -12,7 +12,6 @@ from conductor.purge import Trimmer
 from conductor.servers.create import ServerCreator
 from conductor.servers.validate import (
     CreateRequest,
-    ValidationOptions,
     Validator,
     dry_run_of,
     other_machine_type,
@@ -43,8 +42,7 @@ class ServerService:
     ) -> None:
         self._conf, self._ledger = conf, ledger
         self._transitions, self._dispatcher = transitions, dispatcher
-        self._options = ValidationOptions.of(conf)
-        self._creator = ServerCreator(conf, self._options, trimmer.overrun, random)
+        self._creator = ServerCreator(conf, trimmer.overrun, random)
 
     def create(self, request: CreateRequest) -> list[Server]:
         accepted: list[Server] = self._ledger.write_batched(self._creator.accept, request)
@@ -122,7 +120,7 @@ class ServerService:
             self._dispatcher.drive(waiting)
 
     def _rebuilt_spec(self, db: Reader, request: CreateRequest, server: Server) -> Spec:
-        spec = Validator(db, [request], self._options).with_image_of(request, server.spec)
+        spec = Validator(db, [request], self._conf).with_image_of(request, server.spec)
         if spec.needs.numa != server.spec.needs.numa:
             raise Invalid(
                 "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "

@@ -1,12 +1,11 @@
 """Checks what a request refers to. A create and a dry run pass the same checks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from hostler.conf.networks import declared_networks
 from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
@@ -18,7 +17,7 @@ from hostler.model.identity import Caller
 from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints, Needs
-from hostler.model.networks import Address, Network
+from hostler.model.networks import Address
 from hostler.model.servers import Labels, Server, Spec, State
 from hostler.model.specs import check_namespaces, needs_of
 from hostler.model.specs.devices import family_of, wanted_machine_type
@@ -54,26 +53,10 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     may_use_zero_disk: bool = False
 
 
-class ValidationOptions(Struct, frozen=True, kw_only=True):
-    default_zone: str
-    custom_spec_namespaces: frozenset[str]
-    custom_hints: frozenset[str]
-    networks: Mapping[str, Network]  # by id
-
-    @classmethod
-    def of(cls, conf: ConfigOpts) -> "ValidationOptions":
-        return cls(
-            default_zone=conf.default_availability_zone,
-            custom_spec_namespaces=frozenset(conf.scheduler.custom_spec_namespaces),
-            custom_hints=frozenset(conf.scheduler.custom_hints),
-            networks={network.id: network for network in declared_networks(conf)},
-        )
-
-
 def dry_run_of(db: Reader, request: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
     """For `max_count` servers. Quotas are neither checked nor charged."""
     return DryRunRequest(
-        spec=Validator(db, [request], ValidationOptions.of(conf)).spec_of(request),
+        spec=Validator(db, [request], conf).spec_of(request),
         project_id=request.caller.project_id,
         count=request.max_count,
         group_id=request.group_id,
@@ -83,10 +66,8 @@ def dry_run_of(db: Reader, request: CreateRequest, conf: ConfigOpts) -> DryRunRe
 class Validator:
     """All that a batch of requests refers to, read once."""
 
-    def __init__(
-        self, db: Reader, requests: Collection[CreateRequest], options: ValidationOptions
-    ) -> None:
-        self._options = options
+    def __init__(self, db: Reader, requests: Collection[CreateRequest], conf: ConfigOpts) -> None:
+        self._conf = conf
         self._flavors = flavors.get_many(db, {request.flavor_id for request in requests})
         self._grants = flavors.grants(db, [f.id for f in self._flavors.values() if not f.public])
         self._images = images.get_many(
@@ -98,7 +79,7 @@ class Validator:
         zone_names = {
             request.availability_zone for request in requests if request.availability_zone
         }
-        self._zones = hosts.existing_zones(db, zone_names, options.default_zone)
+        self._zones = hosts.existing_zones(db, zone_names, conf.default_availability_zone)
         hints = [request.hints for request in requests]
         self._hosts = hosts.get_many(db, {one.host for one in hints if one.host})
         hinted = {each for one in hints for each in (*one.same_host, *one.different_host)}
@@ -185,7 +166,7 @@ class Validator:
 
     def _checked_needs(self, flavor: Flavor, image: Image) -> Needs:
         _check_image_suits(flavor, image)
-        check_namespaces(flavor, self._options.custom_spec_namespaces)
+        check_namespaces(flavor, self._conf.scheduler.custom_spec_namespaces)
         return needs_of(flavor, image)
 
     def _check_zone_and_host(self, request: CreateRequest) -> None:
@@ -207,7 +188,8 @@ class Validator:
                     raise Invalid(f"Hint {name}: server {server_id} could not be found.")
         if hints.same_host and set(hints.same_host) <= set(hints.different_host):
             raise Invalid("Hints same_host and different_host: they name the same servers.")
-        if unserved := sorted(hints.custom.keys() - self._options.custom_hints):
+        unserved = sorted(k for k in hints.custom if k not in self._conf.scheduler.custom_hints)
+        if unserved:
             raise Invalid(
                 f"These hints are not supported: {', '.join(unserved)}. "
                 "They are not in [scheduler] custom_hints."

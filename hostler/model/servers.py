@@ -188,12 +188,20 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
         return self.request.kind
 
     @property
+    def is_cold(self) -> bool:
+        return self.kind in (MoveKind.COLD, MoveKind.RESIZE)
+
+    @property
+    def in_place(self) -> bool:
+        return self.destination == self.source
+
+    @property
     def ends(self) -> tuple[str, ...]:
         return (self.source, self.destination) if self.destination else (self.source,)
 
     def claim_to_keep(self, spec: Spec) -> Claim | None:
         """A resize in place claims enough for both flavors, until its server is left with one."""
-        if self.destination != self.source:
+        if not self.in_place:
             return None
         return self.claim if spec == self.new_spec else self.old_claim
 

@@ -76,6 +76,10 @@ class CommandResult(_Message, frozen=True, kw_only=True):
         """Whether the host has no such resource. In a journal, that makes it a tombstone."""
         raise NotImplementedError
 
+    @property
+    def done(self) -> bool:
+        return self.status is ResultStatus.DONE
+
 
 class Progress(Struct, frozen=True):
     """A long command has advanced, so its time limit counts afresh."""

@@ -9,13 +9,12 @@ from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import Operation, ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
-from hostler.model.tasks import ResultStatus
 
 
 def conclude(server: Server, ctx: Context) -> Transition:
     """For a server that has arrived, as have all that move with it."""
     move = move_of(server)
-    if not steps.is_cold(move):
+    if not move.is_cold:
         return discard(server, ctx)
     if move.request.auto_confirm:
         return confirm(server, ctx)
@@ -32,14 +31,14 @@ def confirm(server: Server, ctx: Context) -> Transition:
 
 def discard(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
-    if move.destination is None or steps.in_place(move):
+    if move.destination is None or move.in_place:
         return _go_on(server, ctx)
     other = move.source if server.host == move.destination else move.destination
     return steps.begin_step(server, Task.DISCARDING, other, ctx)
 
 
 def discarded(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    if result.status is ResultStatus.DONE and result.power is None:
+    if result.done and result.power is None:
         line = server.task_event(ctx.now)
         if _is_setting_out(server):
             return steps.begin_step(server, Task.PREPARING, result.host, ctx).after(line)
@@ -63,7 +62,7 @@ def leave_behind(server: Server, ctx: Context) -> Transition:
 
 def committed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """A failure costs only the room of what was kept, which goes with the guest."""
-    if result.status is not ResultStatus.DONE and steps.may_retry(server, ctx):
+    if not result.done and steps.may_retry(server, ctx):
         return steps.retry(server, result, ctx)
     confirmed = finish_confirmed(replace(server, power=result.power), ctx)
     return confirmed.after(tasks.result_event(server, result, ctx))
@@ -87,7 +86,7 @@ def _go_on(server: Server, ctx: Context) -> Transition:
         # A refusal would leave its guest off.
         server = steps.record_fault(server, steps.REBOOTED, "", ctx)
         return steps.finish(steps.change_move(server, ctx, ending=MoveStatus.ERROR), ctx)
-    if move.ending is None and steps.is_cold(move):
+    if move.ending is None and move.is_cold:
         return steps.begin_step(server, Task.COMMITTING, move.destination, ctx)
     return steps.finish(server, ctx)
 

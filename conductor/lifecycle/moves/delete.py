@@ -17,16 +17,16 @@ from hostler.model.servers import Server, State, Task
 def begin(server: Server, task: Task, ctx: Context) -> Transition:
     move, cut_short = move_of(server), "It was cut short: the guest is to be destroyed."
     lines = (server.task_event(ctx.now, cut_short),) if server.task else ()
-    if move.destination is None or (server.task is Task.COMMITTING and not steps.in_place(move)):
+    if move.destination is None or (server.task is Task.COMMITTING and not move.in_place):
         closed = _close(server, ctx)
-        return _as_any_server(closed.server, task, ctx).after(*lines, *closed.effects)
+        return delete.begin(closed.server, task, ctx).after(*lines, *closed.effects)
     return steps.begin_step(server, task, move.source, ctx, abandoned=True).after(*lines)
 
 
 def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.power is not None:
         return steps.retry(server, result, ctx)
-    if steps.in_place(move_of(server)):
+    if move_of(server).in_place:
         closed = _close(server, ctx)
         return delete.destroyed(closed.server, result, ctx).after(*closed.effects)
     assert server.task is not None
@@ -36,9 +36,9 @@ def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
 def source_lost(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     assert server.task is not None
-    if steps.in_place(move):
+    if move.in_place:
         closed = _close(server, ctx)
-        return _as_any_server(closed.server, server.task, ctx).after(*closed.effects)
+        return delete.begin(closed.server, server.task, ctx).after(*closed.effects)
     left = LeaveBehind(move.source)
     if server.task is Task.DELETING:
         return _turn_to_destination(server, Task.DELETING, ctx).after(left)
@@ -55,7 +55,7 @@ def _turn_to_destination(server: Server, task: Task, ctx: Context) -> Transition
     closed = _close(
         replace(steps.with_new_spec(server), host=move.destination, unrestored=None), ctx
     )
-    last = _as_any_server(closed.server, task, ctx)
+    last = delete.begin(closed.server, task, ctx)
     return last.after(ReleaseClaim(move.source), *closed.effects)
 
 
@@ -65,7 +65,3 @@ def _close(server: Server, ctx: Context) -> Transition:
     if server.state is State.RESIZED:
         server = steps.settled(server, server.power)
     return steps.close(steps.change_move(server, ctx, abandoned=True), status, ctx)
-
-
-def _as_any_server(server: Server, task: Task, ctx: Context) -> Transition:
-    return delete.begin(server, task, server.host in ctx.lost, ctx)

@@ -25,9 +25,9 @@ _GROUP_FAILED = "The move was given up: another member of its group could not mo
 
 def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
     line = tasks.result_event(server, result, ctx)
-    if steps.in_place(move_of(server)):
+    if move_of(server).in_place:
         server = steps.with_power(server, result.power, ctx)
-    if result.status is not ResultStatus.DONE:
+    if not result.done:
         said = (result.message, result.detail)
         return rollback.try_elsewhere(server, *said, ctx, result.named_hosts).after(line)
     server = steps.change_move(server, ctx, prepared=True, handoff=result.handoff)
@@ -45,19 +45,18 @@ def send(server: Server, ctx: Context) -> Transition:
 
 
 def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    move, done = move_of(server), result.status is ResultStatus.DONE
-    line = tasks.result_event(server, result, ctx)
+    move, line = move_of(server), tasks.result_event(server, result, ctx)
     may_have_left = result.power is None or result.status is ResultStatus.UNSURE
     if move.kind is MoveKind.LIVE and may_have_left:
-        return ask_destination(steps.change_move(server, ctx, sent=done), ctx).after(line)
+        return ask_destination(steps.change_move(server, ctx, sent=result.done), ctx).after(line)
     server = replace(server, power=result.power)
-    if done and steps.is_cold(move) and not move.aborting:
+    if result.done and move.is_cold and not move.aborting:
         return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, sent=True).after(line)
     if not move.aborting:
         message = result.message or "The guest did not leave its host."
         server = steps.record_fault(server, message, result.detail, ctx)
     server = rollback.give_up(server, ctx)
-    return (rollback.restore if steps.is_cold(move) else cleanup.discard)(server, ctx).after(line)
+    return (rollback.restore if move.is_cold else cleanup.discard)(server, ctx).after(line)
 
 
 def ask_destination(server: Server, ctx: Context) -> Transition:
@@ -70,7 +69,7 @@ def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
     move, line = move_of(server), tasks.result_event(server, result, ctx)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
         return rollback.call_off(server, _DISKS_KEPT, "", ctx)
-    if result.status is ResultStatus.DONE:
+    if result.done:
         return take_over(tasks.with_machine(server, result), result.power, ctx).after(line)
     if move.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, result.message, result.detail, ctx).after(line)
@@ -183,11 +182,11 @@ def group_failed(server: Server, ctx: Context) -> Transition:
         return Transition(server)
     if not move.arrived:
         return rollback.call_off(server, _GROUP_FAILED, "", ctx)
-    if ctx.lost:
+    if not ctx.lost.isdisjoint(move.ends):
         return cleanup.conclude(server, ctx)
     line = server.task_event(ctx.now, _GROUP_FAILED)
     server = rollback.fail(server, _GROUP_FAILED, "", ctx)
-    return (rollback.halt if steps.is_cold(move) else _go_back)(server, ctx).after(line)
+    return (rollback.halt if move.is_cold else _go_back)(server, ctx).after(line)
 
 
 def _go_back(server: Server, ctx: Context) -> Transition:

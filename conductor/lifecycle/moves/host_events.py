@@ -69,7 +69,7 @@ def awaiting_group(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
     if not move.arrived:
         return before_sending(server, ctx)
-    if move.destination in ctx.lost and move.source not in ctx.lost and steps.is_cold(move):
+    if move.destination in ctx.lost and move.source not in ctx.lost and move.is_cold:
         return _back_to_source(server, ctx)
     return None
 
@@ -81,7 +81,7 @@ def sending(server: Server, ctx: Context) -> Transition | None:
             return None
         server = steps.record_fault(server, _DESTINATION, f"Host {move.destination}.", ctx)
         return rollback.abort_send(server, ctx)
-    if steps.is_cold(move):
+    if move.is_cold:
         return rollback.call_off(server, _SOURCE, f"Host {move.source}.", ctx)
     line = server.task_event(ctx.now, "Its host was forced down.", f"Host {move.source}.")
     return forward.ask_destination(server, ctx).after(line)

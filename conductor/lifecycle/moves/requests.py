@@ -26,7 +26,7 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
 
 def begin(server: Server, asked: MoveRequested, ctx: Context) -> Transition:
     move = asked.move
-    check_allowed(server, move.kind, asked.by_admin, ctx.host_forced_down)
+    check_allowed(server, move.kind, asked.by_admin, server.host in ctx.lost)
     row, cut_short = actions.MOVES[move.kind], "It was cut short by an evacuation."
     lines = [server.task_event(ctx.now, cut_short)] if server.task else []
     lines.append(tasks.asked(server, row.action, move.caller, ctx))
@@ -61,7 +61,7 @@ def decide(server: Server, decided: MoveDecided, ctx: Context) -> Transition:
     row = actions.CONFIRM if confirms else actions.REVERT
     actions.check_allowed(server, row)
     move, refusal = move_of(server), actions.cannot(row, server)
-    gives_both_up = confirms and {move.source, move.destination} <= set(ctx.lost)  # to evacuate it
+    gives_both_up = confirms and {move.source, move.destination} <= ctx.lost  # to evacuate it
     if (move.destination if confirms else move.source) in ctx.lost and not gives_both_up:
         raise Conflict(f"{refusal}: the host that would keep it is forced down.")
     if confirms and server.power is None and not gives_both_up:

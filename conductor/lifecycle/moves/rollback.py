@@ -9,7 +9,6 @@ from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
-from hostler.model.tasks import ResultStatus
 
 
 def give_up(server: Server, ctx: Context) -> Server:
@@ -63,18 +62,18 @@ def restore(server: Server, ctx: Context) -> Transition:
 
 def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
     move, line = move_of(server), tasks.result_event(server, result, ctx)
-    if result.status is not ResultStatus.DONE:
+    if not result.done:
         if steps.may_retry(server, ctx):
             return steps.retry(server, result, ctx)
         if move.arrived and result.power in steps.NOT_RUNNING:
             return stay_after_all(server, ctx).after(line)
-        if result.power is None and move.sent and not steps.in_place(move):
+        if result.power is None and move.sent and not move.in_place:
             return steps.retry(server, result, ctx)  # the destination may have the only whole copy
     server = steps.settled(replace(steps.with_old_spec(server), host=move.source), result.power)
-    if result.status is not ResultStatus.DONE and result.power is None:
+    if not result.done and result.power is None:
         fault = tasks.fault(result.message, result.detail, ctx)
         server = replace(server, state=State.ERROR, fault=fault)
-    if result.status is not ResultStatus.DONE and result.power in steps.NOT_RUNNING:
+    if not result.done and result.power in steps.NOT_RUNNING:
         server = steps.note_unrestored(server, f"{result.message} {result.detail}".strip(), ctx)
     return cleanup.discard(server, ctx).after(line)
 

@@ -21,14 +21,6 @@ def move_of(server: Server) -> Move:
     return server.move
 
 
-def is_cold(move: Move) -> bool:
-    return move.kind in (MoveKind.COLD, MoveKind.RESIZE)
-
-
-def in_place(move: Move) -> bool:
-    return move.destination == move.source
-
-
 def success_of(move: Move) -> MoveStatus:
     return _SUCCESS.get(move.kind, MoveStatus.CONFIRMED)
 
@@ -141,7 +133,7 @@ _SIZE_UNKNOWN = (
 def note_unrestored(server: Server, detail: str, ctx: Context) -> Server:
     """For any move that ends with no restore. Only a resize in place has changed its source."""
     move = move_of(server)
-    if not (in_place(move) and move.sent):
+    if not (move.in_place and move.sent):
         return server
     fault = tasks.fault(_SIZE_UNKNOWN, detail, ctx)
     return replace(server, state=State.ERROR, fault=fault, unrestored=move)

@@ -68,7 +68,7 @@ def step(server: Server, event: Event, ctx: Context) -> Transition | None:
 def _believable(result: ServerResult, task: Task | None) -> ServerResult:
     """The other copy is removed on the strength of these, so they must show a guest."""
     takes_over = task in (Task.ARRIVING, Task.RESTORING)
-    if takes_over and result.status is ResultStatus.DONE and result.power is None:
+    if takes_over and result.done and result.power is None:
         return replace(result, status=ResultStatus.FAILED, message="The host shows no guest.")
     return result
 

@@ -122,7 +122,7 @@ def test_a_failed_delete_keeps_the_claim_and_can_be_tried_again():
 @pytest.mark.parametrize(
     ("after", "state"),
     [
-        (ask(ACTIVE, Operation.DESTROY, replace(AT, host_forced_down=True)), State.DELETED),
+        (ask(ACTIVE, Operation.DESTROY, replace(AT, lost={"a"})), State.DELETED),
         (step(ask(ACTIVE, Operation.DESTROY).server, HostForcedDown(), AT), State.DELETED),
         (step(SPAWNING, HostForcedDown(), AT), State.ERROR),
     ],

@@ -3,7 +3,7 @@ from unittest import mock
 import pytest
 
 from conductor.servers import validate
-from conductor.servers.validate import CreateRequest, ValidationOptions, Validator, dry_run_of
+from conductor.servers.validate import CreateRequest, Validator, dry_run_of
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid
 from hostler.model.quotas import Usage
@@ -58,7 +58,7 @@ def test_a_rehearsal_is_refused_as_a_create_is(cloud, field):
 
 def test_a_batch_reads_each_flavor_and_image_once(cloud):
     requests = [create_request(), create_request(image_id=values.IMAGE.id)] * 3
-    batch = cloud.read(Validator, requests, ValidationOptions.of(cloud.conf))
+    batch = cloud.read(Validator, requests, cloud.conf)
     with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
         assert all(batch.spec_of(one).needs.numa for one in requests)
     assert reading.call_count == 2
