@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from conductor.audit.capacity import Stay, check_future
+from conductor.audit.hosts import Stay, check_future
 from conductor.audit.violations import Violation, grouped, is_away, violation
 from hostler.ledger.audit import BookingRow, ClaimRow, LeaseRow, Rows, ServerRow
 from hostler.model.guests import Power

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit import capacity, groups, hosts, leases, placement_rules, servers, sizes
+from conductor.audit import groups, hosts, leases, placement_rules, servers, sizes
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -33,7 +33,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
     with ledger.snapshot() as db:
         rows = audit_rows.read(db)
     found = [
-        *capacity.check(rows),
+        *hosts.check_claims(rows),
         *hosts.check(rows),
         *sizes.check(rows),
         *groups.check(rows, conf.default_availability_zone),

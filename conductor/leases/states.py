@@ -5,7 +5,7 @@ import uuid
 from msgspec import Struct
 from msgspec.structs import replace
 
-from conductor.lifecycle import suspension, tasks
+from conductor.lifecycle import power, tasks
 from conductor.lifecycle.events import Dismissed, Event, MoveDecided, Preempted
 from hostler.model.identity import Caller
 from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
@@ -147,7 +147,7 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:
     for server in undone:
         if server.move and server.state is State.RESIZED and server.task is None:
             events[server.id] = MoveDecided(Action.CONFIRM_RESIZE, server.move.caller, True)
-        elif suspension.is_busy(server) or server.task is Task.SHUTTING_DOWN:
+        elif power.is_busy(server) or server.task is Task.SHUTTING_DOWN:
             continue
         elif server.task is not Task.SUSPENDING:
             events[server.id] = Preempted(eviction.suspend)

@@ -1,4 +1,4 @@
-"""The tasks that change only a guest's power, and what a reboot of its host calls for."""
+"""Changing a guest's power: on request, after its host's reboot, and for a preemption."""
 
 from msgspec.structs import replace
 
@@ -35,3 +35,98 @@ def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -
         return Transition(server)
     begun = ActionEvent.accepted(server.id, Action.START, request_id, ctx.now)
     return Transition(seen.begin_task(Task.AUTOSTARTING, ctx.now, request_id=request_id), (begun,))
+
+
+# Suspending a leased server or shutting it down, and waking it. Its disks stay, come what may.
+#
+# A guest whose memory cannot be saved is shut down, and one that cannot be restored is booted. A
+# guest that was off gives up its room all the same, and wakes as it was.
+
+_UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
+_MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
+_STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING)
+
+
+def is_busy(server: Server) -> bool:
+    """Its disks are being made or moved, so its preemption has to wait."""
+    return server.move is not None or server.task in _UNINTERRUPTIBLE
+
+
+def preempt(server: Server, save: bool, ctx: Context) -> Transition:
+    task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
+    step = Transition(server.begin_task(task, ctx.now, start_on_wake=_should_run(server)))
+    if server.task in (None, Task.WAKING):
+        return step
+    too_slow = server.task is Task.SUSPENDING
+    why = "It took too long." if too_slow else "It was cut short: the lease was preempted."
+    return step.after(server.task_event(ctx.now, why))
+
+
+def suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    if result.power in (Power.SUSPENDED, Power.OFF):
+        return _now_suspended(server, result, ctx)
+    event = server.task_event(ctx.now, _failure(result), result.detail)
+    return _shut_down(replace(server, power=result.power), ctx).after(event)
+
+
+def suspend_timed_out(server: Server, ctx: Context) -> Transition:
+    return _shut_down(server, ctx).after(server.task_event(ctx.now, tasks.NO_ANSWER))
+
+
+def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    """A guest that still runs keeps its room, and is asked again."""
+    if result.power not in tasks.IN_MEMORY:
+        return _now_suspended(server, result, ctx)
+    again = server.begin_task(Task.SHUTTING_DOWN, ctx.now, power=result.power)
+    return Transition(
+        again, (server.task_event(ctx.now, _failure(result), result.detail),), paced=True
+    )
+
+
+def woken(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    restored = result.done and result.power not in (None, Power.SUSPENDED)
+    event = server.task_event(ctx.now, None if restored else _failure(result), result.detail)
+    boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
+    return _awake(server, result.power, boot, ctx).after(event)
+
+
+def wake_timed_out(server: Server, ctx: Context) -> Transition:
+    event = server.task_event(ctx.now, tasks.NO_ANSWER)
+    return _awake(server, server.power, Task.HARD_REBOOTING, ctx).after(event)
+
+
+def _shut_down(server: Server, ctx: Context) -> Transition:
+    return Transition(
+        server.begin_task(Task.SHUTTING_DOWN, ctx.now, start_on_wake=_should_run(server))
+    )
+
+
+def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    suspended = server.end_task(ctx.now, state=State.SUSPENDED, power=result.power)
+    return Transition(
+        suspended, (server.task_event(ctx.now), tasks.keep_only_disk(server, result.host))
+    )
+
+
+def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:
+    """`boot` is for a guest that is meant to run, and does not."""
+    runs = power in tasks.IN_MEMORY
+    awake = tasks.with_power(server, power, State.ACTIVE if runs else State.STOPPED)
+    awake = awake.end_task(ctx.now, fault=None, start_on_wake=None)
+    return Transition(
+        awake.begin_task(boot, ctx.now) if _should_run(server) and not runs else awake
+    )
+
+
+def _should_run(server: Server) -> bool:
+    preempted = server.state is State.SUSPENDED or server.task in _MAKING_WAY
+    if preempted and server.start_on_wake is not None:
+        return server.start_on_wake
+    if server.state is State.SUSPENDED:
+        return server.power is Power.SUSPENDED
+    runs = server.state is State.ACTIVE or server.power in tasks.IN_MEMORY
+    return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
+
+
+def _failure(result: ServerResult) -> str:
+    return result.message or f"The guest is {result.power or 'gone'}."

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, delete, events, power, suspension, tasks
+from conductor.lifecycle import actions, build, delete, events, power, tasks
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import delete as move_delete
-from conductor.lifecycle.moves import requests, steps
+from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves import table as moving
 from conductor.lifecycle.tasks import wait
 from hostler.model.errors import Conflict
@@ -32,9 +32,9 @@ _TABLE |= {
     Task.REQUEUEING: _Row(delete.destroyed, wait, delete.host_forced_down),
     Task.REBUILDING: _Row(build.rebuilt, build.rebuild_timed_out, build.rebuild_forced_down),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
-    Task.SUSPENDING: _Row(suspension.suspended, suspension.suspend_timed_out, wait),
-    Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, wait, wait),
-    Task.WAKING: _Row(suspension.woken, suspension.wake_timed_out, wait),
+    Task.SUSPENDING: _Row(power.suspended, power.suspend_timed_out, wait),
+    Task.SHUTTING_DOWN: _Row(power.was_shut_down, wait, wait),
+    Task.WAKING: _Row(power.woken, power.wake_timed_out, wait),
 }
 
 
@@ -52,9 +52,9 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
         case events.Requested():
             return _requested(server, event, ctx)
         case events.MoveRequested():
-            return requests.begin(server, event, ctx)
+            return moving.begin(server, event, ctx)
         case events.MoveDecided():
-            return requests.decide(server, event, ctx)
+            return moving.decide(server, event, ctx)
         case events.CommandFinished(result) if awaits(server, result):
             return _finished(server, result, ctx).after(RecordGuest(result.host, result.power))
         case events.PowerReported(host, report):
@@ -70,10 +70,8 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
             return power.host_rebooted(server, seen, request_id, ctx)
         case events.Preempted(requeue=True) if not tasks.is_leaving(server):
             return _destroy(server, Task.REQUEUEING, ctx)
-        case events.Preempted(suspend) if not (
-            tasks.is_leaving(server) or suspension.is_busy(server)
-        ):
-            return suspension.begin(server, suspend, ctx)
+        case events.Preempted(suspend) if not (tasks.is_leaving(server) or power.is_busy(server)):
+            return power.preempt(server, suspend, ctx)
         case events.Dismissed() if not tasks.is_leaving(server):
             return _dismissed(server, event, ctx)
         case events.TimedOut() if row:

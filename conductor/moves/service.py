@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.lifecycle.events import MoveDecided, MoveRequested
-from conductor.lifecycle.moves import requests
+from conductor.lifecycle.moves.table import check_allowed
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.quotas import default_limits
 from conductor.servers.validate import (
@@ -75,9 +75,7 @@ class MoveService:
             if (server := found.get(server_id)) is None:
                 raise NotFound(f"Instance {server_id} could not be found.")
             source = known.get(server.host or "")
-            requests.check_allowed(
-                server, request.kind, by_admin, bool(source and source.forced_down)
-            )
+            check_allowed(server, request.kind, by_admin, bool(source and source.forced_down))
             _check_hosts(server, request, known, server_id in doubled)
             if request.kind is MoveKind.EVACUATION:
                 request = _as_allowed(tx, server, request, source)

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection, Container, Sequence
 
-from conductor.audit.capacity import misfits
+from conductor.audit.hosts import misfits
 from conductor.lifecycle import repairs
 from conductor.repair.evidence import Evidence, reporting, require_all_back
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
