@@ -11,16 +11,16 @@ pytestmark = pytest.mark.xdist_group("libvirt")
 
 
 @pytest.fixture(params=["simulated", "real"])
-def bench(request):
+def node(request):
     return request.getfixturevalue(request.param)
 
 
-def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(bench):
-    spec, other = bench.spec(), str(uuid.uuid4())
-    inventory = bench.driver.inventory()
+def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(node):
+    spec, other = node.spec(), str(uuid.uuid4())
+    inventory = node.driver.inventory()
     assert inventory.vcpus and inventory.memory_mb and inventory.disk_gb
-    bench.driver.spawn(other, 7, spec)
-    assert bench.state() is None
+    node.driver.spawn(other, 7, spec)
+    assert node.state() is None
     for method, arguments, state in [
         ("spawn", (1, spec), ("running", 1)),
         ("stop", (2,), ("off", 2)),
@@ -39,15 +39,15 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(bench):
         ("destroy", (), None),
     ]:
         for _ in range(2):
-            getattr(bench.driver, method)(bench.id, *arguments)
-            assert bench.state() == state, method
-        bench.driver.close()
-        bench.driver = bench.restarted()
-    assert {key: (g.power, g.generation) for key, g in bench.driver.guests().items()} == {
+            getattr(node.driver, method)(node.id, *arguments)
+            assert node.state() == state, method
+        node.driver.close()
+        node.driver = node.restarted()
+    assert {key: (g.power, g.generation) for key, g in node.driver.guests().items()} == {
         other: ("running", 7)
     }
-    assert bench.driver.inventory() == inventory
-    assert len(bench.driver.console_log(other, 3)) <= 3
+    assert node.driver.inventory() == inventory
+    assert len(node.driver.console_log(other, 3)) <= 3
 
 
 @pytest.mark.parametrize(
@@ -58,14 +58,14 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(bench):
         ("console_log", (10,)),
     ],
 )
-def test_a_missing_guest_is_an_error_and_is_not_made(bench, method, arguments):
+def test_a_missing_guest_is_an_error_and_is_not_made(node, method, arguments):
     with pytest.raises(DriverError, match="There is no guest"):
-        getattr(bench.driver, method)(bench.id, *arguments)
-    assert bench.driver.guests() == {}
+        getattr(node.driver, method)(node.id, *arguments)
+    assert node.driver.guests() == {}
 
 
-def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(bench):
-    spec = bench.spec()
+def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(node):
+    spec = node.spec()
     for generation, (method, arguments, power) in enumerate(
         [
             ("spawn", (spec,), "running"),
@@ -86,51 +86,51 @@ def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(bench):
         start=1,
     ):
         for _ in range(2):
-            getattr(bench.driver, method)(bench.id, generation, *arguments)
-            assert bench.state() == (power, generation), method
-    bench.driver.close()
-    bench.driver = bench.restarted()
-    assert bench.state() == ("paused", generation)
-    bench.driver.destroy(bench.id)
-    assert bench.state() is None
+            getattr(node.driver, method)(node.id, generation, *arguments)
+            assert node.state() == (power, generation), method
+    node.driver.close()
+    node.driver = node.restarted()
+    assert node.state() == ("paused", generation)
+    node.driver.destroy(node.id)
+    assert node.state() is None
 
 
 @pytest.mark.parametrize("earlier", ["stop", "suspend"])
-def test_a_guest_that_is_not_in_memory_is_neither_paused_nor_unpaused(bench, earlier):
-    bench.driver.spawn(bench.id, 1, bench.spec())
-    getattr(bench.driver, earlier)(bench.id, 2)
-    before = bench.state()
-    for change in (bench.driver.pause, bench.driver.unpause):
+def test_a_guest_that_is_not_in_memory_is_neither_paused_nor_unpaused(node, earlier):
+    node.driver.spawn(node.id, 1, node.spec())
+    getattr(node.driver, earlier)(node.id, 2)
+    before = node.state()
+    for change in (node.driver.pause, node.driver.unpause):
         with pytest.raises(DriverError, match="not running"):
-            change(bench.id, 3)
-        assert bench.state() == before
+            change(node.id, 3)
+        assert node.state() == before
 
 
-def test_a_pin_to_a_missing_cpu_fails_and_can_be_cleared_away(bench):
+def test_a_pin_to_a_missing_cpu_fails_and_can_be_cleared_away(node):
     fit = Fit(cells=(CellFit(0, (0,), 32, pins=((0, 1000),)),), page_kib=4)
     with pytest.raises(DriverError):
-        bench.driver.spawn(bench.id, 1, bench.spec(fit=fit))
-    assert bench.state() in (None, ("off", 0))
-    bench.driver.destroy(bench.id)
-    assert bench.driver.guests() == {}
-    assert not list(bench.folder.rglob(f"*{bench.id}*"))
+        node.driver.spawn(node.id, 1, node.spec(fit=fit))
+    assert node.state() in (None, ("off", 0))
+    node.driver.destroy(node.id)
+    assert node.driver.guests() == {}
+    assert not list(node.folder.rglob(f"*{node.id}*"))
 
 
-def test_papers_stay_with_the_guest_and_go_with_it(bench):
+def test_papers_stay_with_the_guest_and_go_with_it(node):
     first, second = b'<&\x00"\xff', b"rebuilt"
-    bench.driver.spawn(bench.id, 1, bench.spec(papers=first))
-    bench.driver.stop(bench.id, 2)
-    assert bench.driver.papers(bench.id).server == first
-    bench.driver.rebuild(bench.id, 3, bench.spec(papers=second), False)
-    assert bench.driver.papers(bench.id).server == second
-    bench.driver.destroy(bench.id)
-    assert bench.driver.papers(bench.id).server is None
+    node.driver.spawn(node.id, 1, node.spec(papers=first))
+    node.driver.stop(node.id, 2)
+    assert node.driver.papers(node.id).server == first
+    node.driver.rebuild(node.id, 3, node.spec(papers=second), False)
+    assert node.driver.papers(node.id).server == second
+    node.driver.destroy(node.id)
+    assert node.driver.papers(node.id).server is None
 
 
-def test_a_path_is_no_server_id(bench):
-    (bench.folder / "precious").mkdir()
+def test_a_path_is_no_server_id(node):
+    (node.folder / "precious").mkdir()
     with pytest.raises(DriverError, match="not a server ID"):
-        bench.driver.spawn("../precious", 1, bench.spec())
+        node.driver.spawn("../precious", 1, node.spec())
     with pytest.raises(DriverError, match="not a server ID"):
-        bench.driver.destroy("../precious")
-    assert (bench.folder / "precious").is_dir()
+        node.driver.destroy("../precious")
+    assert (node.folder / "precious").is_dir()

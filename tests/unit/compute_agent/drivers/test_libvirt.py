@@ -33,15 +33,15 @@ class Death(BaseException):
     pass
 
 
-def await_console(bench, text):
+def await_console(node, text):
     def console():
-        return bench.driver.console_log(bench.id, 1000).decode()
+        return node.driver.console_log(node.id, 1000).decode()
 
     until(lambda: console() == text, lambda: f"{text!r}, and not {console()!r}")
 
 
-def files(bench):
-    home = bench.folder / "guests" / bench.id
+def files(node):
+    home = node.folder / "guests" / node.id
     return sorted(str(path.relative_to(home)) for path in home.glob("*/*"))
 
 

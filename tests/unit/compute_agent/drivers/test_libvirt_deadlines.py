@@ -19,10 +19,10 @@ pytestmark = pytest.mark.xdist_group("libvirt")
 GIB = 2**30
 
 
-def impatient(bench):
+def impatient(node):
     """Only once it has started, which a loaded machine may take long over."""
-    bench.driver._connection.timeout = 1.5
-    return bench.driver
+    node.driver._connection.timeout = 1.5
+    return node.driver
 
 
 @contextmanager

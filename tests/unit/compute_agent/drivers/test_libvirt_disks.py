@@ -15,7 +15,7 @@ from hostler.model.topology import CellFit, Fit
 from tests.support.samples.boot_images import WRITES, letters, sectors_written
 from tests.support.services import require
 from tests.support.waiting import until
-from tests.unit.compute_agent.drivers.conftest import Bench
+from tests.unit.compute_agent.drivers.conftest import ComputeNode
 
 pytestmark = pytest.mark.xdist_group("libvirt")
 
@@ -23,12 +23,12 @@ NO_SUCH_CPU = Fit(cells=(CellFit(0, (0,), 32, pins=((0, 1000),)),), page_kib=4)
 QEMU, STRANGER = 64055, 64056
 
 
-def sets(bench):
-    return sorted(path.name for path in (bench.folder / "guests" / bench.id).glob("*/"))
+def sets(node):
+    return sorted(path.name for path in (node.folder / "guests" / node.id).glob("*/"))
 
 
-def console(bench):
-    return bench.driver.console_log(bench.id, 2**20).decode()
+def console(node):
+    return node.driver.console_log(node.id, 2**20).decode()
 
 
 @pytest.mark.parametrize("undefined", [False, True])
@@ -47,17 +47,17 @@ def test_a_rebuild_whose_guest_does_not_start_keeps_the_old_disks(real, libvirtd
         until(lambda: console(real) == "old\n", "the old system")
 
 
-def rebuild_and_die(bench, monkeypatch, spec, at):
+def rebuild_and_die(node, monkeypatch, spec, at):
     from compute_agent.drivers.libvirt import domains
 
     def dying(*_):
         raise SystemExit
 
-    bench.driver.rebuild(bench.id, 1, bench.spec("old"), running=False)
+    node.driver.rebuild(node.id, 1, node.spec("old"), running=False)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(domains, at, dying)
-        bench.driver.rebuild(bench.id, 2, spec, running=True)
-    bench.driver = bench.restarted()
+        node.driver.rebuild(node.id, 2, spec, running=True)
+    node.driver = node.restarted()
 
 
 def test_a_rebuild_that_died_and_then_fails_puts_the_old_guest_back(real, monkeypatch):
@@ -153,38 +153,38 @@ def small_disk(tmp_path, libvirtd):
 
 @pytest.mark.slow
 def test_a_guest_whose_host_disk_fills_is_shown_so_and_goes_on_with_room(small_disk, libvirtd):
-    bench = Bench(
+    node = ComputeNode(
         small_disk, "libvirt", libvirt={"connection_uri": libvirtd.uri, "virt_type": "qemu"}
     )
-    bench.driver.spawn(bench.id, 1, bench.spec("up", WRITES))
-    until(lambda: "ABC" in console(bench), "the guest's writes")
+    node.driver.spawn(node.id, 1, node.spec("up", WRITES))
+    until(lambda: "ABC" in console(node), "the guest's writes")
     with suppress(OSError):
         (small_disk / "filler").write_bytes(b"x" * 2**23)
-    until(lambda: bench.driver.guest(bench.id).power != "running", "the guest to pause")
-    bench.driver.resume_if_room(bench.id)
-    assert bench.state() == ("disk-full", 1)
-    before = len(console(bench))
+    until(lambda: node.driver.guest(node.id).power != "running", "the guest to pause")
+    node.driver.resume_if_room(node.id)
+    assert node.state() == ("disk-full", 1)
+    before = len(console(node))
     (small_disk / "filler").unlink()
-    bench.driver.resume_if_room(bench.id)
-    until(lambda: len(console(bench)) > before + 2, "more writes")
-    libvirtd.domain(bench.id).suspend()
-    bench.driver.resume_if_room(bench.id)
-    assert bench.state() == ("paused", 1)
-    text = console(bench).removeprefix("up\n")
+    node.driver.resume_if_room(node.id)
+    until(lambda: len(console(node)) > before + 2, "more writes")
+    libvirtd.domain(node.id).suspend()
+    node.driver.resume_if_room(node.id)
+    assert node.state() == ("paused", 1)
+    text = console(node).removeprefix("up\n")
     assert text == letters(len(text))
-    assert sectors_written(small_disk / "guests" / bench.id / "1/root.qcow2") >= len(text)
+    assert sectors_written(small_disk / "guests" / node.id / "1/root.qcow2") >= len(text)
 
 
 @pytest.mark.slow
 def test_a_driver_starts_where_not_even_an_empty_file_can_be_made(small_disk, libvirtd):
     options = {"connection_uri": libvirtd.uri, "virt_type": "qemu"}
-    bench = Bench(small_disk, "libvirt", libvirt=options)
-    bench.driver.rebuild(bench.id, 1, bench.spec(), running=False)
+    node = ComputeNode(small_disk, "libvirt", libvirt=options)
+    node.driver.rebuild(node.id, 1, node.spec(), running=False)
     (small_disk / "storage.json").unlink()  # as at the first start after an upgrade
     space = os.statvfs(small_disk)
     no_more_files = f"remount,nr_inodes={space.f_files - space.f_ffree}"
     subprocess.run(["mount", "-o", no_more_files, small_disk], check=True)
-    driver = bench.restarted()
-    assert driver._store.direct_io == bench.driver._store.direct_io
-    driver.destroy(bench.id)
-    assert sets(bench) == []
+    driver = node.restarted()
+    assert driver._store.direct_io == node.driver._store.direct_io
+    driver.destroy(node.id)
+    assert sets(node) == []
