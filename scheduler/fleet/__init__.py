@@ -8,18 +8,13 @@ import numpy as np
 from cachetools import LRUCache
 from msgspec.structs import astuple, replace
 
-from hostler.model.allocations import MILLI, Amounts
-from hostler.model.allocations import Allocation as Allocation
-from hostler.model.allocations import Claim as Claim
+from hostler.model.allocations import MILLI, Allocation, Amounts
 from hostler.model.hosts import Host, Inventory
 from hostler.model.server_groups import Scope
 from hostler.model.topology import KIB_PER_MB, HostUsage
-from hostler.model.topology import NOTHING_HELD as NOTHING_HELD
-from hostler.model.topology import Fit as Fit
 from scheduler.fleet import columns
 from scheduler.fleet.columns import Distinct, Ints, Mask, Platform, Property, Residents
 from scheduler.fleet.hosts import Hosts
-from scheduler.fleet.hosts import Labels as Labels
 from scheduler.fleet.storage_pools import StoragePools
 from scheduler.numa.cells import CellTable
 
@@ -179,7 +174,7 @@ class Fleet:
         """Take what is free. A sign of -1 undoes that. A shared disk is in its pool already."""
         self._table[columns.CLAIMED, row] += _change(allocation.amounts, sign)
         if not shares_disk:
-            self.pools.claim(row, sign * allocation.amounts.disk_mb)
+            self.pools.claim(self.names[row], sign * allocation.amounts.disk_mb)
         if not allocation.is_plain:
             host = self._hosts[row]
             held = host.held + allocation if sign > 0 else host.held - allocation

@@ -81,8 +81,9 @@ class Hosts:
         return self.pick(self._fleet.pools.codes())
 
     def in_pool_of(self, name: str) -> Mask:
-        code = self._fleet.pools.code_of(name)
-        mask: Mask = np.logical_and(self.storage_pools() == code, code != 0)
+        pools = self._fleet.pools
+        code = pools.codes()[self._fleet.rows[name]] if pools.hosts_sharing_with(name) else -1
+        mask: Mask = self.storage_pools() == code
         return mask
 
     def pool_capacity(self) -> Ints:

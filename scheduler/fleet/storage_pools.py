@@ -16,10 +16,9 @@ UNLIMITED = np.iinfo(np.int64).max // 2
 
 
 class _Pool:
-    def __init__(self, code: int) -> None:
-        self.code = code
+    def __init__(self) -> None:
         self.capacities: dict[str, int] = {}  # by host
-        self.hosts: tuple[str, ...] = ()
+        self.hosts: tuple[str, ...] = ()  # if it has more than one
         self.capacity = self.claimed = 0
         self._disks: Counter[Entry] = Counter()
         self._profile = Profile()
@@ -47,9 +46,9 @@ class StoragePools:
 
     def __init__(self, rows: Mapping[str, int]) -> None:
         self._rows = rows
-        self._pools: dict[str, _Pool] = {}
-        self._of_row: dict[int, _Pool] = {}
-        self._claimed: Counter[int] = Counter()  # by row
+        self._pools: defaultdict[str, _Pool] = defaultdict(_Pool)
+        self._of_host: dict[str, _Pool] = {}
+        self._claimed: Counter[str] = Counter()  # by host
         self._disks: defaultdict[str, Counter[Entry]] = defaultdict(Counter)  # by host
         self._codes: Ints = np.zeros(0, np.int64)
         self._window = OPEN_ENDED
@@ -61,29 +60,34 @@ class StoragePools:
         """Take these hosts with their claims, and with nothing that is only booked."""
         resized = set()
         for host in hosts:
-            row, storage = self._rows[host.name], host.inventory.storage
-            if storage is None and row not in self._of_row:
-                continue
-            former, pool = self._of_row.get(row), self._pool(storage)
-            if pool is not former:
-                self._transfer(host.name, former, pool)
-                resized |= {former, pool}
-            if pool:
-                self.claim(row, host.used.disk_mb - host.shared_disk_mb - self._claimed[row])
-                if pool.capacities.get(host.name) != host.capacity.disk_mb:
-                    pool.capacities[host.name] = host.capacity.disk_mb
-                    resized.add(pool)
-        for each in filter(None, resized):
-            each.capacity, each.hosts = (
-                min(each.capacities.values(), default=0),
-                tuple(each.capacities),
+            name, storage = host.name, host.inventory.storage
+            former, pool = (
+                self._of_host.get(name),
+                None if storage is None else self._pools[storage],
             )
+            if former and former is not pool:
+                self.claim(name, -self._claimed[name])
+                self._count_disks(name, -1)
+                del former.capacities[name], self._of_host[name]
+                resized.add(former)
+            if pool is None:
+                continue
+            if pool is not former:
+                self._of_host[name] = pool
+                self._count_disks(name, 1)
+            self.claim(name, host.used.disk_mb - host.shared_disk_mb - self._claimed[name])
+            if pool.capacities.get(name) != host.capacity.disk_mb:
+                pool.capacities[name] = host.capacity.disk_mb
+                resized.add(pool)
+        for each in resized:
+            each.capacity = min(each.capacities.values(), default=0)
+            each.hosts = tuple(each.capacities) if len(each.capacities) > 1 else ()
             self._codes = np.zeros(0, np.int64)
 
-    def claim(self, row: int, disk_mb: int) -> None:
-        if pool := self._of_row.get(row):
+    def claim(self, name: str, disk_mb: int) -> None:
+        if pool := self._of_host.get(name):
             pool.claimed += disk_mb
-            self._claimed[row] += disk_mb
+            self._claimed[name] += disk_mb
 
     def count(self, entry: Entry, sign: int) -> None:
         """A leased server's disk, which is the same on any host of a pool."""
@@ -91,7 +95,7 @@ class StoragePools:
         anywhere = Claim(claim.server_id, "", Amounts(disk_mb=claim.amounts.disk_mb))
         disk = Entry("", anywhere, entry.start, entry.end)
         add_count(self._disks[claim.host], disk, sign)
-        if pool := self._pool_of(claim.host):
+        if pool := self._of_host.get(claim.host):
             pool.count(disk, sign)
 
     @contextmanager
@@ -107,24 +111,23 @@ class StoragePools:
         """The first instant at which their pools could not hold these as well."""
         needs: Counter[_Pool] = Counter()
         for claim in claims:
-            if pool := self._pool_of(claim.host):
+            if pool := self._of_host.get(claim.host):
                 needs[pool] += claim.amounts.disk_mb
         return earliest(pool.first_clash(need, window) for pool, need in needs.items())
 
     def hosts_sharing_with(self, name: str) -> tuple[str, ...]:
         """The hosts that see its guests' disks, itself among them, if any other does."""
-        pool = self._pool_of(name)
-        return pool.hosts if pool and len(pool.hosts) > 1 else ()
+        return pool.hosts if (pool := self._of_host.get(name)) else ()
 
     def is_overdrawn(self, name: str, window: Window) -> bool:
         """Whether the host's pool has promised more than it holds, at an instant of the window."""
-        pool = self._pool_of(name)
+        pool = self._of_host.get(name)
         return pool is not None and pool.free(window) < 0
 
     def overdrawn_with(self, names: Iterable[str], window: Window) -> set[str]:
         """All the hosts of those overdrawn pools that one of these hosts is in."""
-        pools = filter(None, set(map(self._pool_of, names)))
-        return {name for pool in pools if pool.free(window) < 0 for name in pool.hosts}
+        pools = filter(None, set(map(self._of_host.get, names)))
+        return {name for pool in pools if pool.free(window) < 0 for name in pool.capacities}
 
     # Columns, with an entry for each host of the fleet
 
@@ -132,44 +135,23 @@ class StoragePools:
         """Equal for the hosts of one pool, and 0 for a host that shares its disk with no other."""
         if len(self._codes) != len(self._rows):
             self._codes = np.zeros(len(self._rows), np.int64)
-            for pool in self._pools.values():
-                if len(pool.hosts) > 1:
-                    self._codes[[self._rows[name] for name in pool.hosts]] = pool.code
+            for code, pool in enumerate(self._pools.values(), 1):
+                self._codes[[self._rows[name] for name in pool.hosts]] = code
         return self._codes
 
     def capacity(self) -> Ints:
         return self._column(UNLIMITED, (pool.capacity for pool in self._pools.values()))
 
     def free(self) -> Ints:
-        pools, window = self._pools.values(), self._window
-        return self._column(UNLIMITED, (p.free(window) for p in pools))
+        return self._column(UNLIMITED, (pool.free(self._window) for pool in self._pools.values()))
 
     def booked(self) -> Ints:
         return self._column(0, (pool.booked(self._window) for pool in self._pools.values()))
 
-    def code_of(self, name: str) -> int:
-        return int(self.codes()[self._rows[name]]) if self._pools and name in self._rows else 0
+    def _count_disks(self, name: str, sign: int) -> None:
+        for disk in self._disks[name].elements():
+            self._of_host[name].count(disk, sign)
 
     def _column(self, unpooled: int, values: Iterable[int]) -> Ints:
         column: Ints = np.array([unpooled, *values], np.int64).clip(min=0)[self.codes()]
         return column
-
-    def _pool_of(self, name: str) -> _Pool | None:
-        return self._of_row.get(self._rows.get(name, -1))
-
-    def _pool(self, storage: str | None) -> _Pool | None:
-        if storage is not None and storage not in self._pools:
-            self._pools[storage] = _Pool(len(self._pools) + 1)
-        return None if storage is None else self._pools[storage]
-
-    def _transfer(self, name: str, former: _Pool | None, pool: _Pool | None) -> None:
-        row = self._rows[name]
-        if former:
-            self.claim(row, -self._claimed[row])
-            del former.capacities[name], self._of_row[row]
-        if pool:
-            self._of_row[row] = pool
-        for disk in self._disks[name].elements():
-            for each, sign in ((former, -1), (pool, 1)):
-                if each:
-                    each.count(disk, sign)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import combinations
-from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
@@ -27,6 +26,7 @@ _SHUTDOWN_SECONDS = 60.0
 # The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
 _MOST_TRIED_CLAIMS = 20_000
 _MOST_PLANS, _MOST_PLANNED_SERVERS = 100, 2000
+Choice = tuple[list[str], list[Placement]]  # the victims, and the reservation's room
 Vector = tuple[int, ...]  # an amount of each thing that the reservation needs
 
 
@@ -115,11 +115,6 @@ def _memory_by_host(claims: Iterable[Claim]) -> Counter[str]:
     return memory
 
 
-class Choice(NamedTuple):
-    victims: list[str]
-    placed: list[Placement]
-
-
 class _Scale:
     """Measures hosts and claims in what one server of a request needs."""
 
@@ -195,7 +190,7 @@ def choose_victims(ctx: LeaseContext, lease: Lease, window: Window) -> Choice | 
     candidates = sorted(filter(ctx.options.may_preempt, running), key=arrival_order, reverse=True)
     while candidates:
         search = _Search(ctx, lease, window, candidates)
-        if (choice := search.run()) is None or not (crowded := search.short_of_disk(choice)):
+        if (choice := search.run()) is None or not (crowded := search.short_of_disk(choice[0])):
             return choice
         candidates = [
             each for each in candidates if crowded.isdisjoint(_frees_disk_on(ctx, each.id))
@@ -237,23 +232,23 @@ class _Search:
     def run(self) -> Choice | None:
         if not self._hosts or (victims := self._greedy()) is None:
             return None
-        choice = Choice(victims, placed) if (placed := self._plan(victims)) else self._by_plans()
+        choice = (victims, placed) if (placed := self._plan(victims)) else self._by_plans()
         if choice is None:
             return None
-        for some in self._promising_sets(len(choice.victims)):
-            if list(some) == choice.victims or not self._plans_left:
+        for some in self._promising_sets(len(choice[0])):
+            if list(some) == choice[0] or not self._plans_left:
                 break
             self._plans_left -= 1
             if placed := self._plan(some):
-                return Choice(list(some), placed)
+                return list(some), placed
         return choice
 
-    def short_of_disk(self, choice: Choice) -> set[str]:
+    def short_of_disk(self, victims: list[str]) -> set[str]:
         """The hosts on which the victims' disks were to be gone, and cannot stay."""
-        names = {name for id_ in choice.victims for name in _frees_disk_on(self._ctx, id_)}
+        names = {name for id_ in victims for name in _frees_disk_on(self._ctx, id_)}
         if not (self._disks_stay and names):
             return set()
-        with self._calendar.preempting(choice.victims, self._window.start, self._disks_stay):
+        with self._calendar.preempting(victims, self._window.start, self._disks_stay):
             return self._calendar.short_of_disk(names, Window(self._window.start, FOREVER))
 
     def _greedy(self) -> list[str] | None:
@@ -302,7 +297,7 @@ class _Search:
             fewer = [id_ for id_ in victims if id_ != spared]
             if better := self._plan(fewer):
                 victims, placed = fewer, better
-        return Choice(victims, placed)
+        return victims, placed
 
     def _bring_back(self, gone: list[str], is_in_the_way: Callable[[str], bool]) -> list[str]:
         """All of them, the oldest first. Returns those that would have to stay away."""

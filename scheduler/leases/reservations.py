@@ -80,8 +80,7 @@ def start_due(ctx: LeaseContext) -> bool:
 
 def review(ctx: LeaseContext) -> bool:
     """Look again at what a change bears on, and at what is at risk. False if time ran out."""
-    cache = ctx.cache
-    reserved = cache.in_state[LeaseState.RESERVED]
+    cache, reserved = ctx.cache, ctx.cache.in_state[LeaseState.RESERVED]
     _note_changes(ctx)
     cache.unjudged = {id_: on for id_, on in cache.unjudged.items() if id_ in reserved}
     for lease in sorted((reserved[id_] for id_ in cache.unjudged), key=arrival_order):

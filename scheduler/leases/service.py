@@ -70,7 +70,7 @@ class LeaseService:
     def place_again(self, ids: Collection[str]) -> Round:
         """Leased servers whose builds failed. They are single, so they are placed as boots are."""
         with (
-            self._watchdog.limiting(None, watchdog.seconds_for(1)),
+            self._watchdog.limiting(None),
             self._context.fleet_cache.transaction(with_calendar=True) as (tx, view),
         ):
             done, plan = Round(), LeasePlan(view)

@@ -192,11 +192,11 @@ class BootPlacer:
                 if previous and previous[:2] == (req_spec, given):
                     decision = previous[2]  # the same question, of the same fleet
                 else:
-                    with self._watchdog.limiting(key, watchdog.seconds_for(1)):
+                    with self._watchdog.limiting(key):
                         decision = planner.decide(req_spec, given)
                 refused = None if decision.placed else (req_spec, given, decision)
             elif not (undecided and undecided & named_by_hints([first.spec])):
-                with self._watchdog.limiting(key, watchdog.seconds_for(1)):
+                with self._watchdog.limiting(key):
                     decision, holds_its_turn = _first_try(planner, req_spec)
             if decision is None:
                 done.set_aside.append(SetAside(ids_of(servers), req_spec, key))

@@ -49,13 +49,9 @@ class Placer:
         timer: Callable[[], float] = time.monotonic,
     ) -> None:
         self._context = context = SchedulerContext(conf, ledger, rules, rng, timer)
-        self._ledger, self._watchdog, self.fleet_cache = (
-            ledger,
-            context.watchdog,
-            context.fleet_cache,
-        )
+        self._ledger, self._watchdog = ledger, context.watchdog
+        self.fleet_cache, self.leases = context.fleet_cache, LeaseService(context)
         self._boots, self._moves = BootPlacer(context), MovePlacer(context)
-        self.leases = LeaseService(context)
 
     def plan_service(self, pause: Pause = no_pause) -> PlanService:
         return PlanService(self._context, pause)
@@ -102,9 +98,8 @@ class Placer:
                 rule = group and (group.policy, group.scope)
                 key = watchdog.key_of(asked.spec, asked.project_id, asked.count, rule)
                 if not end_by_themselves(moving := view.affinity.unsettled(req_spec, fleet)):
-                    return DryRunResult(
-                        refusal=group_unsettled(fleet, req_spec, len(moving)), room=0
-                    )
+                    refusal = group_unsettled(fleet, req_spec, len(moving))
+                    return DryRunResult(refusal=refusal, room=0)
                 if self._watchdog.suspects(key, math.inf):  # a client may be repeating it
                     self._watchdog.screen(view.planner, {key: req_spec})
                 if cause := self._watchdog.verdict(key):
@@ -118,10 +113,7 @@ class Placer:
     def check_rebuild(self, check: RebuildCheck) -> list[Reason]:
         key = watchdog.key_of(check.new_spec, check.project_id, 1, None)
         try:
-            with (
-                self.fleet_cache.trial() as planner,
-                self._watchdog.limiting(key, watchdog.seconds_for(1)),
-            ):
+            with self.fleet_cache.trial() as planner, self._watchdog.limiting(key):
                 return objections(planner, check)
         except Overrun as overrun:
             raise Unavailable(f"The image could not be checked, since {overrun}.") from None

@@ -16,7 +16,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import msgspec
 
@@ -34,7 +34,7 @@ VERDICT_SECONDS = 600.0
 # Less than the time after which a conductor asks another scheduler.
 _SUSPECT_AFTER_SECONDS = 0.5
 _TICK_SECONDS = 0.05
-_OUTSIDE_THE_LOCK = 4
+_OUTSIDE_THE_LOCK = 4  # work there may take this many times as long
 _MOST_CLEARED = 100_000
 _MB = 1024 * 1024
 _CHILD_ADDRESS_SPACE = 1024 * _MB  # beyond its parent's
@@ -77,11 +77,11 @@ _armed = False
 def arm() -> None:
     """For a process of green threads. The timer counts CPU time, so an idle one is not woken."""
     global _armed
-    resident = _memory().resident
+    _, resident = _memory()
 
-    def tick(*_: object) -> None:
+    def tick(*_signal: object) -> None:
         nonlocal resident
-        before, resident = resident, _memory().resident
+        before, (_, resident) = resident, _memory()
         if work := _work.get():
             work.seconds -= _TICK_SECONDS
             work.grown += resident - before
@@ -120,9 +120,9 @@ class Watchdog:
         self._cleared: set[int] = set()
         self._verdicts: dict[int, tuple[str, float]] = {}
 
-    def limiting(self, key: int | None, seconds: float) -> AbstractContextManager[None]:
-        """With a key, work that overruns gets a verdict."""
-        return _Work(seconds, self._ban, key)
+    def limiting(self, key: int | None, seconds: float = 0) -> AbstractContextManager[None]:
+        """By default to one server's time. With a key, work that overruns gets a verdict."""
+        return _Work(seconds or seconds_for(1), self._ban, key)
 
     def limiting_unlocked(self, key: int | None, count: int) -> AbstractContextManager[None]:
         """For work on this many servers that holds no write lock, and so may take longer."""
@@ -201,7 +201,7 @@ def _be_child(planner: Planner, trials: Sequence[RequestSpec], pipe: int) -> NoR
         os.closerange(pipe + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(ValueError):  # it has a lower limit already
-            resource.setrlimit(resource.RLIMIT_AS, (_memory().mapped + _CHILD_ADDRESS_SPACE,) * 2)
+            resource.setrlimit(resource.RLIMIT_AS, (_memory()[0] + _CHILD_ADDRESS_SPACE,) * 2)
         planner.pause = planner.vacant().pause = no_pause
         # In a thread of its own, a rule that waits lets none of the parent's green threads run.
         green.start_natively(lambda: _try_each(planner, trials, pipe))
@@ -239,16 +239,12 @@ def _try(planner: Planner, req_spec: RequestSpec) -> None:
         return
 
 
-class _Memory(NamedTuple):
-    mapped: int
-    resident: int
-
-
-def _memory() -> _Memory:
+def _memory() -> tuple[int, int]:
+    """The bytes that are mapped, and those that are resident."""
     try:
         with open("/proc/self/statm", "rb", buffering=0) as figures:  # noqa: PTH123
             mapped, resident, *_ = figures.read().split()
     except OSError:  # no descriptor is free
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        return _Memory(peak, peak)
-    return _Memory(int(mapped) * resource.getpagesize(), int(resident) * resource.getpagesize())
+        return peak, peak
+    return int(mapped) * resource.getpagesize(), int(resident) * resource.getpagesize()

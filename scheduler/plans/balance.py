@@ -75,14 +75,14 @@ class _Added(Struct, frozen=True):
 
 
 class RebalancePlan:
-    def __init__(self, what_if: WhatIfFleet, plan_request: PlanRequest) -> None:
-        self.what_if, self.budget = what_if, plan_request.budget
-        self.loads = Loads(what_if, plan_request.goal)
+    def __init__(self, what_if: WhatIfFleet, request: PlanRequest) -> None:
+        self.what_if, self.budget = what_if, request.budget
+        self.loads = Loads(what_if, request.goal)
         self._domains = {scope: what_if.fleet.domains(scope) for scope in Scope}
         self.added: list[_Added] = []
         self.cut_short = False
         self._moved: set[str] = set()
-        self._left_before = moves.left_in_rebalances(what_if.db, plan_request.goal)
+        self._left_before = moves.left_in_rebalances(what_if.db, request.goal)
         self._unsettled: set[str] = set()  # groups with a member that counts on both ends
         # What a reservation's hints say of a server binds it as another server's would.
         reserved = [each for each in what_if.leases.values() if each.state is LeaseState.RESERVED]

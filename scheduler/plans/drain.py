@@ -31,14 +31,50 @@ _KEEPS_DISKS = (
 _NOT_CHECKED = "Planning ran out of time before it was checked."
 
 
-def plan_drain(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
-    if (host := what_if.hosts.get(plan_request.host or "")) is None:
-        raise NotFound(f"There is no host {plan_request.host!r}.")
+def plan_drain(what_if: WhatIfFleet, request: PlanRequest) -> Proposal:
+    if (host := what_if.hosts.get(request.host or "")) is None:
+        raise NotFound(f"There is no host {request.host!r}.")
     with ExitStack() as undo:
         bookings = _rebook(what_if, host.name, undo)
-        proposal = _move_servers(what_if, host, plan_request)
-    unchecked = any(each.reason == _NOT_CHECKED for each in bookings)
-    return replace(proposal, bookings=bookings, cut_short=proposal.cut_short or unchecked)
+        units, left = _movable(what_if, host, request)
+        hard, easy = Bound(what_if).split(units, [one.server for unit in units for one in unit])
+        first, stranded, cut_short = arrange(what_if, hard)
+        last, unlucky = in_turn(what_if, easy)
+        return Proposal(
+            moves=tuple(move for trial in first + last for move in trial.moves()),
+            stuck=(*what_if.with_bookings(units, stranded + unlucky), *left),
+            bookings=bookings,
+            cut_short=cut_short or any(each.reason == _NOT_CHECKED for each in bookings),
+        )
+
+
+def _movable(
+    what_if: WhatIfFleet, host: Host, request: PlanRequest
+) -> tuple[list[Unit], list[Stuck]]:
+    """It is worth waiting for the busy members of an affinity group."""
+    only = None if request.only is None else set(request.only)
+    movers, left, busy = [], [], Counter[str | None]()
+    for server in what_if.servers_on(host.name):
+        if only is not None and server.id not in only:
+            continue
+        if isinstance(mover := mover_of(server, host), Stuck):
+            left.append(mover)
+            busy[server.group_id] += mover.passing
+        elif mover.request.kind is not MoveKind.EVACUATION or what_if.sharing_storage(host.name):
+            movers.append(mover)
+        elif request.may_lose_disks(server.id):
+            movers.append(Mover(server, replace(mover.request, fresh_disk=True)))
+        else:
+            left.append(stuck(server, _KEEPS_DISKS))
+    units = []
+    for unit in units_of(what_if, movers):
+        group = what_if.group_of(unit)
+        if group and group.policy is GroupPolicy.AFFINITY and (count := busy[group.id]):
+            reason = f"It moves with its affinity group, and {count} of the members are busy."
+            left += [stuck(mover.server, reason, passing=True) for mover in unit]
+        else:
+            units.append(unit)
+    return units, left
 
 
 def _rebook(what_if: WhatIfFleet, name: str, undo: ExitStack) -> tuple[BookedLease, ...]:
@@ -53,54 +89,6 @@ def _rebook(what_if: WhatIfFleet, name: str, undo: ExitStack) -> tuple[BookedLea
             else BookedLease.of(lease, servers, _NOT_CHECKED)
             for lease, servers in booked
         )
-
-
-def _move_servers(what_if: WhatIfFleet, host: Host, plan_request: PlanRequest) -> Proposal:
-    only = None if plan_request.only is None else set(plan_request.only)
-    servers = [
-        server for server in what_if.servers_on(host.name) if only is None or server.id in only
-    ]
-    found = {
-        server.id: _with_its_disks(what_if, plan_request, mover_of(server, host))
-        for server in servers
-    }
-    left = [each for each in found.values() if isinstance(each, Stuck)]
-    units = []
-    for unit in units_of(what_if, (each for each in found.values() if isinstance(each, Mover))):
-        if busy := _busy_members(what_if, unit, found):
-            reason = f"It moves with its affinity group, and {busy} of the members are busy."
-            left += [stuck(mover.server, reason, passing=True) for mover in unit]
-        else:
-            units.append(unit)
-    hard, easy = Bound(what_if).split(units, [one.server for unit in units for one in unit])
-    first, stranded, cut_short = arrange(what_if, hard)
-    last, unlucky = in_turn(what_if, easy)
-    moves = tuple(move for trial in first + last for move in trial.moves())
-    stranded = what_if.with_bookings(units, stranded + unlucky)
-    return Proposal(moves=moves, stuck=(*stranded, *left), cut_short=cut_short)
-
-
-def _with_its_disks(
-    what_if: WhatIfFleet, plan_request: PlanRequest, mover: Mover | Stuck
-) -> Mover | Stuck:
-    if isinstance(mover, Stuck) or mover.request.kind is not MoveKind.EVACUATION:
-        return mover
-    if what_if.sharing_storage(mover.server.at):
-        return mover
-    if plan_request.may_lose_disks(mover.server.id):
-        return replace(mover, request=replace(mover.request, fresh_disk=True))
-    return stuck(mover.server, _KEEPS_DISKS)
-
-
-def _busy_members(what_if: WhatIfFleet, unit: Unit, found: dict[str, Mover | Stuck]) -> int:
-    """Of its affinity group, on its host. It is worth waiting for them."""
-    group = what_if.group_of(unit)
-    if group is None or group.policy is not GroupPolicy.AFFINITY:
-        return 0
-    members = (
-        found.get(s.id) for s in what_if.servers_on(unit[0].server.at) if s.group_id == group.id
-    )
-    return sum(isinstance(each, Stuck) and each.passing for each in members)
 
 
 class Rebooker:
@@ -137,10 +125,8 @@ class Rebooker:
         """Call it while the hosts are taken away. Its new room stays booked until `undo` closes."""
         self._what_if.pause()
         calendar, members = self._calendar, self._what_if.members
-        booked, former = (
-            self._what_if.affinity.req_spec(lease, lease.spec),
-            calendar.bookings_of(lease.id),
-        )
+        booked = self._what_if.affinity.req_spec(lease, lease.spec)
+        former = calendar.bookings_of(lease.id)
         req_spec = replace(booked, members=booked.members - _hosts(former))
         kept = [entry for entry in former if calendar.are_well([entry.claim])]
         entries, refusal = self._place_the_rest(lease, req_spec, kept)
@@ -158,11 +144,8 @@ class Rebooker:
         self, lease: Lease, whole: RequestSpec, kept: list[Entry]
     ) -> tuple[list[Entry], Refusal | None]:
         """In free room if there is any, and else by preemption. It returns the kept ones too."""
-        what_if, calendar, window = (
-            self._what_if,
-            self._calendar,
-            interval(lease, self._what_if.now),
-        )
+        what_if, calendar = self._what_if, self._calendar
+        window = interval(lease, what_if.now)
         rest = whole.exactly(max(1, lease.count - len(kept)))
         rest = replace(rest, members=whole.members + _hosts(kept))
         with calendar.supposing({lease.id: kept}):

@@ -15,10 +15,10 @@ from scheduler.plans.balance import GAP, MARGIN, MOST_HOSTS, RebalancePlan, show
 from scheduler.plans.what_if import Mover, TrialMove, Unit, WhatIfFleet, refused, size, stuck
 
 
-def plan_rebalance(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
-    plan = RebalancePlan(what_if, plan_request)
+def plan_rebalance(what_if: WhatIfFleet, request: PlanRequest) -> Proposal:
+    plan = RebalancePlan(what_if, request)
     before, former_loads = plan.balance(), plan.loads.values.copy()
-    level = _pack if plan_request.goal is Goal.PACK else _spread
+    level = _pack if request.goal is Goal.PACK else _spread
     while True:  # a later move may make room for a fix that failed
         count = len(plan.added)
         stuck = _fix_hard_groups(plan)

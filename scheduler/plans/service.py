@@ -25,10 +25,10 @@ class PlanService:
         # Each holds a copy of the fleet. A drain does not wait for an answer about headroom.
         self._proposing, self._measuring = threading.Lock(), threading.Lock()
 
-    def propose(self, plan_request: PlanRequest) -> Proposal:
-        plan = plan_drain if plan_request.goal is Goal.DRAIN else plan_rebalance
+    def propose(self, request: PlanRequest) -> Proposal:
+        plan = plan_drain if request.goal is Goal.DRAIN else plan_rebalance
         with self._what_if(self._proposing) as what_if:
-            return plan(what_if, plan_request)
+            return plan(what_if, request)
 
     def headroom(self) -> Headroom:
         with self._what_if(self._measuring) as what_if:

@@ -156,9 +156,8 @@ class WhatIfFleet(FleetView):
         for unit in units if self.fleet.booked else ():
             if any(mover.server.id in ids for mover in unit) and self.in_time():
                 self.pause()
-                if found := find_conflict(
-                    self, self._largest(unit), self._window(unit), self.in_time
-                ):
+                largest, window = self._largest(unit), self._window(unit)
+                if found := find_conflict(self, largest, window, self.in_time):
                     said |= {mover.server.id: f" {describe_booking(found)}" for mover in unit}
         return [replace(each, reason=each.reason + said[each.server_id]) for each in stranded]
 
