@@ -44,7 +44,7 @@ CASES: dict[str, tuple[int, dict[str, str], int, int]] = {
 
 
 class TimedLedger(Ledger):
-    """Notes how long each transaction has the counter, its commit included."""
+    """Notes how long each transaction holds the write lock, its commit included."""
 
     def __init__(self, connection: str) -> None:
         super().__init__(connection)

@@ -1,6 +1,6 @@
-"""A real scheduler that notes each turn it takes at the ledger's counter.
+"""A real scheduler that notes each time that it holds the ledger's write lock.
 
-Its first argument is a file. Each turn adds a line: when it ended, and the seconds that it took.
+Its first argument is a file. Each hold adds a line: when it ended, and the seconds that it took.
 """
 
 import sys

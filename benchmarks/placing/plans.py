@@ -52,7 +52,7 @@ def run(plan: Plan) -> Iterator[Figure]:
                 began = time.monotonic()
                 yield from _timed(f"{name} at {hosts:,} hosts", ask)
                 held = 1000 * sum(holds(began))  # by a heartbeat, if one falls due
-                yield Figure(f"Counter held in all during {name} alone", held, "ms")
+                yield Figure(f"Write lock held in all during {name} alone", held, "ms")
                 began = time.monotonic()
                 with ThreadPoolExecutor(1) as pool:
                     beside = pool.submit(list, _timed(f"{name} beside boots", ask))
@@ -102,6 +102,6 @@ def _holds(notes: Path, since: float) -> list[float]:
 
 
 def _waits(case: str, seconds: list[float], holds: list[float]) -> Iterator[Figure]:
-    yield Figure(f"Longest counter hold {case}", 1000 * max(holds), "ms")
+    yield Figure(f"Longest hold of the write lock {case}", 1000 * max(holds), "ms")
     yield Figure(f"A placement {case}, median", 1000 * statistics.median(seconds), "ms")
     yield Figure(f"A placement {case}, longest", 1000 * max(seconds), "ms")

@@ -15,7 +15,7 @@ from hostler.model.servers import Spec
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.leases.steps import submit_lease
-from tests.unit.scheduler.moves.steps import (
+from tests.unit.scheduler.plans.steps import (
     boot_on,
     carry_out,
     destinations,

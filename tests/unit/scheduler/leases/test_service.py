@@ -361,8 +361,8 @@ def test_a_flood_of_inquiries_is_held_to_its_allowance(cloud):
     submit_lease(cloud, duration=100)
     _, second = submit_lease(cloud, "queue", 10), submit_lease(cloud, "queue", 10)
     ticks = itertools.count()
-    desk = build.placer(cloud.ledger, timer=lambda: next(ticks) / 50).leases
-    answers = [desk.inquire(Inquiry([second.id], optional=True)) for _ in range(40)]
+    service = build.placer(cloud.ledger, timer=lambda: next(ticks) / 50).leases
+    answers = [service.inquire(Inquiry([second.id], optional=True)) for _ in range(40)]
     assert answers[0][second.id].expected_start == 110
     assert answers[-1] == {}
-    assert desk.inquire(Inquiry([second.id]))[second.id].position == 2
+    assert service.inquire(Inquiry([second.id]))[second.id].position == 2

@@ -13,7 +13,7 @@ from hostler.model.topology import NOTHING_HELD, Cell, HostUsage, Pool
 from scheduler.numa.fitting import fit_guest, match
 from scheduler.numa.layout import guest_of, layout_of
 from scheduler.numa.reasons import reasons
-from tests.unit.scheduler.numa import brute
+from tests.unit.scheduler.numa import brute_force
 from tests.unit.scheduler.numa.strategies import (
     PLENTY_MB,
     guests,
@@ -37,12 +37,12 @@ def test_a_guest_gets_a_valid_fit_exactly_when_brute_force_finds_one():
                 held, fit = first_held, True
                 while fit:  # until the host is full, so that real claims are held too
                     fit = fit_guest(needs, host, held, free_mb, pack)
-                    kinds = brute.page_kinds_that_fit(needs, host, held, free_mb)
+                    kinds = brute_force.page_kinds_that_fit(needs, host, held, free_mb)
                     assert (fit and (fit.page_kib, fit.huge)) == max(kinds, default=None)
                     seen.add((bool(fit), needs.threads, needs.emulator))
                     seen.add((bool(fit), len(needs.cells)))
                     if fit:
-                        brute.check(fit, needs, host, held, free_mb)
+                        brute_force.check(fit, needs, host, held, free_mb)
                         held += Allocation(Amounts(), fit)
 
     run()
@@ -59,9 +59,9 @@ def test_reasons_come_with_every_refusal_and_tell_never_from_not_now(some_hosts,
         most_mb = free_mb + 4
         for needs in some_guests:
             found = reasons(guest_of(needs), layout_of(host), held, free_mb, most_mb)
-            if brute.page_kinds_that_fit(needs, host, held, free_mb):
+            if brute_force.page_kinds_that_fit(needs, host, held, free_mb):
                 assert found == []
-            elif brute.page_kinds_that_fit(needs, host, NOTHING_HELD, most_mb):
+            elif brute_force.page_kinds_that_fit(needs, host, NOTHING_HELD, most_mb):
                 assert {reason.outlook for reason in found} == {Outlook.NOT_NOW}
             else:
                 assert found[0].outlook is Outlook.NEVER

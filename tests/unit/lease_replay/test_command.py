@@ -4,7 +4,7 @@ import re
 import pytest
 
 from benchmarks.leases.__main__ import main
-from tests.unit.leasing.requests import WORKLOAD
+from tests.unit.lease_replay.requests import WORKLOAD
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from scheduler.pacing import TimeSlices
 from tests.support import values
 from tests.support.manual import add_group
 from tests.unit.scheduler import build
-from tests.unit.scheduler.moves.steps import propose_rebalance, put_server
+from tests.unit.scheduler.plans.steps import propose_rebalance, put_server
 from tests.unit.scheduler.steps import add_hosts, cloud_for_scheduling
 
 ASKS = {

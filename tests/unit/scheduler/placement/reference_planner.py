@@ -8,7 +8,14 @@ from msgspec.structs import replace
 from hostler.model.allocations import Allocation, Amounts
 from hostler.model.server_groups import GroupPolicy
 from tests.unit.scheduler import build
-from tests.unit.scheduler.reference_rules import FILTERS, WEIGHERS, Ask, domain, numa_fit, setting
+from tests.unit.scheduler.placement.reference_rules import (
+    FILTERS,
+    WEIGHERS,
+    Ask,
+    domain,
+    numa_fit,
+    setting,
+)
 
 _ROUNDING = 1e-7  # sums in another order may differ by this much
 

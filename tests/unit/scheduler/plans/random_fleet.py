@@ -5,7 +5,7 @@ from itertools import combinations, product
 from hostler.model.server_groups import GroupPolicy, Scope
 from tests.support import values
 from tests.support.manual import add_group
-from tests.unit.scheduler.moves.steps import put_server
+from tests.unit.scheduler.plans.steps import put_server
 from tests.unit.scheduler.steps import add_hosts
 
 

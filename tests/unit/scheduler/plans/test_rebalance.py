@@ -9,7 +9,7 @@ from hostler.model.plans import Goal
 from tests.support import values
 from tests.support.manual import add_group
 from tests.unit.scheduler import build
-from tests.unit.scheduler.moves.steps import (
+from tests.unit.scheduler.plans.steps import (
     add_plan,
     carry_out,
     propose_rebalance,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.leasing.requests import SLOT, immediate, queued, reserved
+from tests.unit.lease_replay.requests import SLOT, immediate, queued, reserved
 
 FOUR = [SLOT] * 4
 VICTIM = queued("victim", 1, 1000, preemptible=True)

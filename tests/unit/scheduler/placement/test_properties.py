@@ -15,12 +15,13 @@ from scheduler.explain.dry_run import dry_run
 from scheduler.explain.refusals import LONGEST_MESSAGE
 from scheduler.placement import scoring
 from scheduler.placement.planner import RUNNERS_UP
-from tests.unit.scheduler import build, chance, reference_rules, scalar
+from tests.unit.scheduler import build, random_cases
+from tests.unit.scheduler.placement import reference_planner, reference_rules
 
 STEPS = 25
 SEEDS = 16
 MOST_COUNTED = 10
-ISOLATED = {"isolated_hosts": ["node-0", "node-2"], "isolated_images": [chance.IMAGES[1].id]}
+ISOLATED = {"isolated_hosts": ["node-0", "node-2"], "isolated_images": [random_cases.IMAGES[1].id]}
 OPTIONS = {
     "spread": {},
     "pack": {f"{name}_weight_multiplier": -1.0 for name in ("ram", "cpu", "disk")}
@@ -54,12 +55,14 @@ def configured(scheduler=None, **filter_scheduler):
 
 
 def compare(seed, conf, rules):
-    """Run one random history through both planners. Yields each demand with its decision."""
+    """Run one random history through both planners. Yields each request with its decision."""
     rng = Random(seed)
     # Scores are patched, rather than made anew, only while few of a fleet's hosts have changed.
-    hosts = [chance.host(rng, f"node-{n}") for n in range(rng.choice([0, 1, 3, 6, 6, 16, 16]))]
-    real, plain = build.planner(hosts, conf, rules), scalar.ScalarPlanner(hosts, conf)
-    shapes, groups = [chance.shape(rng) for _ in range(4)], chance.groups(rng)
+    hosts = [
+        random_cases.host(rng, f"node-{n}") for n in range(rng.choice([0, 1, 3, 6, 6, 16, 16]))
+    ]
+    real, plain = build.planner(hosts, conf, rules), reference_planner.ScalarPlanner(hosts, conf)
+    shapes, groups = [random_cases.shape(rng) for _ in range(4)], random_cases.groups(rng)
     real_members, plain_members = defaultdict(Counter), defaultdict(Counter)
     for step in range(STEPS):
         change_hosts(rng, real, plain)
@@ -68,7 +71,7 @@ def compare(seed, conf, rules):
             strays = rng.choices([*plain.hosts, "departed"], k=2)
             real_members[group].update(strays)
             plain_members[group].update(strays)
-        req_spec = chance.req_spec(rng, shapes, group, plain.hosts)
+        req_spec = random_cases.req_spec(rng, shapes, group, plain.hosts)
         where = f"seed {seed}, step {step}: {req_spec}"
         if rng.random() < 0.15:
             check_trials(real, plain, req_spec, plain_members[group], where)
@@ -103,16 +106,16 @@ def watched_plan(real, req_spec, members):
 def change_hosts(rng, real, plain):
     changed = []
     if plain.hosts and rng.random() < 0.5:
-        changed.append(chance.changed(rng, rng.choice(list(plain.hosts.values()))))
+        changed.append(random_cases.changed(rng, rng.choice(list(plain.hosts.values()))))
     if rng.random() < 0.08:
-        changed.append(chance.host(rng, f"node-{len(plain.hosts)}"))
+        changed.append(random_cases.host(rng, f"node-{len(plain.hosts)}"))
     had_residents = real.scorer.reads_residents
     real.fleet.update(changed)
     plain.hosts |= {host.name: host for host in changed}
     if rng.random() < 0.3:
         plain.builds -= Counter(list(plain.builds))
         real.fleet.set_builds(plain.builds)
-    if real.scorer.reads_residents and not had_residents:  # as the mirror does
+    if real.scorer.reads_residents and not had_residents:  # as the cache does
         by_host = {name: {} for name in plain.hosts}
         for (name, key, value), count in plain.residents.items():
             by_host[name][key, value] = count

@@ -1,4 +1,4 @@
-"""Random hosts, demands and changes, small enough that hosts fill up and rules collide."""
+"""Random hosts, requests and changes, small enough that hosts fill up and rules collide."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,8 @@ from hostler.model.topology import Cell, HostUsage, Pool
 from scheduler.fleet.columns import Platform
 from scheduler.rules import Departure
 from tests.support import values
-from tests.unit.scheduler import build, reference_rules
+from tests.unit.scheduler import build
+from tests.unit.scheduler.placement import reference_rules
 
 IMAGES = [
     values.IMAGE,

@@ -7,8 +7,8 @@ import pytest
 
 from hostler.ledger import hosts
 from hostler.model.plans import Goal
-from tests.unit.scheduler.moves.random_fleet import RandomFleet
-from tests.unit.scheduler.moves.steps import add_plan, carry_out, propose_drain, propose_rebalance
+from tests.unit.scheduler.plans.random_fleet import RandomFleet
+from tests.unit.scheduler.plans.steps import add_plan, carry_out, propose_drain, propose_rebalance
 
 
 @pytest.mark.parametrize("seed", range(25))

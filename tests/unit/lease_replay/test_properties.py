@@ -13,7 +13,7 @@ from hostler.ledger.claims import bookings
 from hostler.model.allocations import Amounts
 from hostler.model.leases import LeaseState
 from hostler.model.servers import State
-from tests.unit.leasing.requests import SLOT, immediate, queued, reserved
+from tests.unit.lease_replay.requests import SLOT, immediate, queued, reserved
 
 
 def seeds(usual):
@@ -106,7 +106,7 @@ def test_a_wide_lease_is_not_starved_by_a_stream_of_narrow_ones(play, seed, stre
 
 @seeds(2)
 def test_a_project_with_a_large_share_is_served_once_it_is_overdue(play, seed):
-    """Another project always has a lease in line, and holds nothing when the host is free."""
+    """Another project always has a lease waiting, and holds nothing when the host is free."""
     random = Random(seed)
     overdue_after = random.randint(200, 400)
     resident = queued("resident", 2, 5000, project="large")

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.leases.cloud import ReplayTarget
 from benchmarks.leases.replay import Replay
-from tests.unit.leasing.invariants import InvariantChecker
+from tests.unit.lease_replay.invariants import InvariantChecker
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from tests.support import values
 from tests.support.manual import add_group
 from tests.unit.scheduler import build
 from tests.unit.scheduler.leases.steps import get_lease, serve_leases, servers_of, submit_lease
-from tests.unit.scheduler.moves.steps import boot_on, destinations, place_move
+from tests.unit.scheduler.plans.steps import boot_on, destinations, place_move
 from tests.unit.scheduler.steps import (
     accept_servers,
     add_hosts,

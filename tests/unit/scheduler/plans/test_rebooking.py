@@ -9,7 +9,7 @@ from hostler.model.leases import LeaseState
 from tests.support import values
 from tests.support.manual import add_group
 from tests.unit.scheduler.leases.steps import bookings_of, get_lease, serve_leases, submit_lease
-from tests.unit.scheduler.moves.steps import propose_drain
+from tests.unit.scheduler.plans.steps import propose_drain
 from tests.unit.scheduler.steps import add_hosts
 
 
@@ -34,9 +34,9 @@ def test_a_drain_names_just_the_reservations_that_disabling_its_host_breaks(clou
     host = bookings_of(cloud, reserved[0])[0][0]
     failing = {loss.name for loss in cloud.placer.plan_service().headroom().hosts.losses}
 
-    foreseen = {each.lease_id for each in propose_drain(cloud, host).bookings if each.reason}
+    predicted = {each.lease_id for each in propose_drain(cloud, host).bookings if each.reason}
 
     cloud.ledger.write(lambda tx: hosts.set_disabled(tx, host, True))
     serve_leases(cloud)
-    assert foreseen == {lease.id for lease in reserved if get_lease(cloud, lease).at_risk}
-    assert bool(foreseen) == (host in failing)
+    assert predicted == {lease.id for lease in reserved if get_lease(cloud, lease).at_risk}
+    assert bool(predicted) == (host in failing)

@@ -43,7 +43,7 @@ def always():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_the_room_that_is_forecast_is_the_room_there_is(seed):
+def test_the_room_that_a_dry_run_counts_is_the_room_there_is(seed):
     rng = Random(seed)
     planner = build.planner(
         smt_host(f"node-{n}", rng.randint(2, 5), rng.randrange(4), rack=rng.choice("ab"))
@@ -53,18 +53,18 @@ def test_the_room_that_is_forecast_is_the_room_there_is(seed):
     size = values.flavor(rng.randint(1, 3), extra_specs=rng.choice(SPECS))
     req_spec = build.req_spec(size, group=policy and values.group(policy, scope=scope))
 
-    foreseen = dry_run(planner, req_spec, always)
-    assert foreseen == dry_run(planner, req_spec, always)  # so it claimed nothing
-    assert foreseen.room_is_exact
-    assert bool(foreseen.hosts) == bool(foreseen.room) != bool(foreseen.refusal)
-    assert len(build.plan(planner, replace(req_spec, count=100), Counter()).hosts) == foreseen.room
+    predicted = dry_run(planner, req_spec, always)
+    assert predicted == dry_run(planner, req_spec, always)  # so it claimed nothing
+    assert predicted.room_is_exact
+    assert bool(predicted.hosts) == bool(predicted.room) != bool(predicted.refusal)
+    assert len(build.plan(planner, replace(req_spec, count=100), Counter()).hosts) == predicted.room
 
 
 def test_a_count_that_is_cut_short_says_so():
     planner = build.planner([smt_host("a"), smt_host("b")])
     req_spec = build.req_spec(values.flavor(extra_specs=SPECS[1]))
-    foreseen = dry_run(planner, req_spec, lambda: False)
-    assert (foreseen.room, foreseen.room_is_exact) == (2, False)
+    predicted = dry_run(planner, req_spec, lambda: False)
+    assert (predicted.room, predicted.room_is_exact) == (2, False)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from benchmarks.leases import workloads
 from benchmarks.leases.workloads import BadWorkload, Request, Workload, read_workload
 from hostler.model.allocations import Amounts
 from hostler.model.leases import LeaseKind, Terms
-from tests.unit.leasing.requests import WORKLOAD
+from tests.unit.lease_replay.requests import WORKLOAD
 
 EXPECTED = Workload(
     [Amounts(1000, 1000)] * 2,

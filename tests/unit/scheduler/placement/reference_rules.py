@@ -56,7 +56,7 @@ VERSIONS = {">=7.2, <8": {7_002_000}, "!=7.2": {8_000_000, 9_001_000}}
 
 
 class Ask(NamedTuple):
-    """One server of a demand, and the cloud as it finds it."""
+    """One server of a request, and the cloud as it finds it."""
 
     req_spec: object
     conf: object

@@ -11,7 +11,7 @@ from tests.support import values
 from tests.support.manual import add_group
 from tests.unit.scheduler import build
 from tests.unit.scheduler.leases.steps import servers_of, submit_lease
-from tests.unit.scheduler.moves.steps import (
+from tests.unit.scheduler.plans.steps import (
     carry_out,
     propose_drain,
     propose_rebalance,
