@@ -108,7 +108,7 @@ def update(
         _relabel(tx, members(tx, aggregate), default_zone)
     elif metadata != aggregate.metadata:  # nothing to judge, so no host need be read
         for labels, names in _labels_of(tx, members(tx, aggregate)):
-            hosts.set_plain_labels(tx, names, labels)
+            hosts.update(tx, names, labels=labels)  # their zones and capacities stay
     return updated
 
 

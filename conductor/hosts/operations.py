@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from conductor.context import ROWS_AT_ONCE, Context, read, snapshot, transaction, walk
 from conductor.hosts import ownership
-from hostler.ledger import hosts, leases, metrics
+from hostler.ledger import claims, hosts, leases, metrics
 from hostler.ledger.claims import bookings, storage_pools
 from hostler.ledger.hosts import processes
 from hostler.ledger.session import Reader
@@ -17,7 +17,6 @@ from hostler.model.allocations import Amounts
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.hosts import Host, Role, Service, StoragePool
 from hostler.model.leases import Booking, Lease
-from hostler.model.topology import Fit
 from hostler.runtime import timeslice
 
 
@@ -75,19 +74,15 @@ def zones(context: Context) -> dict[str, bool]:
     return {zone: zone in enabled for zone in {alike.zone or default_zone for alike in fleet}}
 
 
-def usage_by_project(
-    context: Context, name: str
-) -> tuple[Host, dict[str, tuple[Amounts, Sequence[Fit]]]]:
+def usage_by_project(context: Context, name: str) -> tuple[Host, dict[str, Amounts]]:
     with snapshot(context) as db:
-        host, used = _find(db, name), hosts.used_by_project(db, name)
-        fits = hosts.fits_by_project(db, name)
-    return host, {project: (used[project], fits.get(project, ())) for project in sorted(used)}
+        return _find(db, name), dict(sorted(claims.by_project_on_host(db, name).items()))
 
 
 def get(context: Context, key: str | int) -> Host | None:
     """By UUID or by number."""
     with read(context) as db:
-        return hosts.by_id(db, key) if isinstance(key, int) else hosts.by_uuid(db, key)
+        return hosts.get(db, key)
 
 
 def search(context: Context, name_part: str = "", after: Host | None = None) -> Iterator[Host]:

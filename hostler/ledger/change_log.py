@@ -1,6 +1,7 @@
 """The change log: one row for each revision, without gaps."""
 
 import sqlalchemy as sa
+from msgspec.structs import astuple
 
 from hostler.ledger.schema import changes, counter
 from hostler.ledger.session import Change, Reader, Transaction
@@ -36,8 +37,5 @@ def since(db: Reader, seen: int, newest: int) -> Change | None:
     entries: list[Change] = db.scalars(_SINCE, seen=seen)
     if len(entries) != newest - seen:
         return None
-    return Change(
-        tuple(sorted({name for entry in entries for name in entry.hosts})),
-        tuple(sorted({id_ for entry in entries for id_ in entry.leases})),
-        tuple(sorted({id_ for entry in entries for id_ in entry.blockers})),
-    )
+    parts = zip(*map(astuple, entries), strict=True)
+    return Change(*(tuple(sorted(set().union(*part))) for part in parts))

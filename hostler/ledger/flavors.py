@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.records import Records, among, rows_for
+from hostler.ledger.records import Records, among, given, rows_for
 from hostler.ledger.schema import flavor_access, flavors
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.flavors import Flavor
@@ -14,6 +14,7 @@ _RECORDS = Records(flavors, Flavor)
 _GRANTS = sa.select(flavor_access).where(among(flavor_access.c.flavor_id))
 
 add, get_many = _RECORDS.add, _RECORDS.get_many
+save = _RECORDS.save  # servers keep the copy that they were created with
 
 
 def grants(db: Reader, flavor_ids: Collection[str]) -> set[tuple[str, str]]:
@@ -30,11 +31,9 @@ def usable_by(db: Reader, project_id: str) -> list[Flavor]:
 
 
 def page(db: Reader, search: FlavorSearch, after: Flavor | None, most: int | None) -> list[Flavor]:
-    query = _RECORDS.select.where(
+    query = _RECORDS.select.filter_by(**given(public=search.public)).where(
         flavors.c.memory_mb >= search.min_memory_mb, flavors.c.root_gb >= search.min_root_gb
     )
-    if search.public is not None:
-        query = query.where(flavors.c.public == search.public)
     if search.usable_by is not None:
         granted = sa.select(flavor_access.c.flavor_id).filter_by(project_id=search.usable_by)
         query = query.where(sa.or_(flavors.c.public, flavors.c.id.in_(granted)))
@@ -46,14 +45,9 @@ def page(db: Reader, search: FlavorSearch, after: Flavor | None, most: int | Non
     return _RECORDS.find(db, query.order_by(*order).limit(most))
 
 
-def save(tx: Transaction, flavor: Flavor) -> None:
-    """Servers keep the copy that they were created with."""
-    _RECORDS.save(tx, flavor)
-
-
 def delete(tx: Transaction, flavor_id: str) -> None:
-    tx.delete(flavor_access, flavor_access.c.flavor_id == flavor_id)
-    tx.delete(flavors, flavors.c.id == flavor_id)
+    tx.delete(flavor_access, flavor_id=flavor_id)
+    tx.delete(flavors, id=flavor_id)
 
 
 def grant(tx: Transaction, flavor_id: str, project_id: str) -> None:

@@ -11,7 +11,7 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.records import Records, among, given, grouped, rows_for
 from hostler.ledger.schema import claims, leases, projects, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.allocations import MILLI, Amounts, Claim
+from hostler.model.allocations import Claim
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
 from hostler.model.servers import Server, State
 
@@ -45,9 +45,6 @@ _CLAIMS = (
     .select_from(claim_rows.WITH_SERVERS)
     .where(among(servers.c.reservation_id))
 )
-_LIVING = among(servers.c.project_id), servers.c.deleted == sa.false()
-_SUMS = claim_rows.SUMS_BY_PROJECT.where(*_LIVING)
-_FITS = claim_rows.FITS_BY_PROJECT.where(*_LIVING)
 _NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
 
 get_many = RECORDS.get_many
@@ -111,16 +108,6 @@ def servers_of(db: Reader, some: Collection[Lease]) -> dict[str, list[Server]]:
 def claims_by_lease(db: Reader, reservation_ids: Collection[str]) -> dict[str, list[Claim]]:
     rows = rows_for(db, _CLAIMS, reservation_ids)
     return defaultdict(list, grouped((id_, claim_rows.from_row(*claim)) for id_, *claim in rows))
-
-
-def claimed_by_project(db: Reader, project_ids: Collection[str]) -> dict[str, Amounts]:
-    """All that their servers claim, leased or not, with pinned CPUs and huge pages."""
-    found = dict.fromkeys(project_ids, Amounts())
-    for project_id, *sums in rows_for(db, _SUMS, project_ids):
-        found[project_id] = Amounts(*map(int, sums))
-    for project_id, fit in rows_for(db, _FITS, project_ids):
-        found[project_id] += Amounts(len(fit.held_cpus) * MILLI, fit.huge_mb)
-    return found
 
 
 def project_names(db: Reader, project_ids: Collection[str]) -> dict[str, str]:

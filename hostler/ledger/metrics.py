@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger.claims import storage_pools
-from hostler.ledger.schema import hosts, servers
+from hostler.ledger.schema import HAS_TASK, hosts, servers
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts
 from hostler.model.servers import Task
@@ -24,20 +24,14 @@ class Hosts(NamedTuple):
     used: Amounts
 
 
-class Backlog(NamedTuple):
-    servers: int
-    oldest_since: float
-
-
 _ALIKE = tuple(hosts.c["zone", "heard", "cut_off", "forced_down", "disabled", "storage"])
 _AMOUNTS = [f"{kind}_{name}" for kind in ("capacity", "used") for name in Amounts.__struct_fields__]
 _HOSTS = sa.select(
     *_ALIKE, sa.func.count(), *(sa.func.sum(hosts.c[name]) for name in _AMOUNTS)
 ).group_by(*_ALIKE)
-# Every task has a time of sending, and that is indexed.
 _TASKS = (
     sa.select(servers.c.task, sa.func.count(), sa.func.min(servers.c.task_started_at))
-    .where(servers.c.task_sent_at >= 0)
+    .where(HAS_TASK)
     .group_by(servers.c.task)
 )
 
@@ -56,5 +50,6 @@ def of_hosts(db: Reader) -> list[Hosts]:
     return found
 
 
-def of_tasks(db: Reader) -> dict[Task, Backlog]:
-    return {task: Backlog(number, since) for task, number, since in db.execute(_TASKS).all()}
+def of_tasks(db: Reader) -> dict[Task, tuple[int, float]]:
+    """How many servers have each, and since when the oldest has."""
+    return {task: (number, since) for task, number, since in db.execute(_TASKS).all()}

@@ -150,10 +150,6 @@ def uncleared(db: Reader, server_ids: Collection[str] | None = None) -> dict[str
     return {id_: tuple(names) for id_, names in grouped(rows).items()}
 
 
-def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
-    return uncleared(db, [server_id]).get(server_id, ())
-
-
 def find(db: Reader, search: MoveSearch) -> list[Move]:
     conditions = [
         moves.c[name] == value for name in _EQUAL if (value := getattr(search, name)) is not None

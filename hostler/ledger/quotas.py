@@ -42,15 +42,13 @@ _ADD_USAGE = (
 )
 
 
-def limits(db: Reader, project_ids: Collection[str], defaults: Limits) -> dict[str, Limits]:
-    """Each project's own limits, over those set for all projects, over the given defaults."""
-    return project_and_user_limits(db, [(key, ALL_USERS) for key in project_ids], defaults)[0]
-
-
 def project_and_user_limits(
     db: Reader, owners: Collection[Owner], defaults: Limits
 ) -> tuple[dict[str, Limits], dict[Owner, Limits]]:
-    """The projects' `limits`, and those that are set for these users within them."""
+    """Each project's limits, and those that are set for these users within them.
+
+    A project's own go over those set for all projects, and those over the given defaults.
+    """
     project_ids = {project_id for project_id, _ in owners}
     set_for: defaultdict[Owner, dict[str, int]] = defaultdict(dict)
     if len(owners) == 1:  # as for most creates, which two lists would cost twice as much

@@ -65,6 +65,11 @@ def grouped(pairs: Iterable[Iterable[Any]], keys: Iterable[Any] = ()) -> dict[An
     return found
 
 
+def unindexed(condition: Condition) -> Condition:
+    """The same test, in a form for which no database picks an index."""
+    return sa.case((condition, 1), else_=0) == 1
+
+
 def given(**filters: Any) -> dict[str, Any]:
     """Leaves out those that are None."""
     return {name: value for name, value in filters.items() if value is not None}

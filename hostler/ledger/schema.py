@@ -28,7 +28,7 @@ from hostler.model.guests import Operation, Power
 from hostler.model.hosts import Fence, Inventory, Role
 from hostler.model.idempotency_keys import StoredReply
 from hostler.model.identity import Attempts, Project, User
-from hostler.model.images import FileState, Image, ImageStatus
+from hostler.model.images import Image, ImageFile, ImageStatus
 from hostler.model.keypairs import KeyPair
 from hostler.model.leases import Lease, Terms
 from hostler.model.moves import MoveKind, MoveStatus
@@ -190,18 +190,16 @@ aggregates = _table("aggregates", *_fields(Aggregate, name=_optional("name", Nam
 aggregate_hosts = _table(
     "aggregate_hosts",
     _key("aggregate_id", sa.Integer, autoincrement=False),
-    _key("host", Name),
-    sa.Index(None, "host"),
+    _key("host", Name, index=True),
 )
 
 claims = _table(
     "claims",
     _key("server_id", Id),
-    _key("host", Name),
+    _key("host", Name, index=True),
     *_allocation(),
     _optional("former_fit", Packed(Fit)),  # of a suspended server, which wakes on the same
     _optional("arrival", sa.BigInteger),  # its turn among the group's passed late checks
-    sa.Index(None, "host"),
     server_id=Mark.KEEPS_SERVER,
 )
 
@@ -209,9 +207,8 @@ claims = _table(
 guests = _table(
     "guests",
     _key("server_id", Id),
-    _key("host", Name),
+    _key("host", Name, index=True),
     _required("power", Choice(Power)),
-    sa.Index(None, "host"),
     server_id=Mark.KEEPS_SERVER,
 )
 
@@ -219,11 +216,10 @@ guests = _table(
 leftovers = _table(
     "leftovers",
     _key("host", Name),
-    _key("server_id", Id),
+    _key("server_id", Id, index=True),
     _required("generation", sa.BigInteger),
     _required("verb", Choice(Operation)),
     _required("request_id", Id),
-    sa.Index(None, "server_id"),
     server_id=Mark.KEEPS_SERVER,
 )
 
@@ -248,6 +244,8 @@ servers = _table(
     sa.Index(None, "state", "project_id", "id"),
     sa.Index(None, "task_sent_at", "state"),
 )
+# A server has a `task_sent_at` exactly while it has a task, and that column has an index.
+HAS_TASK = servers.c.task_sent_at >= 0
 
 leases = _table(
     "leases",
@@ -405,12 +403,7 @@ images = _table(
 
 # A row is written before its file is made, and removed after the file is.
 image_files = _table(
-    "image_files",
-    _key("id", Id),
-    _required("image_id", Id, index=True),
-    _required("state", Choice(FileState), index=True),
-    _required("size", sa.BigInteger),  # until it is whole, the most that it may come to
-    _required("renewed_at", Time),
+    "image_files", *_fields(ImageFile, size=sa.BigInteger), *_indexes("image_id", "state")
 )
 
 # An empty project id holds the defaults that an admin has set for all projects, and an empty

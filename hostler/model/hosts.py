@@ -158,16 +158,6 @@ class Role(StrEnum):
     AGENT = "compute-agent"
 
 
-class Process(Struct, frozen=True):
-    """A service process and its last heartbeat. One agent may serve many hosts."""
-
-    id: int
-    uuid: str
-    role: Role
-    name: str
-    last_seen: float
-
-
 class StoragePool(Struct, frozen=True):
     id: str  # its hosts' `Inventory.storage`
     hosts: int

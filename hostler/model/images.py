@@ -58,3 +58,11 @@ class FileState(StrEnum):
     REJECTED = "rejected"  # its upload failed
     KEPT = "kept"
     RETIRED = "retired"  # it goes once no server names it
+
+
+class ImageFile(Struct, frozen=True, kw_only=True):
+    id: str
+    image_id: str
+    state: FileState
+    size: int  # until it is whole, the most that it may come to
+    renewed_at: float

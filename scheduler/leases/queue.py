@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from hostler.ledger import leases
+from hostler.ledger import claims, leases
 from hostler.model.allocations import Amounts
 from hostler.model.leases import IN_LINE, Estimate, Lease, LeaseState
 from scheduler.explain.refusals import bare_message
@@ -72,7 +72,7 @@ class FairShare:
         return round(dominant / self._weights[project_id], 12)  # so that equal shares tie
 
     def _read(self) -> None:
-        self._held = leases.claimed_by_project(self._ctx.db, self._projects)
+        self._held = claims.of_projects(self._ctx.db, self._projects)
         for start in self._ctx.plan.starts.values():  # the ledger does not know of these
             self.charge(start.waiting)
         hosts = self._ctx.fleet.everyone

@@ -211,7 +211,7 @@ def _place_again(
     if lease.state is LeaseState.VACATING and lease.eviction and lease.eviction.requeue:
         return None
     view.forget_groups()
-    uncleared = moves.uncleared_hosts(tx, server.id)
+    uncleared = moves.uncleared(tx, [server.id]).get(server.id, ())
     req_spec = replace(view.affinity.req_spec_of([server]), uncleared=uncleared)
     if view.affinity.unsettled(req_spec, view.fleet):
         return None

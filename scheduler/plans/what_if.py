@@ -82,7 +82,7 @@ class WhatIfFleet(FleetView):
     ) -> None:
         self.pause, self.in_time, self.may_preempt = planner.pause, in_time, may_preempt
         everyone: list[Host] = []
-        while page := hosts.after_id(db, everyone[-1].id if everyone else 0, PAGE):
+        while page := hosts.page(db, after=everyone[-1] if everyone else None, most=PAGE):
             self.pause()
             everyone += page
             planner.fleet.update(page)

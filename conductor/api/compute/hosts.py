@@ -36,7 +36,7 @@ def show(request: Request, host: str) -> Json:
         "(total)": hypervisors.total(found),
         "(used_now)": hypervisors.used(found),
         "(used_max)": hypervisors.claimed(found),
-    } | {project: hypervisors.of_claims(*held) for project, held in by_project.items()}
+    } | {project: hypervisors.in_units(held) for project, held in by_project.items()}
     views = [{"host": host, "project": name, **units._asdict()} for name, units in rows.items()]
     return {"host": [{"resource": view} for view in views]}
 

@@ -19,7 +19,7 @@ from hostler.model.errors import Invalid, NotFound, bad_parameter, unknown_marke
 from hostler.model.hosts import Host, Inventory, Role
 from hostler.model.ids import is_uuid
 from hostler.model.text.times import iso_time
-from hostler.model.topology import KIB_PER_MB, Fit
+from hostler.model.topology import KIB_PER_MB
 
 _PATTERN = "hypervisor_hostname_pattern"
 _NO_DISK = dict.fromkeys(("local_gb", "local_gb_used", "free_disk_gb", "disk_available_least"), 0)
@@ -171,7 +171,7 @@ def total(host: Host) -> Units:
 
 
 def claimed(host: Host) -> Units:
-    return _whole(_claimed(host))
+    return in_units(_claimed(host))
 
 
 def used(host: Host) -> Units:
@@ -184,21 +184,14 @@ def used(host: Host) -> Units:
         inventory.reserved_host_memory_mb + reserved_huge_mb,
         inventory.reserved_host_disk_mb,
     )
-    return _whole(_claimed(host) + reserved)
-
-
-def of_claims(amounts: Amounts, fits: Iterable[Fit]) -> Units:
-    for fit in fits:
-        huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0
-        amounts += Amounts(len(fit.held_cpus) * MILLI, huge_mb)
-    return _whole(amounts)
+    return in_units(_claimed(host) + reserved)
 
 
 def _claimed(host: Host) -> Amounts:
     return host.used + Amounts(len(host.held.cpus) * MILLI, host.huge_kib[0] // KIB_PER_MB)
 
 
-def _whole(amounts: Amounts) -> Units:
+def in_units(amounts: Amounts) -> Units:
     """Part of a CPU or of a GiB counts as one."""
     return Units(
         -(-amounts.cpu_milli // MILLI), amounts.memory_mb, -(-amounts.disk_mb // MB_PER_GB)

@@ -6,15 +6,16 @@ this needs no broker.
 
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import Database
+from hostler.ledger.engine.base import Database
 from hostler.ledger.migrations import version
 from hostler.ledger.schema import controllers, processes
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.errors import Conflict, Unavailable
 from hostler.model.hosts import Role
 from hostler.runtime import health
@@ -63,12 +64,6 @@ def _remove(tx: Transaction, ids: list[str]) -> list[None]:
     return [None] * len(ids)
 
 
-class _Report(NamedTuple):
-    role: Role
-    name: str
-    last_seen: float
-
-
 def require_stopped(database: Database, report_interval: float, down_time: float) -> float:
     """Returns a time for `require_silent_since`, which has the last word under the write lock.
 
@@ -81,7 +76,7 @@ def require_stopped(database: Database, report_interval: float, down_time: float
         return since
     if has_other_clients(database):
         raise _still_running(recent, down_time)
-    newest = max(report.last_seen for report in recent)
+    newest: float = max(report.last_seen for report in recent)
     if database.engine.name != "sqlite":  # it may be between two connections
         watched = min(_INTERVALS_WATCHED * report_interval, down_time)
         time.sleep(max(0.0, min(watched, newest + watched - time.time())))
@@ -102,16 +97,16 @@ def has_other_clients(database: Database) -> bool:
     return True
 
 
-def _reports(db: Reader, since: float) -> list[_Report]:
+def _reports(db: Reader, since: float) -> Sequence[Row]:
     if (schema := version.schema_of(db)) is None:
         return []
     table = processes if schema == "0001" else controllers
     query = sa.select(*table.c["role", "name", "last_seen"])
     query = query.where(table.c.role != Role.AGENT, table.c.last_seen > since)
-    return [_Report(*row) for row in db.execute(query)]
+    return db.execute(query).all()
 
 
-def _still_running(reports: list[_Report], down_time: float) -> Conflict:
+def _still_running(reports: Sequence[Row], down_time: float) -> Conflict:
     names = sorted({f"the {report.role} {report.name}" for report in reports})
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return Conflict(

@@ -17,7 +17,8 @@ from msgspec import Struct
 
 from hostler.ledger import schema
 from hostler.ledger.backup import restore as backup_restore
-from hostler.ledger.engine import Database, open_database
+from hostler.ledger.engine import open_database
+from hostler.ledger.engine.base import Database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.ledger.migrations.version import SCHEMA_VERSION, require_current, schema_of

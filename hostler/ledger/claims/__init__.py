@@ -15,7 +15,7 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.records import among, given, grouped, rows_for
 from hostler.ledger.schema import claims, hosts, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.allocations import Allocation, Amounts, Claim
+from hostler.model.allocations import MILLI, Allocation, Amounts, Claim
 from hostler.model.topology import Fit
 
 
@@ -34,10 +34,11 @@ COLUMNS = ("server_id", "host", *_AMOUNTS, *_PACKED)  # of a claim, here and in 
 USED = [f"used_{name}" for name in _AMOUNTS]
 WITH_SERVERS = claims.join(servers, servers.c.id == claims.c.server_id)
 _BY_PROJECT = sa.select(servers.c.project_id).select_from(WITH_SERVERS)
-SUMS_BY_PROJECT = _BY_PROJECT.add_columns(*map(sa.func.sum, claims.c[_AMOUNTS])).group_by(
-    servers.c.project_id
-)
-FITS_BY_PROJECT = _BY_PROJECT.add_columns(claims.c.fit).where(claims.c.fit.is_not(None))
+_SUMS = _BY_PROJECT.add_columns(*map(sa.func.sum, claims.c[_AMOUNTS])).group_by("project_id")
+_FITS = _BY_PROJECT.add_columns(claims.c.fit).where(claims.c.fit.is_not(None))
+_LIVING = among(servers.c.project_id), servers.c.deleted == sa.false()
+_OF_PROJECTS = _SUMS.where(*_LIVING), _FITS.where(*_LIVING)
+_ON_HOSTS = _SUMS.where(among(claims.c.host)), _FITS.where(among(claims.c.host))
 _HELD = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
 _OF_SERVERS = sa.select(*claims.c[COLUMNS]).where(among(claims.c.server_id))
 _DELETE = claims.delete().where(
@@ -169,6 +170,24 @@ def set_former_fit(tx: Transaction, server_id: str, fit: Fit) -> None:
 
 def of_servers(db: Reader, server_ids: Collection[str]) -> list[Claim]:
     return [from_row(*row) for row in rows_for(db, _OF_SERVERS, server_ids)]
+
+
+def of_projects(db: Reader, project_ids: Collection[str]) -> dict[str, Amounts]:
+    """All that their servers claim, leased or not, with pinned CPUs and huge pages."""
+    return dict.fromkeys(project_ids, Amounts()) | _by_project(db, project_ids, *_OF_PROJECTS)
+
+
+def by_project_on_host(db: Reader, name: str) -> dict[str, Amounts]:
+    return _by_project(db, [name], *_ON_HOSTS)
+
+
+def _by_project(
+    db: Reader, keys: Collection[str], sums: sa.Executable, fits: sa.Executable
+) -> dict[str, Amounts]:
+    found = {id_: Amounts(*map(int, each)) for id_, *each in rows_for(db, sums, keys)}
+    for id_, fit in rows_for(db, fits, keys):
+        found[id_] = found.get(id_, Amounts()) + Amounts(len(fit.held_cpus) * MILLI, fit.huge_mb)
+    return found
 
 
 # A scheduler keeps many claims, and most have the same few hosts and sizes.

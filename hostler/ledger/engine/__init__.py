@@ -3,13 +3,11 @@
 import sqlalchemy as sa
 
 from hostler.ledger.engine import urls
-from hostler.ledger.engine.base import IDLE_TRANSACTION_SECONDS, Database
+from hostler.ledger.engine.base import Database
 from hostler.ledger.engine.mariadb import MariaDB
 from hostler.ledger.engine.postgresql import PostgreSQL
-from hostler.ledger.engine.sqlite import MAX_IDLE_WAL_BYTES, SQLite
+from hostler.ledger.engine.sqlite import SQLite
 from hostler.model.errors import ConfigError
-
-__all__ = ["IDLE_TRANSACTION_SECONDS", "MAX_IDLE_WAL_BYTES", "Database", "open_database"]
 
 _KINDS = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MariaDB, "mariadb": MariaDB}
 _DRIVERS = {SQLite: "pysqlite", PostgreSQL: "psycopg", MariaDB: "pymysql"}

@@ -11,13 +11,13 @@ from hostler.ledger import claims as claim_rows
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.engine import bulk
 from hostler.ledger.records import among, execute_for, grouped, rows_for
-from hostler.ledger.schema import claims, hosts, servers
+from hostler.ledger.schema import HAS_TASK, claims, hosts, servers
 from hostler.ledger.session import Condition, Reader, Row, Transaction
 from hostler.model.aggregates import HostLabels
 from hostler.model.allocations import Amounts
 from hostler.model.hosts import DEFAULT_CELL, RPC_VERSION, Host, Inventory, zone_of
 from hostler.model.servers import STRANDED_TASKS
-from hostler.model.topology import NOTHING_HELD, Fit
+from hostler.model.topology import NOTHING_HELD
 from hostler.runtime import timeslice
 
 _FIELDS = [name for name in Host.__struct_fields__ if name in hosts.c]
@@ -56,10 +56,9 @@ _RESIDENTS = (
     .where(among(claims.c.host))
     .order_by(servers.c.id)
 )
-# A server has a `task_sent_at` while it has a task, and that column has an index.
 _WORKLOADS = (
     sa.select(servers.c.host, sa.func.count())
-    .where(servers.c.task_sent_at >= 0, servers.c.task.is_not(None), servers.c.host.is_not(None))
+    .where(HAS_TASK, servers.c.task.is_not(None), servers.c.host.is_not(None))
     .group_by(servers.c.host)
 )
 
@@ -119,7 +118,7 @@ def set_labels(tx: Transaction, relabelled: Collection[tuple[Host, HostLabels]])
     for host, labels in relabelled:
         alike.setdefault(id(labels), (labels, []))[1].append(host.name)
     for labels, names in alike.values():
-        set_plain_labels(tx, names, labels)
+        update(tx, names, labels=labels)
 
 
 def update(tx: Transaction, names: Collection[str], *conditions: Condition, **values: Any) -> None:
@@ -129,11 +128,6 @@ def update(tx: Transaction, names: Collection[str], *conditions: Condition, **va
             tx, hosts.update().where(among(hosts.c.name), *conditions).values(values), names
         )
         tx.touch_hosts(names)
-
-
-def set_plain_labels(tx: Transaction, names: Collection[str], labels: HostLabels) -> None:
-    """For a change that leaves their zones and capacities as they are."""
-    update(tx, names, labels=labels)
 
 
 def set_disabled(tx: Transaction, name: str, disabled: bool, reason: str | None = None) -> None:
@@ -212,12 +206,10 @@ class Resident(NamedTuple):
     name: str
 
 
-def by_id(db: Reader, host_id: int) -> Host | None:
-    return next(iter(_find(db, hosts.c.id == host_id)), None)
-
-
-def by_uuid(db: Reader, uuid: str) -> Host | None:
-    return next(iter(_find(db, hosts.c.uuid == uuid)), None)
+def get(db: Reader, key: int | str) -> Host | None:
+    """By its number or its UUID."""
+    column = hosts.c.id if isinstance(key, int) else hosts.c.uuid
+    return next(iter(_find(db, column == key)), None)
 
 
 def page(
@@ -226,10 +218,6 @@ def page(
     """`name_part` matches in any letter case."""
     named = [hosts.c.name.icontains(name_part, autoescape=True)] if name_part else []
     return _find(db, *named, hosts.c.id > (after.id if after else 0), most=most)
-
-
-def after_id(db: Reader, last_id: int, most: int) -> list[Host]:
-    return _find(db, hosts.c.id > last_id, most=most)
 
 
 def residents(db: Reader, names: Collection[str]) -> dict[str, list[Resident]]:
@@ -241,12 +229,3 @@ def workloads(db: Reader, names: Collection[str] | None = None) -> dict[str, int
     """How many servers have a step under way, for each of these hosts, or of all, that has any."""
     query = _WORKLOADS if names is None else _WORKLOADS.where(servers.c.host.in_(names))
     return dict(db.execute(query).all())
-
-
-def used_by_project(db: Reader, name: str) -> dict[str, Amounts]:
-    query = claim_rows.SUMS_BY_PROJECT.where(claims.c.host == name)
-    return {project_id: Amounts(*map(int, sums)) for project_id, *sums in db.execute(query)}
-
-
-def fits_by_project(db: Reader, name: str) -> dict[str, list[Fit]]:
-    return grouped(db.execute(claim_rows.FITS_BY_PROJECT.where(claims.c.host == name)))

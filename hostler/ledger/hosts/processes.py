@@ -5,13 +5,12 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.records import Records, among, execute_for, rows_for
+from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import hosts, processes
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.hosts import DEFAULT_CELL, Process, Role, Service
+from hostler.model.hosts import DEFAULT_CELL, Role, Service
 from hostler.runtime import timeslice
 
-_RECORDS = Records(processes, Process)
 _NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for role in Role}
 _SILENT = sa.select(processes.c.name).where(
     processes.c.role == Role.AGENT,
@@ -61,10 +60,6 @@ def mark_registered(tx: Transaction, agents: Collection[str], cell: str) -> None
 
 def delete(tx: Transaction, role: Role, name: str) -> None:
     tx.delete(processes, role=role, name=name)
-
-
-def get_all(db: Reader) -> list[Process]:
-    return _RECORDS.page(db)
 
 
 def last_seen(db: Reader, role: Role) -> float | None:

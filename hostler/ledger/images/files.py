@@ -1,21 +1,11 @@
 """The files that the image store may hold."""
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from hostler.ledger.records import Records, given
 from hostler.ledger.schema import image_files, images
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.images import FileState
-
-
-class ImageFile(Struct, frozen=True, kw_only=True):
-    id: str
-    image_id: str
-    state: FileState
-    size: int
-    renewed_at: float
-
+from hostler.model.images import FileState, ImageFile
 
 _RECORDS = Records(image_files, ImageFile)
 _FILE = image_files.c

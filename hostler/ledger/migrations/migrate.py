@@ -10,8 +10,8 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 
 from hostler.ledger.backup import controllers
-from hostler.ledger.engine import Database, mariadb, open_database
-from hostler.ledger.engine.base import LOCK_WAIT_SECONDS
+from hostler.ledger.engine import mariadb, open_database
+from hostler.ledger.engine.base import LOCK_WAIT_SECONDS, Database
 from hostler.ledger.migrations import resumable, version
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger.engine import bulk
-from hostler.ledger.records import Records, among, execute_for, grouped, rows_for
-from hostler.ledger.schema import claims, server_tags, servers, shared_metadata
+from hostler.ledger.records import Records, among, execute_for, grouped, rows_for, unindexed
+from hostler.ledger.schema import HAS_TASK, claims, server_tags, servers, shared_metadata
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guests import Power
 from hostler.model.servers import Locker, Server, State
@@ -41,9 +41,7 @@ _STALLED = (
 )
 
 # Not as a condition on `state` alone: that index would lead through every server that waits.
-_TOTAL = sa.select(sa.func.count()).where(
-    servers.c.task_sent_at >= 0, sa.case((servers.c.state == State.BUILDING, 1), else_=0) == 1
-)
+_TOTAL = sa.select(sa.func.count()).where(HAS_TASK, unindexed(servers.c.state == State.BUILDING))
 # Given the bare column, SQLite would walk all servers in its order, to save a sort.
 _PROJECT = sa.type_coerce(servers.c.project_id, sa.String).concat(sa.literal_column("''"))
 _BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hostler.ledger.images import names_image
 from hostler.ledger.records import among, rows_for
-from hostler.ledger.schema import images, projects, servers
+from hostler.ledger.schema import HAS_TASK, images, projects, servers
 from hostler.ledger.session import Reader
 from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Lease, LeaseState
@@ -55,7 +55,7 @@ def unbuilt_servers(db: Reader, blocker_id: str) -> list[str]:
 
     If it is a deleted image, those that wait for a lease too.
     """
-    under_way = servers.c.task_sent_at >= 0  # every task has one, and it has an index
+    under_way = HAS_TASK
     if any(row.status is ImageStatus.DELETED for row in rows_for(db, _IMAGES, [blocker_id])):
         under_way |= servers.c.state == State.BUILDING
     theirs = (servers.c.project_id == blocker_id) | names_image(servers.c.spec, blocker_id)

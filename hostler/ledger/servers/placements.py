@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from hostler.ledger.engine import bulk
-from hostler.ledger.records import among, execute_for, rows_for
-from hostler.ledger.schema import bookings, claims, explanations, servers
+from hostler.ledger.records import among, execute_for, rows_for, unindexed
+from hostler.ledger.schema import HAS_TASK, bookings, claims, explanations, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.decisions import Explanation
 from hostler.model.servers import GUEST_STATES, Server, Task, Waiting
@@ -35,14 +35,11 @@ _BOOKED_MEMBERS = (
     .group_by(servers.c.group_id, bookings.c.host)
 )
 # Not as a condition on `state` alone, which would tempt SQLite to walk that index.
-_BUILT_MEMBERS = _MEMBERS.where(
-    sa.case((servers.c.state.in_(sorted(GUEST_STATES)), 1), else_=0) == 1
-)
+_BUILT_MEMBERS = _MEMBERS.where(unindexed(servers.c.state.in_(sorted(GUEST_STATES))))
 
-# A server has a `task_sent_at` while it has a task, and that column has an index.
 _BUILDS = (
     sa.select(servers.c.host, sa.func.count())
-    .where(servers.c.task_sent_at >= 0, servers.c.task == Task.SPAWNING)
+    .where(HAS_TASK, servers.c.task == Task.SPAWNING)
     .group_by(servers.c.host)
 )
 _RESIDENTS = (

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from hostler.ledger import hosts as ledger_hosts
 from hostler.ledger import moves as move_search
 from hostler.ledger import records as engine_rows
-from hostler.ledger.records import among, rows_for
+from hostler.ledger.records import among, rows_for, unindexed
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Condition, Reader, Row
@@ -185,7 +185,7 @@ def _loading(deleted: bool | None, phases: frozenset[Phase] | None) -> sa.Execut
     still = [] if phases is None else [_in_phases(phases)]
     if deleted is not None:
         still.append(servers.c.deleted == deleted)
-    holds = sa.case((sa.and_(sa.true(), *still), 1), else_=0) == 1
+    holds = unindexed(sa.and_(sa.true(), *still))
     return RECORDS.select.where(among(servers.c.id), holds)
 
 

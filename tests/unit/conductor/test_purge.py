@@ -167,7 +167,8 @@ def test_dead_services_go_but_not_the_agents_of_hosts(cloud):
     cloud.now += 7 * DAY + 1
     cloud.ledger.write(lambda tx: processes.beat(tx, Role.CONDUCTOR, ["alive"]))
     purge(cloud)
-    assert {each.name for each in cloud.read(processes.get_all)} == {"alive", "agent-a", "agent-c"}
+    left = cloud.read(lambda db: db.execute(schema.processes.select()).all())
+    assert {each.name for each in left} == {"alive", "agent-a", "agent-c"}
 
 
 def test_short_lived_rows_go_at_their_times(cloud):

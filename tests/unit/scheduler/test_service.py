@@ -5,8 +5,7 @@ import pytest
 
 from hostler.auth.message_keys import ensure_root_keys
 from hostler.conf import defaults
-from hostler.ledger import hosts, servers
-from hostler.ledger.hosts import processes
+from hostler.ledger import hosts, schema, servers
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.hosts import Role
 from hostler.rpc.scheduler import SchedulerClient
@@ -42,7 +41,7 @@ def test_it_announces_itself_and_places_over_the_bus(service, ledger, ledger_url
         assert SchedulerClient(bus, 30).place([server.id]) == [server.id]
     with ledger.read() as db:
         assert servers.get_many(db, [server.id])[server.id].host == "a"
-        assert [(p.role, p.name) for p in processes.get_all(db)] == [
+        assert [(p.role, p.name) for p in db.execute(schema.processes.select())] == [
             (Role.SCHEDULER, "scheduler-1")
         ]
 

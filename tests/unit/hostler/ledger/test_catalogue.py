@@ -92,6 +92,10 @@ def test_limits_are_set_one_by_one_and_cleared_together(any_ledger):
         quotas.set_limits(tx, "p", {"cores": 1, "ram": 2})
         quotas.set_limits(tx, "p", {"ram": 3})
         quotas.set_limits(tx, "p", {})
-        assert quotas.limits(tx, ["p"], defaults)["p"] == {"cores": 1, "ram": 3, "instances": 5}
+        assert quotas.limits_on_user(tx, "p", "", defaults) == {
+            "cores": 1,
+            "ram": 3,
+            "instances": 5,
+        }
         quotas.clear_limits(tx, project_id="p")
-        assert quotas.limits(tx, ["p"], defaults)["p"] == defaults | {"instances": 5}
+        assert quotas.limits_on_user(tx, "p", "", defaults) == defaults | {"instances": 5}

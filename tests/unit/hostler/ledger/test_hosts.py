@@ -21,9 +21,9 @@ def test_hosts_are_paged_in_the_order_in_which_they_joined(any_ledger):
         first = hosts.page(tx, most=2)
         assert names(first) == ["c", "a"]
         assert names(hosts.page(tx, after=first[-1], most=2)) == ["b"]
-        assert hosts.by_id(tx, first[1].id) == first[1]
-        assert hosts.by_uuid(tx, first[1].uuid) == first[1]
-        assert hosts.by_uuid(tx, "none") is None
+        assert hosts.get(tx, first[1].id) == first[1]
+        assert hosts.get(tx, first[1].uuid) == first[1]
+        assert hosts.get(tx, "none") is None
 
 
 def test_a_name_part_is_text_and_matches_in_any_case(any_ledger):
@@ -50,7 +50,7 @@ def test_what_a_host_holds(any_ledger):
             "b": [],
         }
         assert hosts.workloads(tx) == {"a": 1}
-        assert hosts.used_by_project(tx, "a") == {
+        assert claims.by_project_on_host(tx, "a") == {
             "project": Amounts(2000, 1024, 16),
             "other": Amounts(1000, 512, 8),
         }

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from hostler.ledger.engine import IDLE_TRANSACTION_SECONDS, postgresql
+from hostler.ledger.engine import postgresql
+from hostler.ledger.engine.base import IDLE_TRANSACTION_SECONDS
 from hostler.ledger.ledger import Ledger
 from tests.support.waiting import until
 

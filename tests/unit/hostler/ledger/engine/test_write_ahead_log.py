@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from hostler.ledger import change_log, flavors
-from hostler.ledger.engine import MAX_IDLE_WAL_BYTES
+from hostler.ledger.engine.sqlite import MAX_IDLE_WAL_BYTES
 from hostler.ledger.ledger import Ledger
 from tests.support import values
 
