@@ -9,7 +9,7 @@ from tests.support.private_servers.libvirtd import Libvirtd
 from tests.support.samples.boot_images import OBEYS, boot_image, cached
 
 
-class ComputeNode:
+class DriverHost:
     """One driver's host, with a server ID to use on it."""
 
     def __init__(self, folder, kind, host="host-1", **sections):
@@ -58,11 +58,11 @@ def second_libvirtd(shared_libvirtd):
 @pytest.fixture
 def real(tmp_path, libvirtd):
     options = {"connection_uri": libvirtd.uri, "virt_type": "qemu", "shutdown_timeout": 0}
-    return ComputeNode(tmp_path, "libvirt", libvirt=options)
+    return DriverHost(tmp_path, "libvirt", libvirt=options)
 
 
 @pytest.fixture
 def simulated(tmp_path):
     fleet = tmp_path / "fleet.ini"
     fleet.write_text("[hosts.host]\nvcpus = 2\nmemory_mb = 4096\ndisk_gb = 10\n")
-    return ComputeNode(tmp_path, "simulated", simulated={"fleet": fleet})
+    return DriverHost(tmp_path, "simulated", simulated={"fleet": fleet})

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from hostler.model.moves import Transfer
 from tests.support.samples.boot_images import WRITES, letters, sectors_written
 from tests.support.waiting import until
-from tests.unit.compute_agent.drivers.conftest import ComputeNode
+from tests.unit.compute_agent.drivers.conftest import DriverHost
 
 LINE = "up\n"
 
 
-class End(ComputeNode):
+class End(DriverHost):
     def __init__(self, folder, host, daemon, server_id, options):
         (folder / host).mkdir()
         usual = {"connection_uri": daemon.uri, "virt_type": "qemu", "shutdown_timeout": 0}

@@ -11,16 +11,16 @@ pytestmark = pytest.mark.xdist_group("libvirt")
 
 
 @pytest.fixture(params=["simulated", "real"])
-def node(request):
+def host(request):
     return request.getfixturevalue(request.param)
 
 
-def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(node):
-    spec, other = node.spec(), str(uuid.uuid4())
-    inventory = node.driver.inventory()
+def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(host):
+    spec, other = host.spec(), str(uuid.uuid4())
+    inventory = host.driver.inventory()
     assert inventory.vcpus and inventory.memory_mb and inventory.disk_gb
-    node.driver.spawn(other, 7, spec)
-    assert node.state() is None
+    host.driver.spawn(other, 7, spec)
+    assert host.state() is None
     for method, arguments, state in [
         ("spawn", (1, spec), ("running", 1)),
         ("stop", (2,), ("off", 2)),
@@ -39,15 +39,15 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(node):
         ("destroy", (), None),
     ]:
         for _ in range(2):
-            getattr(node.driver, method)(node.id, *arguments)
-            assert node.state() == state, method
-        node.driver.close()
-        node.driver = node.restarted()
-    assert {key: (g.power, g.generation) for key, g in node.driver.guests().items()} == {
+            getattr(host.driver, method)(host.id, *arguments)
+            assert host.state() == state, method
+        host.driver.close()
+        host.driver = host.restarted()
+    assert {key: (g.power, g.generation) for key, g in host.driver.guests().items()} == {
         other: ("running", 7)
     }
-    assert node.driver.inventory() == inventory
-    assert len(node.driver.console_log(other, 3)) <= 3
+    assert host.driver.inventory() == inventory
+    assert len(host.driver.console_log(other, 3)) <= 3
 
 
 @pytest.mark.parametrize(
@@ -58,14 +58,14 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(node):
         ("console_log", (10,)),
     ],
 )
-def test_a_missing_guest_is_an_error_and_is_not_made(node, method, arguments):
+def test_a_missing_guest_is_an_error_and_is_not_made(host, method, arguments):
     with pytest.raises(DriverError, match="There is no guest"):
-        getattr(node.driver, method)(node.id, *arguments)
-    assert node.driver.guests() == {}
+        getattr(host.driver, method)(host.id, *arguments)
+    assert host.driver.guests() == {}
 
 
-def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(node):
-    spec = node.spec()
+def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(host):
+    spec = host.spec()
     for generation, (method, arguments, power) in enumerate(
         [
             ("spawn", (spec,), "running"),
@@ -86,51 +86,51 @@ def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(node):
         start=1,
     ):
         for _ in range(2):
-            getattr(node.driver, method)(node.id, generation, *arguments)
-            assert node.state() == (power, generation), method
-    node.driver.close()
-    node.driver = node.restarted()
-    assert node.state() == ("paused", generation)
-    node.driver.destroy(node.id)
-    assert node.state() is None
+            getattr(host.driver, method)(host.id, generation, *arguments)
+            assert host.state() == (power, generation), method
+    host.driver.close()
+    host.driver = host.restarted()
+    assert host.state() == ("paused", generation)
+    host.driver.destroy(host.id)
+    assert host.state() is None
 
 
 @pytest.mark.parametrize("earlier", ["stop", "suspend"])
-def test_a_guest_that_is_not_in_memory_is_neither_paused_nor_unpaused(node, earlier):
-    node.driver.spawn(node.id, 1, node.spec())
-    getattr(node.driver, earlier)(node.id, 2)
-    before = node.state()
-    for change in (node.driver.pause, node.driver.unpause):
+def test_a_guest_that_is_not_in_memory_is_neither_paused_nor_unpaused(host, earlier):
+    host.driver.spawn(host.id, 1, host.spec())
+    getattr(host.driver, earlier)(host.id, 2)
+    before = host.state()
+    for change in (host.driver.pause, host.driver.unpause):
         with pytest.raises(DriverError, match="not running"):
-            change(node.id, 3)
-        assert node.state() == before
+            change(host.id, 3)
+        assert host.state() == before
 
 
-def test_a_pin_to_a_missing_cpu_fails_and_can_be_cleared_away(node):
+def test_a_pin_to_a_missing_cpu_fails_and_can_be_cleared_away(host):
     fit = Fit(cells=(CellFit(0, (0,), 32, pins=((0, 1000),)),), page_kib=4)
     with pytest.raises(DriverError):
-        node.driver.spawn(node.id, 1, node.spec(fit=fit))
-    assert node.state() in (None, ("off", 0))
-    node.driver.destroy(node.id)
-    assert node.driver.guests() == {}
-    assert not list(node.folder.rglob(f"*{node.id}*"))
+        host.driver.spawn(host.id, 1, host.spec(fit=fit))
+    assert host.state() in (None, ("off", 0))
+    host.driver.destroy(host.id)
+    assert host.driver.guests() == {}
+    assert not list(host.folder.rglob(f"*{host.id}*"))
 
 
-def test_papers_stay_with_the_guest_and_go_with_it(node):
+def test_papers_stay_with_the_guest_and_go_with_it(host):
     first, second = b'<&\x00"\xff', b"rebuilt"
-    node.driver.spawn(node.id, 1, node.spec(papers=first))
-    node.driver.stop(node.id, 2)
-    assert node.driver.papers(node.id).server == first
-    node.driver.rebuild(node.id, 3, node.spec(papers=second), False)
-    assert node.driver.papers(node.id).server == second
-    node.driver.destroy(node.id)
-    assert node.driver.papers(node.id).server is None
+    host.driver.spawn(host.id, 1, host.spec(papers=first))
+    host.driver.stop(host.id, 2)
+    assert host.driver.papers(host.id).server == first
+    host.driver.rebuild(host.id, 3, host.spec(papers=second), False)
+    assert host.driver.papers(host.id).server == second
+    host.driver.destroy(host.id)
+    assert host.driver.papers(host.id).server is None
 
 
-def test_a_path_is_no_server_id(node):
-    (node.folder / "precious").mkdir()
+def test_a_path_is_no_server_id(host):
+    (host.folder / "precious").mkdir()
     with pytest.raises(DriverError, match="not a server ID"):
-        node.driver.spawn("../precious", 1, node.spec())
+        host.driver.spawn("../precious", 1, host.spec())
     with pytest.raises(DriverError, match="not a server ID"):
-        node.driver.destroy("../precious")
-    assert (node.folder / "precious").is_dir()
+        host.driver.destroy("../precious")
+    assert (host.folder / "precious").is_dir()

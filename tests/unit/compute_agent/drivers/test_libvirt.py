@@ -33,15 +33,15 @@ class Death(BaseException):
     pass
 
 
-def await_console(node, text):
+def await_console(host, text):
     def console():
-        return node.driver.console_log(node.id, 1000).decode()
+        return host.driver.console_log(host.id, 1000).decode()
 
     until(lambda: console() == text, lambda: f"{text!r}, and not {console()!r}")
 
 
-def files(node):
-    home = node.folder / "guests" / node.id
+def files(host):
+    home = host.folder / "guests" / host.id
     return sorted(str(path.relative_to(home)) for path in home.glob("*/*"))
 
 

@@ -19,10 +19,10 @@ pytestmark = pytest.mark.xdist_group("libvirt")
 GIB = 2**30
 
 
-def impatient(node):
+def impatient(host):
     """Only once it has started, which a loaded machine may take long over."""
-    node.driver._connection.timeout = 1.5
-    return node.driver
+    host.driver._connection.timeout = 1.5
+    return host.driver
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from hostler.model.topology import CellFit, Fit
 from tests.support.samples.boot_images import WRITES, letters, sectors_written
 from tests.support.services import require
 from tests.support.waiting import until
-from tests.unit.compute_agent.drivers.conftest import ComputeNode
+from tests.unit.compute_agent.drivers.conftest import DriverHost
 
 pytestmark = pytest.mark.xdist_group("libvirt")
 
@@ -23,12 +23,12 @@ NO_SUCH_CPU = Fit(cells=(CellFit(0, (0,), 32, pins=((0, 1000),)),), page_kib=4)
 QEMU, STRANGER = 64055, 64056
 
 
-def sets(node):
-    return sorted(path.name for path in (node.folder / "guests" / node.id).glob("*/"))
+def sets(host):
+    return sorted(path.name for path in (host.folder / "guests" / host.id).glob("*/"))
 
 
-def console(node):
-    return node.driver.console_log(node.id, 2**20).decode()
+def console(host):
+    return host.driver.console_log(host.id, 2**20).decode()
 
 
 @pytest.mark.parametrize("undefined", [False, True])
@@ -47,17 +47,17 @@ def test_a_rebuild_whose_guest_does_not_start_keeps_the_old_disks(real, libvirtd
         until(lambda: console(real) == "old\n", "the old system")
 
 
-def rebuild_and_die(node, monkeypatch, spec, at):
+def rebuild_and_die(host, monkeypatch, spec, at):
     from compute_agent.drivers.libvirt import domains
 
     def dying(*_):
         raise SystemExit
 
-    node.driver.rebuild(node.id, 1, node.spec("old"), running=False)
+    host.driver.rebuild(host.id, 1, host.spec("old"), running=False)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(domains, at, dying)
-        node.driver.rebuild(node.id, 2, spec, running=True)
-    node.driver = node.restarted()
+        host.driver.rebuild(host.id, 2, spec, running=True)
+    host.driver = host.restarted()
 
 
 def test_a_rebuild_that_died_and_then_fails_puts_the_old_guest_back(real, monkeypatch):
@@ -153,38 +153,38 @@ def small_disk(tmp_path, libvirtd):
 
 @pytest.mark.slow
 def test_a_guest_whose_host_disk_fills_is_shown_so_and_goes_on_with_room(small_disk, libvirtd):
-    node = ComputeNode(
+    host = DriverHost(
         small_disk, "libvirt", libvirt={"connection_uri": libvirtd.uri, "virt_type": "qemu"}
     )
-    node.driver.spawn(node.id, 1, node.spec("up", WRITES))
-    until(lambda: "ABC" in console(node), "the guest's writes")
+    host.driver.spawn(host.id, 1, host.spec("up", WRITES))
+    until(lambda: "ABC" in console(host), "the guest's writes")
     with suppress(OSError):
         (small_disk / "filler").write_bytes(b"x" * 2**23)
-    until(lambda: node.driver.guest(node.id).power != "running", "the guest to pause")
-    node.driver.resume_if_room(node.id)
-    assert node.state() == ("disk-full", 1)
-    before = len(console(node))
+    until(lambda: host.driver.guest(host.id).power != "running", "the guest to pause")
+    host.driver.resume_if_room(host.id)
+    assert host.state() == ("disk-full", 1)
+    before = len(console(host))
     (small_disk / "filler").unlink()
-    node.driver.resume_if_room(node.id)
-    until(lambda: len(console(node)) > before + 2, "more writes")
-    libvirtd.domain(node.id).suspend()
-    node.driver.resume_if_room(node.id)
-    assert node.state() == ("paused", 1)
-    text = console(node).removeprefix("up\n")
+    host.driver.resume_if_room(host.id)
+    until(lambda: len(console(host)) > before + 2, "more writes")
+    libvirtd.domain(host.id).suspend()
+    host.driver.resume_if_room(host.id)
+    assert host.state() == ("paused", 1)
+    text = console(host).removeprefix("up\n")
     assert text == letters(len(text))
-    assert sectors_written(small_disk / "guests" / node.id / "1/root.qcow2") >= len(text)
+    assert sectors_written(small_disk / "guests" / host.id / "1/root.qcow2") >= len(text)
 
 
 @pytest.mark.slow
 def test_a_driver_starts_where_not_even_an_empty_file_can_be_made(small_disk, libvirtd):
     options = {"connection_uri": libvirtd.uri, "virt_type": "qemu"}
-    node = ComputeNode(small_disk, "libvirt", libvirt=options)
-    node.driver.rebuild(node.id, 1, node.spec(), running=False)
+    host = DriverHost(small_disk, "libvirt", libvirt=options)
+    host.driver.rebuild(host.id, 1, host.spec(), running=False)
     (small_disk / "storage.json").unlink()  # as at the first start after an upgrade
     space = os.statvfs(small_disk)
     no_more_files = f"remount,nr_inodes={space.f_files - space.f_ffree}"
     subprocess.run(["mount", "-o", no_more_files, small_disk], check=True)
-    driver = node.restarted()
-    assert driver._store.direct_io == node.driver._store.direct_io
-    driver.destroy(node.id)
-    assert sets(node) == []
+    driver = host.restarted()
+    assert driver._store.direct_io == host.driver._store.direct_io
+    driver.destroy(host.id)
+    assert sets(host) == []

@@ -5,7 +5,7 @@ import pytest
 from compute_agent.drivers import DriverError
 from hostler.model.errors import ConfigError
 from hostler.model.moves import MoveKind
-from tests.unit.compute_agent.drivers.conftest import ComputeNode
+from tests.unit.compute_agent.drivers.conftest import DriverHost
 from tests.unit.compute_agent.drivers.moving import Pair
 
 pytestmark = pytest.mark.xdist_group("libvirt")
@@ -21,7 +21,7 @@ def mount(tmp_path):
 def sharing(tmp_path, libvirtd, mount):
     options = {"connection_uri": libvirtd.uri, "virt_type": "qemu", "shared_storage_path": mount}
     (tmp_path / "state").mkdir()
-    return ComputeNode(tmp_path / "state", "libvirt", libvirt=options)
+    return DriverHost(tmp_path / "state", "libvirt", libvirt=options)
 
 
 def test_a_missing_mount_stops_the_agent_until_it_is_back(sharing, mount, tmp_path):

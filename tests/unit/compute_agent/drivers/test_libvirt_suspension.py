@@ -20,8 +20,8 @@ class Death(BaseException):
     pass
 
 
-def console(node):
-    return node.driver.console_log(node.id, 10_000).decode()
+def console(host):
+    return host.driver.console_log(host.id, 10_000).decode()
 
 
 def die_before_recording(monkeypatch, operation, *arguments):
