@@ -18,9 +18,10 @@ from benchmarks.load import rows
 from benchmarks.load.boots import Burst
 from benchmarks.load.session import Session
 from compute_agent.tasks.journal import Journal
+from hostler.auth.bootstrap import ensure_account
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.seed import prepare_ledger
-from hostler.cli.local.settings import Account, UpOptions
+from hostler.cli.local.seed import prepared_ledger
+from hostler.cli.local.settings import UpOptions
 from hostler.cli.local.state import StateDir
 from hostler.conf import defaults
 from hostler.conf.fleet import read_fleet
@@ -74,7 +75,8 @@ def _populate(state: StateDir, fleet: Path, count: int) -> None:
         database={"connection": f"sqlite:///{state.data / 'ledger.sqlite'}"},
         identity={"key_repository": str(state.root.parent / "spare-keys")},
     )
-    prepare_ledger(conf, [Account("admin", "until the cloud sets its own", "admin", "admin")], ())
+    with prepared_ledger(conf) as ledger:
+        ensure_account(ledger, "admin", "until the cloud sets its own", "admin", "admin")
     reports = {host.name: (_AGENT, host.inventory) for host in read_fleet(fleet, conf)}
     with closing(Ledger(conf.database.connection)) as ledger, ledger.transaction() as tx:
         hosts.report(tx, reports)

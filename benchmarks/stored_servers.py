@@ -29,8 +29,9 @@ from conductor.operations import Operations
 from conductor.quotas import QuotaCharges, default_limits
 from conductor.servers.validate import CreateRequest
 from conductor.tasks.dispatch import Dispatcher
+from hostler.auth.bootstrap import ensure_account
 from hostler.auth.message_keys import ensure_root_keys
-from hostler.cli.local.seed import prepare_ledger
+from hostler.cli.local.seed import prepared_ledger
 from hostler.cli.local.settings import Account
 from hostler.conf import defaults
 from hostler.ledger import hosts, quotas, schema, servers
@@ -65,7 +66,9 @@ class Store:
             images={"store_path": str(folder / "images")},
         )
         ensure_root_keys(folder / "keys")
-        prepare_ledger(conf, [_ADMIN, _MEMBER], ())
+        with prepared_ledger(conf) as ledger:
+            for account in (_ADMIN, _MEMBER):
+                ensure_account(ledger, *account)
         self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
         operations = Operations(
             conf, self.ledger, cast(Dispatcher, None), Random(0)

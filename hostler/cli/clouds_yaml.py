@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 from openstack.config import OpenStackConfig
@@ -46,7 +46,7 @@ def cloud_settings(name: str, variables: Mapping[str, str]) -> dict[str, Any]:
 class _TextLoader(yaml.SafeLoader):
     """Values stay text, so a password such as 0123 is not read as a number."""
 
-    yaml_implicit_resolvers: ClassVar = {
+    yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":merge", ":null"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

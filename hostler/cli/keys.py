@@ -84,12 +84,12 @@ def _revoke(conf: ConfigOpts, args: argparse.Namespace) -> int:
     message_keys.revoke(folder, agent)
     print(f"The key of {agent} is revoked. `hostler keys issue {agent}` prints a new one.")
     print(_copy_advice(folder))
-    if doubt := _doubt_about(conf, agent):
-        print(f"hostler: {one_line(doubt)}", file=sys.stderr)
-    return 1 if doubt else 0
+    if problem := _name_problem(conf, agent):
+        print(f"hostler: {one_line(problem)}", file=sys.stderr)
+    return 1 if problem else 0
 
 
-def _doubt_about(conf: ConfigOpts, agent: str) -> str | None:
+def _name_problem(conf: ConfigOpts, agent: str) -> str | None:
     """A mistyped name would leave the real key working. Ask last: the ledger may be down."""
     if not conf.database.connection:
         return None

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from importlib.metadata import version
 
 from hostler.cli import Subcommands
 from hostler.model.errors import HostlerError
@@ -55,7 +55,10 @@ def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="hostler", description="Places virtual machines on KVM hosts.", allow_abbrev=False
     )
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    release = f"hostler {version('hostler')}"
+    parser.add_argument(
+        "--version", action="version", version=release, help="show the version and exit"
+    )
     commands = Subcommands(parser, "command")
     for name, summary in COMMANDS.items():
         # Only the chosen command pays for its imports.
@@ -65,11 +68,3 @@ def _run(argv: Sequence[str]) -> int:
             module.add_arguments(command)
     args = parser.parse_args(argv, argparse.Namespace(argv=argv))
     return args.run(args) or 0
-
-
-class _ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"hostler {version('hostler')}")
-        parser.exit()

@@ -26,41 +26,37 @@ class Hardware(Struct, frozen=True):
     cells: tuple[Cell, ...]  # by id
 
 
-class _Unreadable(Exception):
-    pass
-
-
 def parse_capabilities(text: str, source: str) -> Hardware:
     """`source` names the text in errors."""
     try:
         return _hardware(_host(text))
-    except _Unreadable as error:
+    except ConfigError as error:
         raise ConfigError(f"{source}: {error}") from None
 
 
 def _host(text: str) -> Element:
     if len(text) > MAX_CHARACTERS:
-        raise _Unreadable(f"larger than the limit of {MAX_CHARACTERS // 2**20} MiB")
+        raise ConfigError(f"larger than the limit of {MAX_CHARACTERS // 2**20} MiB")
     # Entities can only be declared there.
     if "<!DOCTYPE" in text:
-        raise _Unreadable("has a DOCTYPE, which the output of virsh capabilities never has")
+        raise ConfigError("has a DOCTYPE, which the output of virsh capabilities never has")
     try:
         root = fromstring(text.lstrip())
     except ParseError as error:
-        raise _Unreadable(f"not XML ({error}); save the output of virsh capabilities") from None
+        raise ConfigError(f"not XML ({error}); save the output of virsh capabilities") from None
     if root.tag != "capabilities":
-        raise _Unreadable(f"starts with <{root.tag[:80]}>, not <capabilities>")
+        raise ConfigError(f"starts with <{root.tag[:80]}>, not <capabilities>")
     if (host := root.find("host")) is None:
-        raise _Unreadable("has no <host>")
+        raise ConfigError("has no <host>")
     return host
 
 
 def _hardware(host: Element) -> Hardware:
     if not (architecture := _name(host.findtext("cpu/arch"), "<arch>")):
-        raise _Unreadable("has no <arch> in <host><cpu>")
+        raise ConfigError("has no <arch> in <host><cpu>")
     features = {_name(each.get("name"), "a <feature>") for each in host.findall("cpu/feature")}
     if len(features) > _MOST_FEATURES:
-        raise _Unreadable(f"has more than the limit of {_MOST_FEATURES} CPU features")
+        raise ConfigError(f"has more than the limit of {_MOST_FEATURES} CPU features")
     cpu_info = CpuInfo(
         model=_name(host.findtext("cpu/model"), "<model>"),
         vendor=_name(host.findtext("cpu/vendor"), "<vendor>"),
@@ -78,9 +74,9 @@ def _ordinary_page_kib(host: Element, architecture: str) -> int:
 def _cells(host: Element, ordinary_kib: int) -> tuple[Cell, ...]:
     elements = host.findall("topology/cells/cell")
     if not elements:
-        raise _Unreadable("has no <cell> in <host><topology><cells>")
+        raise ConfigError("has no <cell> in <host><topology><cells>")
     if len(elements) > MOST_CELLS:
-        raise _Unreadable(f"has {len(elements)} cells, and the limit is {MOST_CELLS}")
+        raise ConfigError(f"has {len(elements)} cells, and the limit is {MOST_CELLS}")
     ids = [_number(cell.get("id"), "the id of a <cell>", 2**16) for cell in elements]
     _refuse_repeats(ids, "cell")
     _refuse_repeats(map(_cpu_id, host.findall("topology/cells/cell/cpus/cpu")), "CPU")
@@ -89,9 +85,9 @@ def _cells(host: Element, ordinary_kib: int) -> tuple[Cell, ...]:
         for id_, cell in zip(ids, elements, strict=True)
     ]
     if not any(cell.cores for cell in cells):
-        raise _Unreadable("no cell has an online CPU, which is a <cpu> with siblings")
+        raise ConfigError("no cell has an online CPU, which is a <cpu> with siblings")
     if not any(pool.pages for cell in cells for pool in cell.pools):
-        raise _Unreadable("no cell has <memory> or <pages>; a newer libvirt reports them")
+        raise ConfigError("no cell has <memory> or <pages>; a newer libvirt reports them")
     return tuple(sorted(cells, key=lambda cell: cell.id))
 
 
@@ -106,13 +102,13 @@ def _cores(cell: Element) -> tuple[tuple[int, ...], ...]:
             if text not in cores:
                 cores[text] = tuple(each for each in parse_cpu_set(text) if each in online)
         except ValueError:
-            raise _Unreadable(f"the siblings of CPU {cpu} are not a set of CPUs") from None
+            raise ConfigError(f"the siblings of CPU {cpu} are not a set of CPUs") from None
         if cpu not in cores[text]:
-            raise _Unreadable(f"CPU {cpu} is missing from its own siblings")
+            raise ConfigError(f"CPU {cpu} is missing from its own siblings")
     distinct = sorted(set(cores.values()))
     if sum(map(len, distinct)) != len(online):
         ((cpu, _),) = Counter(cpu for core in distinct for cpu in core).most_common(1)
-        raise _Unreadable(f"the siblings of CPU {cpu} disagree about its core")
+        raise ConfigError(f"the siblings of CPU {cpu} disagree about its core")
     return tuple(distinct)
 
 
@@ -122,11 +118,11 @@ def _pools(cell: Element, cell_id: int, ordinary_kib: int) -> tuple[Pool, ...]:
     for pages in cell.findall("pages"):
         size = _page_kib(pages)
         if size in counts:
-            raise _Unreadable(f"cell {cell_id} has two counts of {size} KiB pages")
+            raise ConfigError(f"cell {cell_id} has two counts of {size} KiB pages")
         what = f"the count of {size} KiB pages in cell {cell_id}"
         counts[size] = _number(pages.text, what, _MOST_KIB // size)
     if len(counts) > _MOST_POOLS:
-        raise _Unreadable(f"cell {cell_id} has more than the limit of {_MOST_POOLS} page sizes")
+        raise ConfigError(f"cell {cell_id} has more than the limit of {_MOST_POOLS} page sizes")
     if ordinary_kib not in counts:
         memory, what = cell.find("memory"), f"the <memory> of cell {cell_id}"
         kib = 0 if memory is None else _kib(memory, memory.text, what)
@@ -141,33 +137,33 @@ def _cpu_id(cpu: Element) -> int:
 
 def _page_kib(pages: Element) -> int:
     if not (size := _kib(pages, pages.get("size"), "the size of <pages>")):
-        raise _Unreadable("the size of <pages> is 0")
+        raise ConfigError("the size of <pages> is 0")
     return size
 
 
 def _kib(element: Element, text: str | None, what: str) -> int:
     unit = element.get("unit", "KiB")
     if unit not in _KIB_PER_UNIT:
-        raise _Unreadable(f"{what} is in {unit[:20]!r}, not in {', '.join(_KIB_PER_UNIT)}")
+        raise ConfigError(f"{what} is in {unit[:20]!r}, not in {', '.join(_KIB_PER_UNIT)}")
     return _number(text, what, _MOST_KIB // _KIB_PER_UNIT[unit]) * _KIB_PER_UNIT[unit]
 
 
 def _number(text: str | None, what: str, most: int) -> int:
     if not (digits := (text or "").strip()):
-        raise _Unreadable(f"{what} is missing")
+        raise ConfigError(f"{what} is missing")
     if not (digits.isdecimal() and len(digits) < 20 and int(digits) <= most):
-        raise _Unreadable(f"{what} must be a whole number up to {most}, not {digits[:40]!r}")
+        raise ConfigError(f"{what} must be a whole number up to {most}, not {digits[:40]!r}")
     return int(digits)
 
 
 def _name(text: str | None, what: str) -> str:
     name = (text or "").strip()
     if len(name) > 255 or not name.isprintable():
-        raise _Unreadable(f"{what} must be at most 255 printable characters")
+        raise ConfigError(f"{what} must be at most 255 printable characters")
     return name
 
 
 def _refuse_repeats(ids: Iterable[int], kind: str) -> None:
     for id_, count in Counter(ids).items():
         if count > 1:
-            raise _Unreadable(f"{kind} {id_} is listed {count} times")
+            raise ConfigError(f"{kind} {id_} is listed {count} times")

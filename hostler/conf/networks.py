@@ -119,10 +119,6 @@ def ids_of(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
-def _default_id(name: str) -> str:
-    return str(uuid.uuid5(_ID_NAMESPACE, name))
-
-
 def _network(name: str, section: Any) -> Network:
     if section.bridge and section.libvirt_network:
         raise ConfigError(f"[{PREFIX}{name}] may set bridge or libvirt_network, not both")
@@ -134,7 +130,7 @@ def _network(name: str, section: Any) -> Network:
     if dns and not ranges:
         raise ConfigError(f"[{PREFIX}{name}] dns needs cidr or cidr_v6; without them, DHCP sets it")
     return Network(
-        id=section.id or _default_id(name),
+        id=section.id or str(uuid.uuid5(_ID_NAMESPACE, name)),
         name=name,
         bridge=section.bridge,
         libvirt_network=None if section.bridge else section.libvirt_network or name,

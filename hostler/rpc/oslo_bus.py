@@ -29,7 +29,7 @@ from hostler.rpc.drivers import broker as driver_broker
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Broker
 from hostler.rpc.drivers.driver import ANY_SERVER, QueueDriver
-from hostler.rpc.drivers.outbox import unusable
+from hostler.rpc.drivers.outbox import Outbox, unusable
 
 LOG = logging.getLogger(__name__)
 
@@ -43,16 +43,8 @@ def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = 
     A `lazy` bus does not try its broker before it is used.
     """
     parsed = urls.parse(url)
-    # oslo.messaging registers many more options. Given its own set, it keeps their defaults.
-    driver = QueueDriver(
-        cfg.ConfigOpts(),
-        _broker(conf, parsed),
-        parsed.masked,
-        conf.executor_thread_pool_size,
-        vital,
-        lazy,
-    )
-    return _OsloBus(driver)
+    outbox = Outbox(_broker(conf, parsed), parsed.masked, vital, lazy)
+    return _OsloBus(QueueDriver(outbox, conf.executor_thread_pool_size))
 
 
 def probe(conf: cfg.ConfigOpts, url: str) -> None:

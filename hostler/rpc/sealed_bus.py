@@ -274,7 +274,7 @@ class SealedBus:
             return None, failure_of(error)
 
     def _why_unopened(self, sender: str) -> str:
-        cure = (
+        fix = (
             "copy [identity] key_repository to every controller"
             if sender == self._keys.name == CONTROLLER
             else "give the host a new key from `hostler keys issue`, and see that all controllers "
@@ -282,7 +282,7 @@ class SealedBus:
         )
         return (
             "its seal does not open, so it is forged or misdirected, or its key is revoked or "
-            f"out of date. For a key, {cure}"
+            f"out of date. For a key, {fix}"
         )
 
     def _log_drop(self, method: str, sender: Any, why: str) -> str:

@@ -63,10 +63,11 @@ def blocking(fn: Callable[..., T], *args: Any) -> T:
 
 def native_lock() -> Any:
     """A reentrant lock for green and native threads alike. Its holder must never yield."""
-    return _unpatched("_thread").RLock()
+    return unpatched("_thread").RLock()
 
 
-def _unpatched(module: str) -> Any:
+def unpatched(module: str) -> Any:
+    """A module of the standard library, as native threads need it."""
     if _run_in_native_thread is None:
         return importlib.import_module(module)
     from eventlet import patcher
@@ -74,21 +75,6 @@ def _unpatched(module: str) -> Any:
     return patcher.original(module)
 
 
-def repeat_natively(fn: Callable[[], None], interval: float) -> None:
-    """Call `fn` for the life of the process, however busy its green threads are.
-
-    It runs in a native thread, under the same limits as for `blocking`.
-    """
-    sleep = _unpatched("time").sleep
-
-    def repeat() -> None:
-        while True:
-            fn()
-            sleep(interval)
-
-    start_natively(repeat)
-
-
 def start_natively(fn: Callable[[], None]) -> None:
     """Run `fn` in a native thread of its own, under the same limits as for `blocking`."""
-    _unpatched("_thread").start_new_thread(fn, ())
+    unpatched("_thread").start_new_thread(fn, ())

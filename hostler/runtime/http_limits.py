@@ -87,11 +87,11 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
     def parse_request(self) -> bool:
         if not super().parse_request():
             return False
-        if problem := self._doubt_about_the_body():
+        if problem := self._framing_problem():
             self.send_error(HTTPStatus.BAD_REQUEST, problem)
         return not problem
 
-    def _doubt_about_the_body(self) -> str | None:
+    def _framing_problem(self) -> str | None:
         """If a proxy saw it end elsewhere, the rest would pass for another request."""
         headers = self.headers
         if any(isinstance(each, MissingHeaderBodySeparatorDefect) for each in headers.defects):

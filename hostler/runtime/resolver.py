@@ -52,14 +52,14 @@ def _in_native_thread(key: tuple[Any, ...]) -> Any:
             answers.append(lookup(*args))
         except Exception as error:
             answers.append(error)
-        bell.fd.send(b"!")  # the plain socket under the green one
+        writer.fd.send(b"!")  # the plain socket under the green one
 
     try:
-        ear, bell = eventlet.green.socket.socketpair()
-        with ear, bell:
-            ear.settimeout(None)
+        reader, writer = eventlet.green.socket.socketpair()
+        with reader, writer:
+            reader.settimeout(None)
             _native.start_new_thread(run, ())
-            ear.recv(1)
+            reader.recv(1)
     except (OSError, RuntimeError) as error:  # out of files or threads
         return OSError(str(error))
     finally:

@@ -122,7 +122,7 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
         service = build(conf)
         service.start()
     except HostlerError as error:
-        _complain(name, error)
+        _report_error(name, error)
         if service is not None:
             # Threads of a half-started service would keep the process alive.
             with contextlib.suppress(Exception):
@@ -141,14 +141,14 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
     try:
         service.stop()
     except HostlerError as error:
-        _complain(name, error)
+        _report_error(name, error)
         return 1
     finally:
         monitor.stop()
     return 0
 
 
-def _complain(name: str, error: HostlerError) -> None:
+def _report_error(name: str, error: HostlerError) -> None:
     message = one_line(str(error))
     print(f"hostler-{name.replace('_', '-')}: {message}", file=sys.stderr, flush=True)
     notify(f"STATUS={message}\nERRNO=1")

@@ -11,11 +11,6 @@ from hostler.runtime import green
 
 SEND_TIMEOUT = 5.0
 
-# Shows a supervisor's watchdog that this process is not frozen.
-#
-# The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can keep
-# its event loop waiting for longer than that, so the signs of life come from a native thread.
-
 # An event loop that has not turned for this long is hung, and no longer just busy.
 HUNG_SECONDS = 60.0
 _SIGNS_PER_PERIOD = 8
@@ -38,7 +33,11 @@ def notify(message: str) -> None:
 
 
 class Watchdog:
-    """It does nothing unless the supervisor has set WATCHDOG_USEC."""
+    """Shows a supervisor that has set WATCHDOG_USEC that this process is not frozen.
+
+    The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can
+    keep its event loop waiting for longer than that, so a native thread sends the signs.
+    """
 
     def __init__(self) -> None:
         self._hung_at = math.inf
@@ -50,7 +49,7 @@ class Watchdog:
             self.interval = min(int(microseconds) / 1e6, HUNG_SECONDS) / _SIGNS_PER_PERIOD
             self._sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
             self._sender.settimeout(self.interval)
-            green.repeat_natively(self._show_life, self.interval)
+            green.start_natively(self._show_life)
 
     def loop_turned(self) -> None:
         self._hung_at = time.monotonic() + HUNG_SECONDS
@@ -60,6 +59,9 @@ class Watchdog:
         self._hung_at = math.inf
 
     def _show_life(self) -> None:
-        if time.monotonic() < self._hung_at:
-            with contextlib.suppress(OSError):
-                self._sender.sendto(b"WATCHDOG=1", self._address)
+        sleep = green.unpatched("time").sleep
+        while True:
+            if time.monotonic() < self._hung_at:
+                with contextlib.suppress(OSError):
+                    self._sender.sendto(b"WATCHDOG=1", self._address)
+            sleep(self.interval)

@@ -98,7 +98,7 @@ class Cloud(CloudView):
             "simulated": {"fleet": str(fleet), "hypervisor_path": str(self.plane.hypervisor_path)},
         }
         self._options = _merged(usual, self._options)
-        self.ledger.write(seed._seed_catalogue)
+        self.ledger.write(seed._seed_catalog)
         for module in (simulated, simulated.controls):
             held.enter_context(mock.patch.object(module, "time", threads.VirtualTime()))
         held.enter_context(mock.patch.dict(health._failures))

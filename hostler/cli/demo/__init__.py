@@ -123,12 +123,12 @@ def _start_cloud(held: ExitStack) -> LocalCloud:
     return held.enter_context(LocalCloud(folder, request))
 
 
-def _play(terminal: Terminal, stage: DemoCloud) -> bool:
+def _play(terminal: Terminal, cloud: DemoCloud) -> bool:
     all_held = True
     for number, scenario in enumerate(scenarios.SCENARIOS, 1):
         _heading(terminal, f"{number}. {scenario.title}", scenario.story)
         with _spinner(terminal, "Booting servers"):
-            for trial in scenario.play(stage):
+            for trial in scenario.play(cloud):
                 _show_trial(terminal, trial)
                 all_held &= trial.held
     return all_held

@@ -39,35 +39,35 @@ def fleet_file() -> str:
     return "".join(zone.fleet_sections() for zone in zones)
 
 
-def _failed_batch(stage: DemoCloud) -> Iterator[Trial]:
-    stage.boot(stage.admin, name := stage.new_name(), SMALL, count=3)
-    batch, claims = stage.builds(name), stage.claims(SMALL)
+def _failed_batch(cloud: DemoCloud) -> Iterator[Trial]:
+    cloud.boot(cloud.admin, name := cloud.new_name(), SMALL, count=3)
+    batch, claims = cloud.builds(name), cloud.claims(SMALL)
     result = f"{_tally(batch)}, {counted(claims, 'claim')} left"
     held = _ended(batch, active=0, refused=3) and claims == 0
     yield Trial("Three servers or none", result, held, builds=batch)
 
-    stage.boot(stage.admin, name := stage.new_name(), SMALL)
-    single = stage.builds(name)
+    cloud.boot(cloud.admin, name := cloud.new_name(), SMALL)
+    single = cloud.builds(name)
     yield Trial("Then one, at once", _tally(single), _ended(single, active=1), SMALL, single)
 
 
-def _groups(stage: DemoCloud) -> Iterator[Trial]:
-    group = stage.group(GroupPolicy.ANTI_AFFINITY)
-    stage.race([stage.admin] * 2, name := stage.new_name(), LONE, group)
-    pair = stage.builds(name)
+def _groups(cloud: DemoCloud) -> Iterator[Trial]:
+    group = cloud.group(GroupPolicy.ANTI_AFFINITY)
+    cloud.race([cloud.admin] * 2, name := cloud.new_name(), LONE, group)
+    pair = cloud.builds(name)
     held = _ended(pair, active=1, refused=1)
     yield Trial("Two anti-affine servers, one host", _tally(pair), held, builds=pair)
     for zone in (EQUAL, LOPSIDED):
         for policy in GroupPolicy:
-            yield _group_rounds(stage, zone, policy)
+            yield _group_rounds(cloud, zone, policy)
 
 
-def _group_rounds(stage: DemoCloud, zone: Zone, policy: GroupPolicy) -> Trial:
-    name = stage.new_name()
+def _group_rounds(cloud: DemoCloud, zone: Zone, policy: GroupPolicy) -> Trial:
+    name = cloud.new_name()
     rounds = [
-        stage.race([stage.admin] * MEMBERS, name, zone, stage.group(policy)) for _ in range(ROUNDS)
+        cloud.race([cloud.admin] * MEMBERS, name, zone, cloud.group(policy)) for _ in range(ROUNDS)
     ]
-    builds = stage.builds(name)
+    builds = cloud.builds(name)
     groups = [[each for each in builds if each.id in members] for members in rounds]
     hosts = 1 if policy in (GroupPolicy.AFFINITY, GroupPolicy.SOFT_AFFINITY) else MEMBERS
     kept = sum(len(per_host(members)) == hosts for members in groups)
@@ -80,20 +80,20 @@ def _group_rounds(stage: DemoCloud, zone: Zone, policy: GroupPolicy) -> Trial:
     )
 
 
-def _spread(stage: DemoCloud) -> Iterator[Trial]:
+def _spread(cloud: DemoCloud) -> Iterator[Trial]:
     # Begun first, so that the other trials run while these build.
-    slow = stage.new_name()
+    slow = cloud.new_name()
     for _ in range(40):
-        stage.boot(stage.admin, slow, SLOW)
+        cloud.boot(cloud.admin, slow, SLOW)
 
-    stage.race([stage.admin] * 40, together := stage.new_name(), TOGETHER)
-    yield _spread_trial("Sent together", TOGETHER, stage.builds(together))
+    cloud.race([cloud.admin] * 40, together := cloud.new_name(), TOGETHER)
+    yield _spread_trial("Sent together", TOGETHER, cloud.builds(together))
 
-    in_turn = stage.new_name()
+    in_turn = cloud.new_name()
     for _ in range(40):
-        stage.boot(stage.admin, in_turn, IN_TURN)
-    yield _spread_trial("Sent in turn", IN_TURN, stage.builds(in_turn))
-    yield _spread_trial(f"When a build takes {SLOW.build_seconds} s", SLOW, stage.builds(slow))
+        cloud.boot(cloud.admin, in_turn, IN_TURN)
+    yield _spread_trial("Sent in turn", IN_TURN, cloud.builds(in_turn))
+    yield _spread_trial(f"When a build takes {SLOW.build_seconds} s", SLOW, cloud.builds(slow))
 
 
 def _spread_trial(title: str, zone: Zone, builds: Sequence[BuildResult]) -> Trial:
@@ -102,10 +102,10 @@ def _spread_trial(title: str, zone: Zone, builds: Sequence[BuildResult]) -> Tria
     return Trial(title, f"{_tally(builds)}, on {counted(used, 'host')}", held, zone, builds)
 
 
-def _two_users(stage: DemoCloud) -> Iterator[Trial]:
+def _two_users(cloud: DemoCloud) -> Iterator[Trial]:
     for zone in (TIGHT, ROOMY):
-        stage.race([stage.admin, stage.member] * 20, name := stage.new_name(), zone)
-        builds = stage.builds(name)
+        cloud.race([cloud.admin, cloud.member] * 20, name := cloud.new_name(), zone)
+        builds = cloud.builds(name)
         loads = per_host(builds)
         held = _ended(builds, active=40) and loads == dict.fromkeys(zone.hosts, 10)
         result = f"{_tally(builds)}, at most {max(loads.values(), default=0)} to a host"

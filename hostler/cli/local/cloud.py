@@ -140,18 +140,21 @@ class LocalCloud:
         self._issue_keys(served)
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
-        from hostler.cli.local.seed import check_ledger, prepare_accounts, prepare_ledger
+        from hostler.cli.local import seed
         from hostler.runtime.checks import BROKER, reach_cells
 
         # The services would wait for a broker that is not ours, and say why only in their logs.
         if brokers[DEFAULT_CELL].program is None:
             BROKER.run(self.conf)
         reach_cells(self.conf, [cell for cell in urls if brokers[cell].program is None])
-        with logged(self.conf, ["up", "--state-dir", str(self.state.root)]):
-            prepare_ledger(self.conf, [], set(self.host_names))
-            wanted = prepare_accounts(self.conf, wanted)
-        for warning in check_ledger(self.conf, set(self.host_names), changes_options):
-            self.supervisor.note(warning)
+        fleet = set(self.host_names)
+        with (
+            logged(self.conf, ["up", "--state-dir", str(self.state.root)]),
+            seed.prepared_ledger(self.conf, fleet) as ledger,
+        ):
+            wanted = seed.set_up_accounts(ledger, wanted)
+            for warning in seed.check_ledger(ledger, self.conf, fleet, changes_options):
+                self.supervisor.note(warning)
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])
         if not all(broker.program for broker in brokers.values()):

@@ -1,13 +1,13 @@
 """What a new local cloud starts with."""
 
-from collections.abc import Container, Sequence
-from contextlib import closing
+from collections.abc import Container, Iterator
+from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from hostler.auth.bootstrap import ensure_account, has_password
-from hostler.cli.local.settings import REAL_HOST, Account, Settings, new_password
+from hostler.cli.local.settings import REAL_HOST, Settings, new_password
 from hostler.ledger import checks, flavors, hosts, identity, images
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
@@ -39,33 +39,29 @@ def set_up_accounts(ledger: Ledger, settings: Settings) -> Settings:
         # It may have been changed because it had leaked.
         settings = replace(settings, admin_password=new_password())
     for account in (settings.admin,) if is_ours else (settings.admin, settings.demo):
-        ensure_account(ledger, account.user, account.password, account.project, account.role)
+        ensure_account(ledger, *account)
     with ledger.read() as db:
         users = [*identity.find_users(db, name="admin"), *identity.find_users(db, name="demo")]
     return replace(settings, user_ids=tuple(user.id for user in users))
 
 
-def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Container[str]) -> None:
-    def seed(tx: Transaction) -> None:
-        _seed_catalogue(tx)
-        _mark_departed_hosts_down(tx, fleet)
-        _free_names(tx, fleet)
-
+@contextmanager
+def prepared_ledger(conf: ConfigOpts, fleet: Container[str] = ()) -> Iterator[Ledger]:
+    """Migrated and seeded, and ready for the agents of these hosts."""
     migrate.upgrade(conf.database.connection, down_time=0)  # none of its services runs yet
     with closing(Ledger(conf.database.connection)) as ledger:
-        ledger.write(seed)
-        for account in accounts:
-            ensure_account(ledger, account.user, account.password, account.project, account.role)
+        with ledger.transaction() as tx:
+            _seed_catalog(tx)
+            _mark_departed_hosts_down(tx, fleet)
+            _free_names(tx, fleet)
+        yield ledger
 
 
-def prepare_accounts(conf: ConfigOpts, settings: Settings) -> Settings:
-    with closing(Ledger(conf.database.connection)) as ledger:
-        return set_up_accounts(ledger, settings)
-
-
-def check_ledger(conf: ConfigOpts, fleet: Container[str], changes_options: bool) -> list[str]:
+def check_ledger(
+    ledger: Ledger, conf: ConfigOpts, fleet: Container[str], changes_options: bool
+) -> list[str]:
     """Returns warnings. Raises if new options would leave servers without their network."""
-    with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
+    with ledger.snapshot() as db:
         # It reads every server. Under unchanged options, that is left to the conductors' start.
         if changes_options and (undeclared := checks.undeclared_networks(db, conf)):
             raise ConfigError(
@@ -96,7 +92,7 @@ def _free_names(tx: Transaction, fleet: Container[str]) -> None:
     ownership.give_agents(tx, {host.agent for host in own}, None)
 
 
-def _seed_catalogue(tx: Transaction) -> None:
+def _seed_catalog(tx: Transaction) -> None:
     # The images mark a ledger as seeded, so that a flavor which was deleted stays deleted.
     if images.any_ever_added(tx, IMAGE_NAMES):
         return

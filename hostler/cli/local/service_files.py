@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,11 +26,12 @@ from hostler.runtime.files import write_private
 WATCHDOG_SECONDS = 8.0
 
 _HEADER = "# hostler up writes this file at every start. To change it, use --config-file.\n"
+_Sections = dict[str, Mapping[str, object]]
 _MODULES = {"scheduler": "scheduler", "conductor": "conductor", "compute-agent": "compute_agent"}
 
 # A unix socket's path has a limit of 107 bytes.
 _FIT_FOR_SOCKET_URL = re.compile(r"[A-Za-z0-9_./-]{1,100}")
-# Messages are hints and the ledger is the record, so nothing is saved.
+# A lost message is sent again from the ledger, so Redis saves nothing.
 _ALWAYS = ['save ""', "appendonly no", "daemonize no", "tcp-backlog 128"]
 
 
@@ -46,19 +48,16 @@ class ServiceFiles:
                 stale.unlink()
 
     def scheduler(self, number: int) -> Program:
-        command = self._write("scheduler", number, f"scheduler-{number}", self._controller())
-        return Program(f"scheduler-{number}", command, watchdog=WATCHDOG_SECONDS)
+        return self._program("scheduler", number, self._controller())
 
     def conductor(self, number: int, listener: socket.socket) -> Program:
         sections = {
             **self._controller(),
             "api": {"port": self._settings.port},
             "images": {"store_path": self._state.data / "images"},
-            "network.default": {},
             **{PREFIX + cell: {"transport_url": url} for cell, url in self._cells.items()},
         }
-        command = self._write("conductor", number, f"conductor-{number}", sections)
-        return Program(f"conductor-{number}", command, listener, watchdog=WATCHDOG_SECONDS)
+        return replace(self._program("conductor", number, sections), listener=listener)
 
     def agent(self, number: int, count: int, cell: str = DEFAULT_CELL, first: int = 1) -> Program:
         """One of the `count` that share a cell's hosts, whose numbers start at `first`."""
@@ -69,14 +68,14 @@ class ServiceFiles:
             "agent_count": count,
             "hypervisor_path": self._state.hypervisors,
         }
-        sections: dict[str, Mapping[str, object]] = {"simulated": simulated, "network.default": {}}
-        command = self._write("compute-agent", number, agent_name(number), sections, cell)
-        return Program(f"compute-agent-{number}", command)
+        sections: _Sections = {"DEFAULT": {"host": agent_name(number)}, "simulated": simulated}
+        return self._program("compute-agent", number, sections, cell)
 
     def libvirt_agent(self, number: int, host: str, uri: str) -> Program:
         peers = [f"{name} {its}" for name, its in self._settings.real_hosts.items() if name != host]
-        sections: dict[str, Mapping[str, object]] = {
+        sections: _Sections = {
             "DEFAULT": {
+                "host": host,
                 "compute_driver": "libvirt",
                 "state_path": self._state.real_host_folder(host),
             },
@@ -86,25 +85,19 @@ class ServiceFiles:
                 "migration_peer": peers,
                 "live_migration_tls": False,
             },
-            "network.default": {},
         }
-        command = self._write("compute-agent", number, host, sections)
-        return Program(f"compute-agent-{number}", command)
+        return self._program("compute-agent", number, sections)
 
-    def _controller(self) -> dict[str, Mapping[str, object]]:
+    def _controller(self) -> _Sections:
         return {
             "database": {"connection": f"sqlite:///{self._state.data / 'ledger.sqlite'}"},
             "identity": {"key_repository": self._state.data / "keys"},
         }
 
-    def _write(
-        self,
-        kind: str,
-        number: int,
-        host: str,
-        own: Mapping[str, Mapping[str, object]],
-        cell: str = DEFAULT_CELL,
-    ) -> list[str]:
+    def _program(self, kind: str, number: int, own: _Sections, cell: str = DEFAULT_CELL) -> Program:
+        """Write its file: what all have, then its `own`, then the operator's overlay."""
+        name, is_agent = f"{kind}-{number}", kind == "compute-agent"
+        host = str(own.get("DEFAULT", {}).get("host", name))
         state_path = self._state.data / host
         default = {"host": host, "state_path": state_path, "transport_url": self._transport_url}
         default |= own.get("DEFAULT", {})
@@ -114,21 +107,24 @@ class ServiceFiles:
             name: {key: _texts(value) for key, value in options.items()}
             for name, options in {**own, "DEFAULT": default}.items()
         }
-        if kind == "compute-agent":
+        if kind != "scheduler":
+            sections["network.default"] = {}
+        if is_agent:
             sections["compute"] = {"key_file": _texts(self._state.key_file(host))}
-        for name, options in self._settings.overlay.items():
-            if _may_know(kind, name):
-                sections.setdefault(name, {}).update(options)
+        for section, options in self._settings.overlay.items():
+            if _may_know(kind, section):
+                sections.setdefault(section, {}).update(options)
         if cell != DEFAULT_CELL:
             sections["DEFAULT"]["transport_url"] = [self._cells[cell]]
         # A port that the overlay gives is for the first process of its kind.
         metrics = sections.setdefault("metrics", {})
         if number > 1 or not metrics.get(port_option(kind)):
             metrics[port_option(kind)] = ["0"]
-        path = self._state.config_file(f"{kind}-{number}")
+        path = self._state.config_file(name)
         write_private(path, _render(sections), durable=False)
         # -P keeps a stray module in the working directory from being imported.
-        return [sys.executable, "-P", "-m", _MODULES[kind], "--config-file", str(path)]
+        command = [sys.executable, "-P", "-m", _MODULES[kind], "--config-file", str(path)]
+        return Program(name, command, watchdog=None if is_agent else WATCHDOG_SECONDS)
 
 
 def agent_name(number: int) -> str:

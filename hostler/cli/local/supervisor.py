@@ -166,7 +166,7 @@ class Supervisor:
             if child.restart_at is not None and time.monotonic() >= child.restart_at:
                 child.spawn()
         elif child.process.poll() is not None or child.start_error:
-            self._read_notifications()  # its last words
+            self._read_notifications()  # it may have sent the reason
             self._on_exit(child, child.process.returncode)
         else:
             if child.ready_at is not None:

@@ -83,9 +83,6 @@ def _text(name: str, meaning: str, secret: bool = False) -> Opt:
     return Opt(name, types.matching("printable text", r".+"), secret=secret, help=meaning)
 
 
-# The options of keystonemiddleware that Hostler honours, under their usual names. They are
-# declared here so that a file which holds them can be checked without the extra.
-#
 # How the conductor itself logs in. Each `auth_type` takes some of these.
 KEYSTONE_LOGIN = [
     Opt("auth_url", types.HTTP_URL, help="Where the conductor logs in to Keystone."),

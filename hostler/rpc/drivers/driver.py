@@ -15,7 +15,7 @@ from oslo_messaging._drivers import base
 from hostler.model.errors import Invalid
 from hostler.rpc.bus import BrokerUnavailable, failure_of
 from hostler.rpc.drivers import envelopes
-from hostler.rpc.drivers.broker import Broker, Message, Queue
+from hostler.rpc.drivers.broker import Message, Queue
 from hostler.rpc.drivers.envelopes import Reply, Request, encode
 from hostler.rpc.drivers.inbox import Reader, Replies, Workers
 from hostler.rpc.drivers.outbox import SEND_SECONDS, Outbox
@@ -66,21 +66,16 @@ class _Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
 class _Listener(base.Listener):  # type: ignore[misc]
     """Calls back on its own pool, since only the pool knows how many messages it has room for."""
 
-    def __init__(
-        self, broker: Broker, queue: Queue, outbox: Outbox, pool_size: int, vital: bool
-    ) -> None:
+    def __init__(self, queue: Queue, outbox: Outbox, pool_size: int) -> None:
         super().__init__(batch_size=1, batch_timeout=None)
-        self._vital = vital
-        self._broker = broker
         self._queue = queue
         self._outbox = outbox
         self._workers = Workers(pool_size, self._handle)
 
     def start(self, on_incoming_callback: Callable[[list[_Incoming]], None]) -> None:
         super().start(on_incoming_callback)
-        self._reader = Reader(
-            self._broker, self._queue, self._deliver, self._workers.room, self._vital
-        )
+        broker, vital = self._outbox.broker, self._outbox.vital
+        self._reader = Reader(broker, self._queue, self._deliver, self._workers.room, vital)
 
     def ask_to_stop(self) -> None:
         self._reader.ask_to_stop()
@@ -113,20 +108,11 @@ class _Listener(base.Listener):  # type: ignore[misc]
 class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     """Casts and calls. There is no fanout and there are no notifications."""
 
-    def __init__(
-        self,
-        conf: cfg.ConfigOpts,
-        broker: Broker,
-        masked_url: str,
-        pool_size: int,
-        vital: bool = True,
-        lazy: bool = False,
-    ) -> None:
-        super().__init__(conf, masked_url)
-        self._broker = broker
+    def __init__(self, outbox: Outbox, pool_size: int) -> None:
+        # oslo.messaging registers many more options. Given its own set, it keeps their defaults.
+        super().__init__(cfg.ConfigOpts(), outbox.masked_url)
+        self._outbox = outbox
         self._pool_size = pool_size
-        self._vital = vital
-        self._outbox = Outbox(broker, masked_url, vital, lazy)
         self._queues: dict[tuple[str, str | None], Queue] = {}
         # For each queue, its listeners' clock less this process's monotonic one.
         self._clock_offsets: dict[str, float] = {}
@@ -166,9 +152,7 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         self._queues[target.topic, target.server] = self._queue_of(target)._replace(singly=True)
 
     def listen(self, target: oslo_messaging.Target, *_batching: Any) -> _Listener:
-        return _Listener(
-            self._broker, self._queue_of(target), self._outbox, self._pool_size, self._vital
-        )
+        return _Listener(self._queue_of(target), self._outbox, self._pool_size)
 
     def send_notification(self, *_args: Any, **_kwargs: Any) -> None:
         raise NotImplementedError("This driver carries RPC only")
@@ -214,5 +198,5 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
             if self._closed:
                 raise self._outbox.unavailable("the connection was closed")
             if self._replies is None:
-                self._replies = Replies(self._broker, self._outbox.unavailable, self._vital)
+                self._replies = Replies(self._outbox)
             return self._replies

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 
-from hostler.model.errors import Unavailable
 from hostler.rpc.drivers import envelopes
 from hostler.rpc.drivers.broker import (
     BATCH_SIZE,
@@ -22,6 +21,7 @@ from hostler.rpc.drivers.broker import (
     describe,
 )
 from hostler.rpc.drivers.envelopes import Reply, split
+from hostler.rpc.drivers.outbox import Outbox
 
 LOG = logging.getLogger(__name__)
 
@@ -175,16 +175,14 @@ class Workers:
 class Replies(Reader):
     """Each connection has a new queue, since the last may be held by a node that has stopped."""
 
-    def __init__(
-        self, broker: Broker, unavailable: Callable[[str], Unavailable], vital: bool
-    ) -> None:
-        self._unavailable = unavailable
+    def __init__(self, outbox: Outbox) -> None:
+        self._unavailable = outbox.unavailable
         self._calls: dict[int, Future[Reply]] = {}
         self._changed = threading.Condition(threading.Lock())
         self._name: str | None = None
         self._failures = 0
         self._cause: str | None = None
-        super().__init__(broker, Queue("of replies"), self._on_replies, vital=vital)
+        super().__init__(outbox.broker, Queue("of replies"), self._on_replies, vital=outbox.vital)
 
     def call(self, send: Callable[[str, int], None], deadline: float) -> Reply | None:
         """`send` gets the reply queue's name and the call's id. None if no reply comes in time."""

@@ -39,11 +39,8 @@ class _PendingSend(NamedTuple):
 class Outbox:
     """Messages that arrive during one round trip to the broker share the next."""
 
-    def __init__(
-        self, broker: Broker, masked_url: str, vital: bool = True, lazy: bool = False
-    ) -> None:
-        self._broker = broker
-        self._masked_url = masked_url
+    def __init__(self, broker: Broker, masked_url: str, vital: bool, lazy: bool) -> None:
+        self.broker, self.masked_url, self.vital = broker, masked_url, vital
         try:
             self._producer: Producer | None = broker.producer() if vital and not lazy else None
         except Exception as error:
@@ -85,7 +82,7 @@ class Outbox:
         self._thread.join(0.5)
 
     def unavailable(self, reason: str) -> BrokerUnavailable:
-        return BrokerUnavailable(f"The broker at {self._masked_url} is unavailable: {reason}")
+        return BrokerUnavailable(f"The broker at {self.masked_url} is unavailable: {reason}")
 
     def _wake(self) -> None:
         if self._asleep:
@@ -118,7 +115,7 @@ class Outbox:
         # The broker may have restarted since the last message, so an old connection is tried twice.
         for last_try in (True,) if self._producer is None else (False, True):
             try:
-                self._producer = self._producer or self._broker.producer()
+                self._producer = self._producer or self.broker.producer()
                 action(self._producer)
                 break
             except Exception as error:
