@@ -7,15 +7,18 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims
 from hostler.model.allocations import Amounts
+from hostler.model.decisions import DryRunRequest, Outlook, Reason
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints, Needs
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.specs.conditions import HOST_ATTRIBUTES
+from scheduler.filters.base import AllocatingFilter
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.steps import add_hosts, boot_servers
 
 DEBIAN = replace(values.IMAGE, properties={"os_distro": "debian"})
+CARDS = ("CUSTOM_CARD_A", "CUSTOM_CARD_B")
 
 
 def needing(**needs):
@@ -134,3 +137,32 @@ def test_builds_of_another_scheduler_count_against_the_limit(cloud):
     servers = [boot_servers(cloud, build.placer(cloud.ledger, options))[0] for _ in range(2)]
     assert [server.host for server in servers] == ["node", None]
     assert "limit of builds under way" in servers[1].fault.message
+
+
+class CardFilter(AllocatingFilter):
+    """A kind of thing that the planner does not know: any one of a host's cards."""
+
+    def passes(self, hosts, request):
+        return self.room(hosts, request) > 0
+
+    def room(self, hosts, request):
+        return sum(hosts.custom(card)[0] for card in CARDS)
+
+    def reasons(self, host, request):
+        return [Reason("no-card", 1, 0, Outlook.NOT_NOW, "a card", "has none free")]
+
+    def allocate(self, host, shape, so_far, planned):
+        free = (card for card in CARDS if card not in planned.held.resources)
+        return next((replace(so_far, resources=((card, 1),)) for card in free), None)
+
+
+def test_what_a_filter_allocates_is_counted_stored_and_not_given_twice(cloud):
+    add_hosts(cloud, "node", resources=tuple((card, 1) for card in CARDS))
+    placer = build.placer(cloud.ledger, rule_set=build.rules(filters={"cards": CardFilter(None)}))
+    asked = DryRunRequest(spec=build.spec(), project_id="project", count=1)
+    assert placer.dry_run(asked).room == 2
+    ids = [server.id for server in boot_servers(cloud, placer, 2)]
+    with cloud.ledger.read() as db:
+        held = sorted(claim.resources for claim in claims.of_servers(db, ids))
+    assert held == [((card, 1),) for card in CARDS]
+    assert "It needs a card" in boot_servers(cloud, placer)[0].fault.message
