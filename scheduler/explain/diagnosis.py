@@ -61,9 +61,8 @@ def diagnose(
     try:
         # Servers past `min_count` need not fit beside the others.
         afresh = replace(req_spec, retry=None, members=NO_MEMBERS, different_hosts=())
-        could = not len(planner.fleet) or planner.vacant().would_fit(
-            afresh.exactly(afresh.min_count)
-        )
+        afresh = afresh.exactly(afresh.min_count)
+        could = not len(planner.fleet) or planner.vacant().would_fit(afresh)
         found = (
             next(filter(fits, _other_settings(req_spec, planner.fleet.cells.page_sizes())), None)
             or _smallest_cut(req_spec, fits)
@@ -72,9 +71,8 @@ def diagnose(
     except Exception:
         LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
         return UNDIAGNOSED
-    return Diagnosis(
-        Outlook.NOT_NOW if could else Outlook.NEVER, found[0] if found else None, booking
-    )
+    outlook = Outlook.NOT_NOW if could else Outlook.NEVER
+    return Diagnosis(outlook, found[0] if found else None, booking)
 
 
 def last_that_fits(fitting: int, too_far: int, fits: Callable[[int], bool]) -> int:
@@ -114,6 +112,7 @@ def _smallest_cut(req_spec: RequestSpec, fits: Callable[[_Variation], bool]) -> 
     flavor, image, numa = req_spec.spec.flavor, req_spec.spec.image, req_spec.spec.needs.numa
     cells = len(numa.cells) if numa else 1
     page_mb = numa.pages // KIB_PER_MB if numa and isinstance(numa.pages, int) else 0
+    step_mb = max(_MEMORY_STEP_MB, page_mb)
 
     def cut(setting: str, size: int, step: int, least: int) -> tuple[float, _Variation | None]:
         def fits_with(steps: int) -> bool:
@@ -128,12 +127,7 @@ def _smallest_cut(req_spec: RequestSpec, fits: Callable[[_Variation], bool]) -> 
     cuts = (
         cut("count", req_spec.count, 1, 1),
         cut("vcpus", flavor.vcpus, cells, 1),
-        cut(
-            "memory_mb",
-            flavor.memory_mb,
-            cells * max(_MEMORY_STEP_MB, page_mb),
-            image.min_memory_mb,
-        ),
+        cut("memory_mb", flavor.memory_mb, cells * step_mb, image.min_memory_mb),
         cut("root_gb", flavor.root_gb, 1, image.least_disk_gb),
     )
     return max(cuts, key=itemgetter(0))[1]
@@ -143,9 +137,8 @@ def _resized(req_spec: RequestSpec, setting: str, size: int) -> _Variation:
     if setting == "count":
         return Suggestion(setting, str(size), f"with a count of {size}"), req_spec.exactly(size)
     words = "1 vCPU" if (size, setting) == (1, "vcpus") else f"{size} {_UNITS[setting]}"
-    return Suggestion(setting, str(size), f"with {words}"), _with_flavor(
-        req_spec, **{setting: size}
-    )
+    changed = _with_flavor(req_spec, **{setting: size})
+    return Suggestion(setting, str(size), f"with {words}"), changed
 
 
 def _other_places(req_spec: RequestSpec) -> Iterator[_Variation]:
@@ -211,9 +204,8 @@ def find_conflict(
         near = name in full or calendar.hosts[name].inventory.storage in pools
         return near, entry.start, name in full, _overlap(claims[0], entry.claim)
 
-    if (
-        entry := max((e for e in booked if e.start <= at < e.end), key=blame, default=None)
-    ) is None:
+    entry = max((each for each in booked if each.start <= at < each.end), key=blame, default=None)
+    if entry is None:
         return None
     lease = view.cache.leases[entry.lease_id]
     return BookingConflict(

@@ -112,9 +112,8 @@ def fault_of(refusal: Refusal, now: float) -> Fault:
 
 def no_hosts(req_spec: RequestSpec) -> Refusal:
     cause = Reason("no-hosts", 1, 0, Outlook.NOT_NOW, "a host", "has 0 hosts")
-    return _not_now(
-        0, cause, _message(req_spec, 0, "The cloud has 0 hosts."), "No host has joined."
-    )
+    message = _message(req_spec, 0, "The cloud has 0 hosts.")
+    return _not_now(0, cause, message, "No host has joined.")
 
 
 def describe_booking(booking: BookingConflict) -> str:
@@ -135,9 +134,8 @@ def rule_failed(fleet: Fleet, req_spec: RequestSpec, error: Exception) -> Refusa
 
 def planning_failed(hosts: int, why: str) -> Refusal:
     """`why` is a clause that begins with "planning it"."""
-    cause = Reason(
-        "planning-failed", "an answer", "none", Outlook.NOT_NOW, "an answer", "gave none"
-    )
+    need = "an answer"
+    cause = Reason("planning-failed", need, "none", Outlook.NOT_NOW, need, "gave none")
     detail = "A placement rule may be at fault. The scheduler's log has more."
     return _not_now(hosts, cause, f"{OPENING} It was given up, since {why}.", detail)
 
@@ -146,9 +144,8 @@ def group_unsettled(fleet: Fleet, req_spec: RequestSpec, moves: int) -> Refusal:
     wants, has = "its affinity group to stay where it is", f"{moves} of its moves may be reverted"
     cause = Reason("group-moving", 0, moves, Outlook.NOT_NOW, wants, has)
     detail = "Confirm or revert the group's resizes and migrations."
-    return _not_now(
-        len(fleet), cause, _message(req_spec, 0, f"It needs {wants}, and {has}."), detail
-    )
+    message = _message(req_spec, 0, f"It needs {wants}, and {has}.")
+    return _not_now(len(fleet), cause, message, detail)
 
 
 def _not_now(hosts: int, cause: Reason, message: str, detail: str) -> Refusal:

@@ -24,8 +24,6 @@ class AggregateLabelsFilter(FacetFilter[Labels]):
                 wants, has = f"the aggregate key {key}", "is in no aggregate that has it"
                 yield Reason("label-missing", need, "none", Outlook.NEVER, wants, has)
             elif not any(matches(value, condition) for value in values):
-                wants, has = (
-                    f"its flavor's value of the aggregate key {key}",
-                    "has a different value",
-                )
+                wants = f"its flavor's value of the aggregate key {key}"
+                has = "has a different value"
                 yield Reason("label-differs", need, ",".join(values), Outlook.NEVER, wants, has)

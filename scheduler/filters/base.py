@@ -12,7 +12,7 @@ from hostler.model.aggregates import lowest
 from hostler.model.allocations import Allocation
 from scheduler.fleet.columns import Facet
 from scheduler.fleet.timeline import Load
-from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores, Shape
+from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores
 
 V = TypeVar("V")
 
@@ -131,7 +131,7 @@ class AllocatingFilter(Filter):
 
     @abstractmethod
     def allocate(
-        self, host: Hosts, shape: Shape, so_far: Allocation, planned: Load
+        self, host: Hosts, request: Request, so_far: Allocation, planned: Load
     ) -> Allocation | None:
         """`so_far` with its own part filled in, or None if a view of one host has no room.
 

@@ -11,18 +11,7 @@ from scheduler.numa import screening
 from scheduler.numa.fitting import fit_guest
 from scheduler.numa.layout import Guest, guest_of, layout_of
 from scheduler.numa.reasons import reasons
-from scheduler.numa.screening import fits
-from scheduler.rules import (
-    MEMORY,
-    Hosts,
-    Ints,
-    Mask,
-    Outlook,
-    Reason,
-    Request,
-    Scores,
-    Shape,
-)
+from scheduler.rules import MEMORY, Hosts, Ints, Mask, Outlook, Reason, Request, Scores
 
 
 class NumaFilter(AllocatingFilter):
@@ -36,7 +25,8 @@ class NumaFilter(AllocatingFilter):
         return request.shape.needs.numa is not None
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return fits(_guest(request), hosts.cells(), _for_one_server(hosts, hosts.free(MEMORY)))
+        free_mb = _for_one_server(hosts, hosts.free(MEMORY))
+        return screening.fits(_guest(request), hosts.cells(), free_mb)
 
     def room(self, hosts: Hosts, request: Request) -> Ints:
         return screening.room(_guest(request), hosts.cells(), hosts.free(MEMORY))
@@ -52,14 +42,13 @@ class NumaFilter(AllocatingFilter):
         return [_beside_bookings(each) for each in found] if host.has_bookings(0) else found
 
     def allocate(
-        self, host: Hosts, shape: Shape, so_far: Allocation, planned: Load
+        self, host: Hosts, request: Request, so_far: Allocation, planned: Load
     ) -> Allocation | None:
-        needs = shape.needs.numa
+        needs = request.shape.needs.numa
         assert needs is not None
         free_mb = min(host.free(MEMORY).item() - planned.used.memory_mb, host.total(MEMORY).item())
-        if not (
-            fit := fit_guest(needs, host.inventory(0), planned.held, free_mb, self._pack_cells)
-        ):
+        fit = fit_guest(needs, host.inventory(0), planned.held, free_mb, self._pack_cells)
+        if fit is None:
             return None
         memory_mb = 0 if fit.huge else sum(cell.memory_mb for cell in fit.cells)
         return replace(so_far, amounts=replace(so_far.amounts, memory_mb=memory_mb), fit=fit)

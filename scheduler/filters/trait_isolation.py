@@ -20,14 +20,9 @@ class TraitIsolationFilter(FacetFilter[Labels]):
         return hosts.labels()
 
     def unmet(self, labels: Labels, request: Request) -> Iterator[Reason]:
-        wants, has = "a host that is open to it", "is kept for servers that require the trait "
-        for key in labels:
-            trait = key.removeprefix(_PREFIX)
-            if (
-                trait != key
-                and "required" in labels[key]
-                and trait not in request.shape.needs.traits
-            ):
-                yield Reason(
-                    "trait-not-asked-for", "none", trait, Outlook.NEVER, wants, has + trait
-                )
+        keys = (key for key in labels if key.startswith(_PREFIX) and "required" in labels[key])
+        for trait in (key.removeprefix(_PREFIX) for key in keys):
+            if trait not in request.shape.needs.traits:
+                has = f"is kept for servers that require the trait {trait}"
+                wants = "a host that is open to it"
+                yield Reason("trait-not-asked-for", "none", trait, Outlook.NEVER, wants, has)

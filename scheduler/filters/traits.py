@@ -23,7 +23,5 @@ class TraitsFilter(FacetFilter[frozenset[str]]):
                 yield Reason("trait-missing", trait, "none", Outlook.NEVER, wants, "lacks it")
         for trait in request.shape.needs.forbidden_traits:
             if trait in traits:
-                wants = f"a host without the trait {trait}"
-                yield Reason(
-                    "trait-forbidden", f"no {trait}", trait, Outlook.NEVER, wants, "has it"
-                )
+                need, wants = f"no {trait}", f"a host without the trait {trait}"
+                yield Reason("trait-forbidden", need, trait, Outlook.NEVER, wants, "has it")

@@ -138,9 +138,8 @@ class FleetCache:
         had_residents = held.planner.scorer.reads_residents
         if not held.cache.catch_up(db, change):
             return None
-        read_for_rules(
-            db, held.planner, [change.hosts if had_residents else held.planner.fleet.names]
-        )
+        unread = change.hosts if had_residents else held.planner.fleet.names
+        read_for_rules(db, held.planner, [unread])
         return held._replace(revision=revision)
 
     def _load(self, db: Reader, revision: int) -> _Held:

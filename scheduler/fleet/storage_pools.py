@@ -60,11 +60,8 @@ class StoragePools:
         """Take these hosts with their claims, and with nothing that is only booked."""
         resized = set()
         for host in hosts:
-            name, storage = host.name, host.inventory.storage
-            former, pool = (
-                self._of_host.get(name),
-                None if storage is None else self._pools[storage],
-            )
+            name, storage, former = host.name, host.inventory.storage, self._of_host.get(host.name)
+            pool = None if storage is None else self._pools[storage]
             if former and former is not pool:
                 self.claim(name, -self._claimed[name])
                 self._count_disks(name, -1)

@@ -37,10 +37,11 @@ class Commit:
 
     def run(self, start_by: float) -> bool:
         """Whether it was stored. A lease's time runs from its plan, so that must not be too old."""
+        resume = self._ctx.resume
         for _ in range(_ROUNDS):
             later = None
             with self._fleet_cache.transaction(with_calendar=True) as (tx, view):
-                if not (self._ctx.resume(view) and self._absorb()):
+                if not (resume(view) and self._absorb()):
                     return False
                 few = len(self._unjudged) <= _MOST_HOSTS
                 if (self._plan.starts and tx.now > start_by) or (few and not self._judge()):
@@ -52,9 +53,7 @@ class Commit:
                 self._store_victims(later, tx.revision)
                 return True
             with self._fleet_cache.planning() as view:
-                if not (
-                    self._ctx.resume(view) and self._absorb() and self._judge() and self._rebook()
-                ):
+                if not (resume(view) and self._absorb() and self._judge() and self._rebook()):
                     return False
         return False
 

@@ -196,9 +196,9 @@ def _serve(ctx: LeaseContext) -> bool:
 
 
 def _serve_queue(ctx: LeaseContext) -> bool:
-    return not ctx.cache.queues.by_project or (
-        not ctx.plan.is_full and queue.QueuePass(ctx).serve()
-    )
+    if not ctx.cache.queues.by_project:
+        return True
+    return not ctx.plan.is_full and queue.QueuePass(ctx).serve()
 
 
 def _place_again(

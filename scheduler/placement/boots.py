@@ -246,9 +246,8 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -
             explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking)
         if refusal := decision.refusal:
             explained[request_of(waiting[0])] = Explanation(at=tx.now, refusal=refusal)
-            refused |= dict.fromkeys(
-                ids_of(waiting[len(decision.placed) :]), fault_of(refusal, tx.now)
-            )
+            left_out = ids_of(waiting[len(decision.placed) :])
+            refused |= dict.fromkeys(left_out, fault_of(refusal, tx.now))
     claims.add(tx, new_claims)
     state_changes.begin_builds(tx, homes)
     placements.store_explanations(tx, explained, tried_before)

@@ -198,7 +198,7 @@ class Planner:
         for rule in self.scorer.allocators:
             if allocation and rule.applies(request):
                 planned = planned or Load(_NO_AMOUNTS, self.fleet.held(row))
-                allocation = rule.allocate(self.fleet.one(row), shape, allocation, planned)
+                allocation = rule.allocate(self.fleet.one(row), request, allocation, planned)
         return allocation
 
     def _fill(
@@ -213,12 +213,10 @@ class Planner:
                 return request
             if (allocation := self.allocate(request, rows[0])) is None:
                 raise ValueError("a filter passed a host on which it can allocate nothing")
-            ranking, shares_disk = scorer.itemise(request, rows), False
+            host, ranking, shares_disk = fleet.names[rows[0]], scorer.itemise(request, rows), False
             if departure and departure.disk_mb == allocation.amounts.disk_mb:
                 shares_disk = bool(fleet.one(rows[0]).in_pool_of(departure.source)[0])
-            placement = Placement(
-                fleet.names[rows[0]], allocation, ranking, properties, shares_disk
-            )
+            placement = Placement(host, allocation, ranking, properties, shares_disk)
             self.take(placement)
             placed.append(placement)
             if grouped and request.group is not None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger.ledger import Ledger
@@ -42,11 +42,13 @@ class SetAside(NamedTuple):
 
 
 class Round(Struct):
-    decided: list[tuple[list[Waiting], Decision]] = field(default_factory=list)
-    deferred: set[str] = field(default_factory=set)
-    leased: set[str] = field(default_factory=set)  # their room is found in their leases' time
-    moving: set[str] = field(default_factory=set)
-    set_aside: list[SetAside] = field(default_factory=list)
+    """What became of a batch's servers. The deferred are asked for again by a conductor."""
+
+    decided: list[tuple[list[Waiting], Decision]] = []
+    deferred: set[str] = set()
+    leased: set[str] = set()  # their room is found in their leases' time
+    moving: set[str] = set()
+    set_aside: list[SetAside] = []
     large: SetAside | None = None  # those behind it are deferred
 
     def add(self, later: "Round") -> None:
@@ -68,6 +70,8 @@ class Round(Struct):
 
 
 class SchedulerContext:
+    """The rules, the clock and the fleet that all of a scheduler's placers work with."""
+
     def __init__(
         self,
         conf: ConfigOpts,

@@ -151,7 +151,7 @@ class CardFilter(AllocatingFilter):
     def reasons(self, host, request):
         return [Reason("no-card", 1, 0, Outlook.NOT_NOW, "a card", "has none free")]
 
-    def allocate(self, host, shape, so_far, planned):
+    def allocate(self, host, request, so_far, planned):
         free = (card for card in CARDS if card not in planned.held.resources)
         return next((replace(so_far, resources=((card, 1),)) for card in free), None)
 
