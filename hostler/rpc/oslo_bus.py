@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
@@ -138,7 +138,11 @@ class _OsloBus:
 class _Server(RPCServer):  # type: ignore[misc]
     def _on_incoming(self, incoming: list[Any]) -> None:
         # The driver calls this on a thread of its own pool.
-        self._process_incoming(incoming)
+        if incoming[0].is_call:
+            self._process_incoming(incoming)
+        else:  # a cast needs none of the tracing and timing that go with a reply
+            with suppress(oslo_messaging.ExpectedException):
+                self.dispatcher.dispatch(incoming[0])
 
 
 class _Listener:

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import socket
 from contextlib import closing
 from pathlib import Path
 
@@ -56,7 +57,8 @@ class PrivateRedis(PrivateServer):
         return [find_program("redis-server", "valkey-server"), self.folder / "redis.conf"]
 
     def _is_ready(self):
-        return listens(self.port) and self.socket_path.exists()
+        with socket.socket(socket.AF_UNIX) as probe:  # its file is there before it listens
+            return listens(self.port) and probe.connect_ex(str(self.socket_path)) == 0
 
 
 class PrivateSentinel(PrivateRedis):
