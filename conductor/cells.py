@@ -46,10 +46,10 @@ class CellSenders:
         }
 
     def console_log(self, host: Host, server_id: str) -> str | None:
-        return self._client(host).console_log(host.agent, host.name, server_id)
+        return self._client(host).of(host.agent).console_log(host.name, server_id)
 
     def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
-        return self._client(host).examine(host.agent, host.name, server_ids)
+        return self._client(host).of(host.agent).examine(host.name, tuple(server_ids))
 
     def send(self, cell: str, load: Load) -> None:
         if cell in self._senders:

@@ -1,4 +1,4 @@
-"""What agents may ask of a conductor. `hostler.rpc.conductor.Conductor` describes each call."""
+"""What agents may ask of a conductor. `hostler.rpc.conductor` describes each call."""
 
 import logging
 from collections.abc import Sequence

@@ -145,7 +145,7 @@ def assemble(
         conductor_rpc.listen(b, AgentEndpoint(operations, cell)).stop for cell, b in buses.items()
     ]
     running.callback(side_by_side, stops)
-    running.callback(scheduler.stop_insisting)  # runs first, since the parts above await calls
+    running.callback(scheduler.stop_retrying)  # runs first, since the parts above await calls
 
     def tick() -> None:
         """One task, since waking is most of what an idle conductor spends."""

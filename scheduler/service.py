@@ -61,8 +61,13 @@ class SchedulerService(Service):
         plan_service = placer.plan_service(TimeSlices(placer.fleet_cache.await_batch))
         listener = scheduler_rpc.listen(
             bus,
-            *(self.place, placer.dry_run, placer.check_rebuild, leases.serve, leases.inquire),
-            *(plan_service.propose, plan_service.headroom),
+            place=self.place,
+            dry_run=placer.dry_run,
+            check_rebuild=placer.check_rebuild,
+            serve_leases=leases.serve,
+            inquire=leases.inquire,
+            propose=plan_service.propose,
+            measure_headroom=plan_service.headroom,
         )
         self._running.callback(listener.stop)
         self._running.callback(

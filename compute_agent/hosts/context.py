@@ -11,7 +11,7 @@ from compute_agent.tasks.steps import Runner, Signal, Slots
 from hostler.model.guests import SeenCommand, ServerCommand, ServerResult
 from hostler.model.tasks import CommandResult, Key
 from hostler.rpc.bus import Refused
-from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
+from hostler.rpc.conductor import LATEST_COMMANDS, ConductorClient
 from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Health:
 
 class Context:
     def __init__(
-        self, settings: Settings, runner: Runner, conductor: Conductor, journal: Results
+        self, settings: Settings, runner: Runner, conductor: ConductorClient, journal: Results
     ) -> None:
         self.settings = settings
         self.runner = runner

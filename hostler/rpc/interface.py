@@ -1,7 +1,10 @@
-"""Typed methods over a bus."""
+"""RPC interfaces. A client's method, with its signature, is all that declares a call."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -13,68 +16,114 @@ from hostler.rpc.bus import (
     Arguments,
     Bus,
     Handler,
+    NoReply,
     NotAllowed,
     RemoteFailure,
     Sender,
 )
 
-A = TypeVar("A")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Names(NamedTuple):
-    """Those for whom a message speaks."""
+class SpeaksFor(NamedTuple):
+    """The hosts and the agent that a message is about. Only their own agent may send it."""
 
     hosts: Iterable[str] = ()
     agent: str | None = None
 
 
-class Method(Generic[A, R]):
-    """A method with one argument. Agents may call it only if it has `names`."""
+def remote(
+    speaks_for: Callable[..., SpeaksFor] | None = None,
+    *,
+    is_cast: bool = False,
+    tries: Sequence[float] = (1,),
+) -> Callable[[F], F]:
+    """Make a method of a `Client`, which needs no body, send its arguments.
+
+    Agents may send it only if it has `speaks_for`, which takes the same arguments. A call that
+    gets no reply is sent once for each of the `tries`, which are shares of the client's timeout.
+    """
+    return lambda declaration: cast(F, Method(declaration, speaks_for, is_cast, tries))
+
+
+class Client:
+    def __init__(self, bus: Bus, address: Address, timeout: float) -> None:
+        self._bus, self._address, self._timeout = bus, address, timeout
+
+    @classmethod
+    def methods(cls) -> dict[str, "Method"]:
+        return {name: each for name, each in vars(cls).items() if isinstance(each, Method)}
+
+    @classmethod
+    def handlers(cls, **functions: Callable[..., Any]) -> dict[str, Handler]:
+        """For `Bus.listen`. Each function has the name and the parameters of its method."""
+        return {name: cls.methods()[name].served_by(each) for name, each in functions.items()}
+
+    def _send(self, method: "Method", /, *args: Any, **kwargs: Any) -> Any:
+        message = method.message(*args, **kwargs)
+        if method.is_cast:
+            return self._bus.cast(self._address, method.name, message)
+        for share in method.tries[:-1]:
+            with suppress(NoReply):
+                return self._call(method, message, share * self._timeout)
+        return self._call(method, message, method.tries[-1] * self._timeout)
+
+    def _call(self, method: "Method", message: Arguments, timeout: float) -> Any:
+        answer = self._bus.call(self._address, method.name, message, timeout)
+        try:
+            return msgspec.convert(answer, method.result)
+        except msgspec.ValidationError as error:
+            raise RemoteFailure(f"The answer to {method.name} is malformed: {error}") from None
+
+
+class Method:
+    """A message's body is the argument if there is one, or else an object of them by name."""
 
     def __init__(
         self,
-        name: str,
-        argument: Any,
-        result: Any = None,
-        names: Callable[[A], Names] | None = None,
+        declaration: Callable[..., Any],
+        speaks_for: Callable[..., SpeaksFor] | None,
+        is_cast: bool,
+        tries: Sequence[float],
     ) -> None:
-        self.name, self.argument, self.result = name, argument, result
-        self._names = names
+        self.name, self.is_cast, self.tries = declaration.__name__, is_cast, tries
+        self._speaks_for = speaks_for
+        signature = inspect.signature(declaration)
+        self.result = signature.return_annotation
+        fields: list[Any] = [
+            (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default)
+            for p in list(signature.parameters.values())[1:]
+        ]
+        self._is_bare = len(fields) == 1
+        self._body = fields[0][1] if self._is_bare else msgspec.defstruct(self.name, fields)
 
-    def cast(self, bus: Bus, address: Address, argument: A) -> None:
-        bus.cast(address, self.name, {"body": msgspec.to_builtins(argument)})
+    def __get__(self, client: Client | None, _owner: type) -> Any:
+        return self if client is None else partial(client._send, self)
 
-    def cast_all(self, bus: Bus, messages: Iterable[tuple[Address, A]]) -> None:
-        bus.cast_all(self.name, ((to, {"body": msgspec.to_builtins(a)}) for to, a in messages))
+    def message(self, *args: Any, **kwargs: Any) -> Arguments:
+        [body] = [*args, *kwargs.values()] if self._is_bare else [self._body(*args, **kwargs)]
+        return {"body": msgspec.to_builtins(body)}
 
-    def call(self, bus: Bus, address: Address, argument: A, timeout: float) -> R:
-        answer = bus.call(address, self.name, {"body": msgspec.to_builtins(argument)}, timeout)
-        try:
-            result: R = msgspec.convert(answer, self.result)
-        except msgspec.ValidationError as error:
-            raise RemoteFailure(f"The answer to {self.name} is malformed: {error}") from None
-        return result
+    def served_by(self, function: Callable[..., Any]) -> Handler:
+        is_abstract = self._body in (Command, CommandResult)
+        expected = self._body.of_any_kind() if is_abstract else self._body
 
-    def served_by(self, function: Callable[[A], R]) -> dict[str, Handler]:
-        is_abstract = self.argument in (Command, CommandResult)
-        expected = self.argument.of_any_kind() if is_abstract else self.argument
-
-        def handle(arguments: Arguments) -> Any:
+        def handle(message: Arguments) -> Any:
             try:
-                argument = msgspec.convert(arguments.get("body"), expected)
+                body = msgspec.convert(message.get("body"), expected)
             except msgspec.ValidationError as error:
                 raise Invalid(f"The message is malformed: {error}") from None
-            if sender := arguments.get(SENDER):
-                self._check(sender, argument)
-            return msgspec.to_builtins(function(argument))
+            args = (body,) if self._is_bare else msgspec.structs.astuple(body)
+            if sender := message.get(SENDER):
+                self._check(sender, args)
+            return msgspec.to_builtins(function(*args))
 
-        return {self.name: handle}
+        return handle
 
-    def _check(self, sender: Sender, argument: A) -> None:
-        if self._names is None:
+    def _check(self, sender: Sender, args: Sequence[Any]) -> None:
+        if self._speaks_for is None:
             raise NotAllowed("only controllers may send it")
-        hosts, agent = self._names(argument)
+        hosts, agent = self._speaks_for(*args)
         if agent not in (None, sender.agent):
             raise NotAllowed(f"it speaks for the agent {agent!r:.300}")
         for host in hosts:

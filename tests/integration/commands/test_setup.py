@@ -93,7 +93,7 @@ def test_check_finds_a_controller_whose_keys_are_not_the_conductors(machine):
     machine.run("bootstrap", *machine.password)
     ensure_root_keys(machine.root / "other")
     with closing(oslo_bus.connect(defaults(), f"file://{machine.state}/bus")) as bus:
-        running = Mock(conductor.Conductor, **{"ping.return_value": None})
+        running = Mock(conductor.ConductorClient, **{"ping.return_value": None})
         conductor.listen(SealedBus(bus, ControllerKeys(machine.root / "other")), running)
         status, findings = machine.check()
     failed = {key for key, found in findings.items() if found["status"] != "ok"}

@@ -8,31 +8,26 @@ import pytest
 from hostler.rpc import agent, conductor, oslo_bus, scheduler
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Message, Queue
-from hostler.rpc.interface import Method
 from tests.support.processes.sealing import controller_bus
 from tests.support.waiting import until
 
 QUEUES = {
-    "hostler-conductor": (conductor, "conductor"),
-    "hostler-scheduler": (scheduler, "scheduler"),
-    "hostler-compute@agent-1": (agent, "compute-agent"),
+    "hostler-conductor": (conductor.ConductorClient, "conductor"),
+    "hostler-scheduler": (scheduler.SchedulerClient, "scheduler"),
+    "hostler-compute@agent-1": (agent.Agent, "compute-agent"),
 }
 ADDRESSES = {
-    conductor.ADDRESS: conductor,
-    scheduler.ADDRESS: scheduler,
-    agent._address("agent-1"): agent,
+    conductor.ADDRESS: conductor.ConductorClient,
+    scheduler.ADDRESS: scheduler.SchedulerClient,
+    agent._address("agent-1"): agent.Agent,
 }
 NOT_REQUESTS = [b"", b"\xff\0", b"{", b"null", b"[]", b"{}", b'{"message": 1}', b"[" * 100_000]
 ODD_VALUES = [1.5, "", "a\0", "\ud800", [[None]], {"host": 1}, 10**30]
 
 
-def methods(interface):
-    return [each for each in vars(interface).values() if isinstance(each, Method)]
-
-
 def malformed(interface):
     yield from NOT_REQUESTS
-    for method in methods(interface):
+    for method in interface.methods().values():
         whole = {"method": method.name, "version": "2.0", "args": {"arguments": {"body": 1}}}
         for odd in ODD_VALUES:
             messages = [whole | {key: odd} for key in whole]
@@ -50,7 +45,7 @@ def test_no_malformed_message_stops_a_service(cloud):
     broker = oslo_bus._broker(conf, urls.parse(conf.transport_url))
     with controller_bus(conf) as bus:
         for address, interface in ADDRESSES.items():
-            for method in methods(interface):
+            for method in interface.methods().values():
                 sealable = (odd for odd in ODD_VALUES if odd != "\ud800")
                 bus.cast_all(method.name, ((address, {"body": odd}) for odd in sealable))
     with closing(broker.producer()) as producer:

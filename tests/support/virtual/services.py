@@ -119,9 +119,13 @@ def start_scheduler(conf, ledger, bus, random, rules, timer):
     plan_service._proposing, plan_service._measuring = TaskLock(), TaskLock()
     scheduler_rpc.listen(
         bus,
-        *(place, placer.dry_run, placer.check_rebuild),
-        *(placer.leases.serve, placer.leases.inquire),
-        *(plan_service.propose, plan_service.headroom),
+        place=place,
+        dry_run=placer.dry_run,
+        check_rebuild=placer.check_rebuild,
+        serve_leases=placer.leases.serve,
+        inquire=placer.leases.inquire,
+        propose=plan_service.propose,
+        measure_headroom=plan_service.headroom,
     )
     return placer
 

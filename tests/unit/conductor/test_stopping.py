@@ -58,7 +58,7 @@ def test_a_scheduler_is_asked_for_as_long_as_it_answers():
         return answer
 
     client = SchedulerClient(SimpleNamespace(call=call), 10)
-    client.stop_insisting()
+    client.stop_retrying()
     assert [client.place([id_]) for id_ in "ab"] == [["a"], ["b"]]
     with pytest.raises(Unavailable, match="stopping"):
         client.place(["c"])

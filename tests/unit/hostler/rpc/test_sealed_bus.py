@@ -26,7 +26,6 @@ from hostler.model.guests import (
 from hostler.model.tasks import Progress, ResultStatus
 from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealed_bus
 from hostler.rpc.bus import Dropped, Refused, RemoteFailure, Repeated
-from hostler.rpc.interface import Method
 from hostler.rpc.sealed_bus import SealedBus
 from tests.support import values
 
@@ -88,7 +87,7 @@ class Site:
         (folder / "conf").write_text("[identity]\nkey_repository = keys\n")
         self.run("init")
         self.controller = SealedBus(self.broker, ControllerKeys(folder / "keys"), lambda: self.now)
-        self.conductor = Mock(conductor.Conductor)
+        self.conductor = Mock(conductor.ConductorClient)
         for name, answer in dict.fromkeys(["ping", *ABOUT]).items():
             getattr(self.conductor, name).return_value = answer
         self.conductor.heartbeat.return_value = HeartbeatReply()
@@ -124,8 +123,7 @@ def site(tmp_path, capsys, monkeypatch):
 
 
 def test_every_method_for_agents_is_tried_here():
-    methods = {each.name for each in vars(conductor).values() if isinstance(each, Method)}
-    assert methods == {"ping", *ABOUT}
+    assert set(conductor.ConductorClient.methods()) == {"ping", *ABOUT}
 
 
 @pytest.mark.parametrize("method", ABOUT)
@@ -182,7 +180,7 @@ def test_a_host_cannot_sign_with_another_name(site, posing_as):
 
 def test_only_controllers_call_a_scheduler(site):
     place = Mock(return_value=["s"])
-    site.controller.listen(scheduler.ADDRESS, scheduler._PLACE.served_by(place))
+    scheduler.listen(site.controller, place=place)
     with pytest.raises(Refused, match="only controllers"):
         scheduler.SchedulerClient(site.host("a"), 1).place(["s"])
     assert not place.called
