@@ -87,18 +87,18 @@ class FairBatcher(Generic[T]):
         self._arrivals = count()
         self._guard = threading.Lock()
         # It gets a ticket for each item, and so says when to work, and on how many.
-        self._tickets: Batcher[None] = Batcher(name, self._redeem, most, most_rest)
+        self._tickets: Batcher[None] = Batcher(name, self._run_batches, most, most_rest)
 
     def put(self, owner: Hashable, item: T, weight: int = 1) -> None:
         with self._guard:
+            self._tickets.put(None)  # first, since it refuses once the stop has begun
             self._queues.setdefault(owner, deque()).append((next(self._arrivals), weight, item))
-        self._tickets.put(None)
 
     def stop(self) -> None:
         """Finish what is waiting, then end."""
         self._tickets.stop()
 
-    def _redeem(self, tickets: list[None]) -> None:
+    def _run_batches(self, tickets: list[None]) -> None:
         left, failure = len(tickets), None
         while left:
             batch = self._take(left)
