@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from configparser import ConfigParser
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -195,9 +196,7 @@ class _Session(Session):
 
 def _tls_arguments(settings: Mapping[str, Any], check_files: bool) -> tuple[Any, Any]:
     """`verify` and `cert`, as requests takes them."""
-    verify = _is_true(settings.get("verify", True)) and not _is_true(
-        settings.get("insecure", False)
-    )
+    verify = _switch(settings, "verify", True) and not _switch(settings, "insecure", False)
     cacert, cert, key = (
         settings.get(name) and os.path.expanduser(settings[name])  # noqa: PTH111 (pathlib's can raise)
         for name in ("cacert", "cert", "key")
@@ -212,8 +211,11 @@ def _tls_arguments(settings: Mapping[str, Any], check_files: bool) -> tuple[Any,
     return verify and (cacert or True), (cert, key) if cert and key else cert
 
 
-def _is_true(value: object) -> bool:
-    return str(value).strip().lower() not in ("false", "no", "off", "0")
+def _switch(settings: Mapping[str, Any], name: str, default: bool) -> bool:
+    value = ConfigParser.BOOLEAN_STATES.get(str(settings.get(name, default)).strip().lower())
+    if value is None:
+        raise ConfigError(f"OS_{name.upper()} or {name} must be true or false")
+    return value
 
 
 def _content(response: requests.Response) -> Any:

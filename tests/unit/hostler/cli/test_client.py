@@ -172,6 +172,12 @@ def test_only_a_plain_wish_turns_verification_off(from_file, line, verify):
     assert _tls_arguments(settings, check_files=True) == (verify, None)
 
 
+@pytest.mark.parametrize("line", ["insecure: flase", "insecure: n", "verify: /etc/ca.pem"])
+def test_a_switch_of_verification_that_is_neither_true_nor_false_is_refused(from_file, line):
+    with pytest.raises(ConfigError, match="must be true or false"):
+        _tls_arguments(from_file(f"clouds:\n  lab:\n    {line}"), check_files=True)
+
+
 def test_a_profile_gives_its_settings(from_file, tmp_path, monkeypatch):
     (public := tmp_path / "public.yaml").write_text("public-clouds: {uni: {auth: {auth_url: u}}}")
     monkeypatch.setattr("openstack.config.loader.VENDOR_FILES", [str(public)])
