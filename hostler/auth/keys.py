@@ -20,7 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from hostler.model.errors import ConfigError
-from hostler.runtime.files import append_private, decode_text, replacing
+from hostler.runtime.files import append_private, decode_text, explained, replacing
 
 LOG = logging.getLogger(__name__)
 
@@ -86,12 +86,12 @@ class Rotation(NamedTuple):
 def ensure_keys(folder: str | Path) -> None:
     """Make the first keys, unless there are some. Of racing callers, one wins."""
     folder = Path(folder)
-    with _explained(folder):
+    with explained(f"{_OPTION}: cannot write to {folder}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _locked(folder):
-            if not _key_files(folder):
-                _write_key(folder / "1", _new_key())
-                _write_key(folder / _STAGED, _new_key())
+    with updating(folder):
+        if not _key_files(folder):
+            _write_key(folder / "1")
+            _write_key(folder / _STAGED)
 
 
 def load_keys(folder: str | Path) -> list[bytes]:
@@ -117,7 +117,7 @@ def rotate_keys(folder: str | Path, keep_seconds: float) -> Rotation:
         if staged.exists():
             signing = _next_name(folder)
             _write_key(folder / signing, _read_key(staged))
-        _write_key(staged, _new_key())
+        _write_key(staged)
         # A key stopped signing when the next was written.
         idle = [
             older
@@ -129,7 +129,7 @@ def rotate_keys(folder: str | Path, keep_seconds: float) -> Rotation:
 
 def seconds_since_rotation(folder: str | Path) -> float | None:
     """None if no earlier key is left."""
-    with _explained(Path(folder)):
+    with explained(f"{_OPTION}: cannot read {folder}"):
         used = [path for path in _key_files(Path(folder)) if path.name != _STAGED]
         return time.time() - used[0].stat().st_mtime if len(used) > 1 else None
 
@@ -140,34 +140,22 @@ def replace_keys(folder: str | Path) -> Rotation:
     with updating(folder):
         old = [path for path in _key_files(folder) if path.name != _STAGED]
         signing = _next_name(folder)
-        _write_key(folder / signing, _new_key())
-        _write_key(folder / _STAGED, _new_key())
+        _write_key(folder / signing)
+        _write_key(folder / _STAGED)
         return Rotation(signing, _remove(old))
 
 
 @contextlib.contextmanager
 def updating(folder: Path) -> Iterator[None]:
-    with _explained(folder), _locked(folder):
-        yield
-
-
-@contextlib.contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"{_OPTION}: cannot write to {folder}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    """Hold the folder's lock, and make the changes durable."""
+    with explained(f"{_OPTION}: cannot write to {folder}"):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _key_files(folder: Path) -> list[Path]:
@@ -179,10 +167,6 @@ def _next_name(folder: Path) -> str:
     return str(max((int(path.name) for path in _key_files(folder)), default=0) + 1)
 
 
-def _new_key() -> bytes:
-    return secrets.token_bytes(_KEY_BYTES)
-
-
 def _read_key(path: Path) -> bytes:
     with contextlib.suppress(ValueError):
         key = bytes.fromhex(decode_text(path.read_bytes(), ValueError))
@@ -191,8 +175,9 @@ def _read_key(path: Path) -> bytes:
     raise ConfigError(f"{_OPTION}: {path} must hold at least {2 * _KEY_BYTES} hexadecimal digits")
 
 
-def _write_key(path: Path, key: bytes) -> None:
-    write_secret(path, key.hex())
+def _write_key(path: Path, key: bytes | None = None) -> None:
+    """A new one, unless it is given."""
+    write_secret(path, (key or secrets.token_bytes(_KEY_BYTES)).hex())
 
 
 def write_secret(path: Path, text: str) -> None:

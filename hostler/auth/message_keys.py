@@ -17,7 +17,7 @@ from msgspec import Meta, Struct
 
 from hostler.auth.keys import Reloaded, ensure_keys, load_keys, updating, write_secret
 from hostler.model.errors import ConfigError
-from hostler.runtime.files import decode_text
+from hostler.runtime.files import decode_text, explained
 
 # The name under which conductors and schedulers send. No agent can have it.
 CONTROLLER = ""
@@ -138,10 +138,8 @@ def _load(folder: Path) -> _Repository:
 def _read_agents(folder: Path) -> _Agents:
     path = folder / _AGENTS_FILE
     try:
-        with contextlib.suppress(FileNotFoundError):
+        with explained(f"cannot read {path}"), contextlib.suppress(FileNotFoundError):
             return _parse_agents(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, ValueError) as error:
         raise ConfigError(f"{path} is damaged: {error}") from None
     return _Agents()

@@ -4,12 +4,11 @@ Each service tries its own needs in a process of its own, as the user that it wi
 """
 
 import argparse
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import msgspec
 
 from hostler.cli.output import Terminal, add_json_argument, counted, print_json
 from hostler.conf.loading import add_source_arguments, config_files
@@ -46,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
     with ThreadPoolExecutor() as pool:
         by_service = pool.map(lambda name: _check(name, files[name]), chosen)
         findings = [finding for found in by_service for finding in found]
-    failures = sum(finding.status is Status.FAILED for finding in findings)
+    failures = sum(finding.status == Status.FAILED for finding in findings)
     if args.json:
-        print_json({"passed": not failures, "checks": msgspec.to_builtins(findings)})
+        print_json({"passed": not failures, "checks": [each._asdict() for each in findings]})
     else:
         _show(Terminal(), findings, failures)
     return 1 if failures else 0
@@ -75,18 +74,18 @@ def _is_own(name: str, path: Path) -> bool:
 
 
 def _check(name: str, paths: list[Path]) -> list[Finding]:
-    module = f"{name.replace('-', '_')}.check"
-    command = [sys.executable, "-P", "-m", module, *(str(path.absolute()) for path in paths)]
+    files = (str(path.absolute()) for path in paths)
+    command = [sys.executable, "-P", "-m", "hostler.runtime.check_process", name, *files]
     try:
         done = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         raise ConfigError(f"the checks of the {name} did not end in {TIMEOUT_SECONDS} s") from None
     if done.returncode:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ConfigError(f"the checks of the {name} ended with {done.returncode}: {last_words}")
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ConfigError(f"the checks of the {name} ended with {done.returncode}: {last_line}")
     # A driver's library may print lines of its own.
     lines = [line for line in done.stdout.splitlines() if line.startswith(b'{"service"')]
-    return [msgspec.json.decode(line, type=Finding) for line in lines]
+    return [Finding(**json.loads(line)) for line in lines]
 
 
 def _show(terminal: Terminal, findings: list[Finding], failures: int) -> None:

@@ -2,8 +2,7 @@
 
 import argparse
 import itertools
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from hostler.ledger.backup.restore import Restored
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate, version
 from hostler.model.errors import ConfigError, Conflict, Invalid
-from hostler.runtime.files import replacing, sync
+from hostler.runtime.files import explained, replacing, sync
 from hostler.runtime.users import become_owner_of, own_name
 
 
@@ -142,11 +141,5 @@ def _is_a_backup(path: Path) -> bool:
         return dump.is_backup(file)
 
 
-@contextmanager
-def _explained(verb: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(
-            f"cannot {verb} {path} as the user {own_name()}: {error.strerror}"
-        ) from None
+def _explained(verb: str, path: Path) -> AbstractContextManager[None]:
+    return explained(f"cannot {verb} {path} as the user {own_name()}")

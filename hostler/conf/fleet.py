@@ -16,7 +16,7 @@ from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.conf.ini import Section, parse_ini
 from hostler.conf.inventory import make_inventory, plain_inventory
 from hostler.conf.options import hosts as option_hosts
-from hostler.conf.schema import SCHEMA, Value, read_section
+from hostler.conf.schema import Value, read_section
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.runtime.files import read_text
@@ -28,18 +28,6 @@ _SIZES = [
     Opt("vcpus", types.integer(1, 100_000)),
     Opt("memory_mb", types.integer(1)),
     Opt("disk_gb", types.integer(0, 100_000_000)),
-]
-# A section that leaves one of these out takes it from the agent's [DEFAULT].
-_INHERITED = [
-    SCHEMA["DEFAULT"][key]
-    for key in (
-        "cpu_allocation_ratio",
-        "ram_allocation_ratio",
-        "disk_allocation_ratio",
-        "reserved_host_cpus",
-        "reserved_host_memory_mb",
-        "reserved_host_disk_mb",
-    )
 ]
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 _NAMES = types.matching("names, with commas", rf"{_NAME}( *, *{_NAME})*")
@@ -55,7 +43,7 @@ _OPTIONAL = [
     Opt("cpu_models", _NAMES),
     *option_hosts.OPTIONS,
 ]
-_OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
+_OPTIONS = {option.dest: option for option in (*_SIZES, *option_hosts.CAPACITY, *_OPTIONAL)}
 
 
 class SimulatedHost(Struct, frozen=True):
@@ -128,7 +116,7 @@ def _label(section: Section) -> str:
 
 def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
     values = {option.dest: option.default for option in _OPTIONAL}
-    values |= {option.dest: conf[option.dest] for option in _INHERITED}
+    values |= {option.dest: conf[option.dest] for option in option_hosts.CAPACITY}
     given: dict[str, Value] = {}
     read_section(section, _OPTIONS, given)
     values |= {key: each.value for key, each in given.items()}

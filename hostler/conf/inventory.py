@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hostler.conf.capabilities import Hardware
 from hostler.conf.cpu_sets import spell_cpu_set
-from hostler.conf.options.hosts import ReservedPages
+from hostler.conf.options.hosts import CAPACITY, ReservedPages
 from hostler.model.allocations import MILLI
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
@@ -45,17 +45,7 @@ _X86 = {name: (re.sub(r"[.-]", "", name).upper(),) for name in _SAME_NAME.split(
 }
 
 # Options that an inventory takes as they are.
-_COPIED = (
-    "cpu_allocation_ratio",
-    "ram_allocation_ratio",
-    "disk_allocation_ratio",
-    "reserved_host_cpus",
-    "reserved_host_memory_mb",
-    "reserved_host_disk_mb",
-    "availability_zone",
-    "rack",
-    "resources",
-)
+_COPIED = (*(option.dest for option in CAPACITY), "availability_zone", "rack", "resources")
 _CPU_SETS = ("cpu_shared_set", "cpu_dedicated_set")
 
 
@@ -65,7 +55,7 @@ def make_inventory(hardware: Hardware, disk_gb: int, settings: Mapping[str, Any]
     One that is absent or None is unset. A ConfigError names the option that does not suit.
     """
     shared, dedicated = _cpu_sets(hardware.cells, settings)
-    reserved = (each for line in settings.get("reserved_huge_pages") or () for each in line or ())
+    reserved = (each for line in settings.get("reserved_huge_pages") or () for each in line)
     cells = _with_reserved(hardware.cells, reserved)
     ordinary_kib = sum(cell.pools[0].pages * cell.pools[0].size_kib for cell in cells)
     inventory = Inventory(

@@ -15,6 +15,7 @@ from hostler.conf.options.common import AGENT_STATE_PATH
 from hostler.conf.schema import Values, options_of_named, plain_values, read_values
 from hostler.model.errors import ConfigError
 from hostler.rpc.drivers import url as broker_urls
+from hostler.runtime.files import explained
 
 
 class _Conf(cfg.ConfigOpts):
@@ -169,7 +170,5 @@ def config_files(name: str, sources: Iterable[list[Path]] | None) -> list[Path]:
 
 
 def _files_in(folder: str) -> list[Path]:
-    try:
+    with explained(f"cannot read --config-dir {folder}"):
         return sorted(path for path in Path(folder).iterdir() if path.match("[!.]*.conf"))
-    except OSError as error:
-        raise ConfigError(f"cannot read --config-dir {folder}: {error.strerror}") from None

@@ -46,11 +46,11 @@ def _family_options(version: int) -> list[cfg.Opt]:
             raise ValueError
         return str(found)
 
-    def span(text: str) -> str:
+    def span(text: str) -> tuple[Address, Address]:
         first, last = map(address, text.split("-"))
         if int(first) > int(last):
             raise ValueError
-        return f"{first}-{last}"
+        return first, last
 
     family, suffix, (stem, length) = f"IPv{version}", _SUFFIXES[version], _EXAMPLES[version]
     return [
@@ -90,10 +90,7 @@ OPTIONS = [
     *_family_options(6),
     cfg.Opt(
         "dns",
-        types.Checked(
-            f"up to {MOST_DNS_SERVERS} addresses, with commas",
-            lambda text: ", ".join(map(str, _dns_servers(text))),
-        ),
+        types.Checked(f"up to {MOST_DNS_SERVERS} addresses, with commas", _dns_servers),
         help="The DNS servers of guests that are given an address.",
     ),
 ]
@@ -122,7 +119,7 @@ def ids_of(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
 def _network(name: str, section: Any) -> Network:
     if section.bridge and section.libvirt_network:
         raise ConfigError(f"[{PREFIX}{name}] may set bridge or libvirt_network, not both")
-    dns = _dns_servers(section.dns or "")
+    dns = section.dns or ()
     try:
         ranges = [found for suffix in _SUFFIXES.values() if (found := _range(section, suffix, dns))]
     except ValueError as error:
@@ -149,7 +146,7 @@ def _range(section: Any, suffix: str, dns: tuple[Address, ...]) -> AddressRange 
     lowest, highest = subnet[1], subnet[-2 if subnet.version == 4 else -1]
     usable = range(number_of(lowest), number_of(highest) + 1)
     within = f"must be within {lowest}-{highest}, the addresses of {cidr}"
-    first, last = map(_address, span.split("-")) if span else (lowest, highest)
+    first, last = span or (lowest, highest)
     if number_of(first) not in usable or number_of(last) not in usable:
         raise ValueError(f"range{suffix} {within}")
     gateway = _address(router) if router else None

@@ -31,6 +31,7 @@ class Value(NamedTuple):
     value: Any
     section: Section
     setting: Setting
+    texts: list[str]  # as written; several for an option that may be repeated
 
     def error(self, problem: str) -> ConfigError:
         return self.section.error(problem, self.setting)
@@ -73,12 +74,13 @@ def read_section(section: Section, options: Mapping[str, cfg.Opt], found: dict[s
         if (option := options.get(setting.key)) is None:
             raise section.error("no such option" + _hint(section, setting.key, options), setting)
         value = types.convert(option, section, setting)
-        earlier = found.get(setting.key)
+        earlier, texts = found.get(setting.key), [setting.value]
         if option.multi:
-            value = [*(earlier.value if earlier else []), value]
+            texts = [*(earlier.texts if earlier else []), *filter(None, texts)]
+            value = [*(earlier.value if earlier else []), *([] if value is None else [value])]
         elif earlier and earlier.value != value:
             raise section.error(f"is already set on line {earlier.setting.line}", setting)
-        found[setting.key] = Value(option, value, section, setting)
+        found[setting.key] = Value(option, value, section, setting, texts)
 
 
 def plain_values(values: Values) -> dict[str, dict[str, Any]]:

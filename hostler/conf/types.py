@@ -26,6 +26,8 @@ class Checked(types.ConfigType[Any]):
         self._parse = parse
 
     def __call__(self, value: Any) -> Any:
+        if isinstance(value, tuple):  # oslo.config converts what has been parsed a second time
+            return value
         with suppress(ValueError):
             parsed = self._parse(str(value))
             # oslo.config's numbers make None of an empty text, and find NaN within any range.

@@ -1,17 +1,13 @@
-"""A service's side of `hostler check`, which runs it as a process and reads its findings."""
+"""What the services' lists of checks share, and running such a list."""
 
-import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-import msgspec
-from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.cells import MAX_CELLS, PREFIX, declared_cells
@@ -21,6 +17,7 @@ from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.bus import BrokerUnavailable, Bus, NoReply
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime import logs
+from hostler.runtime.files import explained
 from hostler.runtime.users import become_owner_of, own_name
 
 
@@ -30,7 +27,7 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
-class Finding(Struct, frozen=True):
+class Finding(NamedTuple):
     service: str
     check: str
     status: Status
@@ -102,20 +99,11 @@ def reach_cells(conf: ConfigOpts, cells: Iterable[str]) -> None:
 
 
 def require_writable(folder: Path) -> None:
-    try:
+    with explained(f"{own_name()} cannot write to {folder}"):
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ConfigError(f"{own_name()} cannot write to {folder}: {error.strerror}") from None
 
 
-def report(service: str, checks: Iterable[Check]) -> NoReturn:
-    """Print a line of JSON for each finding. The arguments are the configuration's files."""
-    for finding in _findings(service, [Path(text) for text in sys.argv[1:]], checks):
-        print(msgspec.json.encode(finding).decode(), flush=True)
-    os._exit(0)  # a check that hangs still has its thread
-
-
-def _findings(service: str, paths: list[Path], checks: Iterable[Check]) -> Iterable[Finding]:
+def findings(service: str, paths: list[Path], checks: Iterable[Check]) -> Iterable[Finding]:
     try:
         become_owner_of(load_files(service, paths).state_path)
         conf = load_files(service, paths)  # as the service will

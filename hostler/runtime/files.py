@@ -17,15 +17,21 @@ MAX_TEXT_BYTES = 16 * 1024 * 1024
 _LINE_END = re.compile(r"\r\n?")
 
 
+@contextmanager
+def explained(failure: str, error: Callable[[str], Exception] = ConfigError) -> Iterator[None]:
+    """An OSError in the block becomes an `error` that says `failure`, and the system's reason."""
+    try:
+        yield
+    except OSError as problem:
+        raise error(f"{failure}: {problem.strerror or problem}") from None
+
+
 def read_text(
     path: Path, max_bytes: int = MAX_TEXT_BYTES, error: Callable[[str], Exception] = ConfigError
 ) -> str:
     """The file as `decode_text` gives it. Whatever goes wrong is an `error` that names the file."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as problem:
-        raise error(f"cannot read {path}: {problem.strerror}") from None
+    with explained(f"cannot read {path}", error), path.open("rb") as file:
+        data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise error(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
     return decode_text(data, lambda problem: error(f"{path}, {problem}"))

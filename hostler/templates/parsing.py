@@ -49,8 +49,7 @@ class Attribute(Struct, frozen=True):
     column: int
 
 
-class Template(Struct, frozen=True):
-    attributes: tuple[Attribute, ...]  # as written, repeats included
+Template = tuple[Attribute, ...]  # as written, repeats included
 
 
 def _attribute(children: list[Any]) -> Attribute:
@@ -78,7 +77,7 @@ def parse(data: bytes) -> Template:
         raise Invalid(f"A template may have at most {MOST_BYTES // 1024} KiB.")
     text = decode_text(data, lambda problem: Invalid(f"{problem}."))
     try:
-        attributes: tuple[Attribute, ...] = _GRAMMAR.parse(text)
+        attributes: Template = _GRAMMAR.parse(text)
     except Misspelt as error:
         before = text[: error.offset].split("\n")
         where = f"line {len(before)}, column {len(before[-1]) + 1}"
@@ -86,7 +85,7 @@ def parse(data: bytes) -> Template:
     inner = sum(len(one.value) for one in attributes if isinstance(one.value, tuple))
     if len(attributes) + inner > MOST_ATTRIBUTES:
         raise Invalid(f"A template may have at most {MOST_ATTRIBUTES:,} attributes.")
-    return Template(attributes)
+    return attributes
 
 
 def _problem(text: str, error: Misspelt) -> str:

@@ -53,12 +53,12 @@ def lease_request(
     `image` and `stand_in_networks`, names or ids, are for a DISK and for NICs that name none.
     `name` is for a missing NAME.
     """
-    top = Section(template.attributes)
+    top = Section(template)
     resources = _resources(top)
     image_id, disk_gb = devices.root_disk(top, images, image)
     body = {
         "name": top.text("NAME") or name,
-        **_terms(top.vector("HAIZEA")),
+        **_timing(top.vector("HAIZEA")),
         "image": image_id,
         "resources": resources | {"disk_gb": disk_gb},
         "networks": devices.network_ids(top, networks, stand_in_networks),
@@ -144,7 +144,7 @@ def _cpu(text: str) -> float:
     return math.ceil(Fraction(text) * MILLI) / MILLI
 
 
-def _terms(haizea: Section) -> Json:
+def _timing(haizea: Section) -> Json:
     """A start goes as text, so that the cloud's clock counts a delay."""
     kind, start = haizea.read(_start, "START") or (LeaseKind.IMMEDIATE, "now")
     duration = haizea.read(leases.read_duration, "DURATION")

@@ -9,22 +9,21 @@ from hostler import templates
 from hostler.cli import Json
 from hostler.cli.client import Client, Refused
 from hostler.cli.lookup import usable_images
-from hostler.model.errors import ConfigError, Invalid, Unavailable
+from hostler.model.errors import Invalid, Unavailable
+from hostler.runtime.files import explained
 
 _DECISION_TIMEOUT, _POLL_SECONDS = 60, 1
 
 
 def read_template(file: str) -> templates.Template:
     name = "standard input" if file == "-" else file
-    try:
+    with explained(f"cannot read {name}"):
         # One byte more is enough for the parser to refuse it.
         if file == "-":
             data = sys.stdin.buffer.read(templates.MOST_BYTES + 1)
         else:
             with Path(file).open("rb") as stream:
                 data = stream.read(templates.MOST_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {name}: {error.strerror}") from None
     try:
         return templates.parse(data)
     except Invalid as error:

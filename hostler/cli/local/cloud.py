@@ -37,7 +37,7 @@ START_SECONDS_PER_HOST = 0.02
 
 
 class LocalCloud:
-    """`with LocalCloud(folder, Request(port=0)) as cloud:` runs one for the length of the block."""
+    """`with LocalCloud(folder, UpOptions(port=0)) as cloud:` runs one during the block."""
 
     # These are known once it has started.
     url: str

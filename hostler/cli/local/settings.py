@@ -264,7 +264,5 @@ def _overlay(values: Values) -> Overlay:
 
 
 def _texts(value: Value) -> list[str]:
-    if value.option.multi:
-        return [str(each) for each in value.value if each is not None]
     # A relative path has been resolved against the file that held it.
-    return [value.value if value.option.type is types.PATH else value.setting.value]
+    return [value.value] if value.option.type is types.PATH else value.texts

@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-from typing import Any
 from urllib.parse import urlsplit
 
 from oslo_config.cfg import MultiOpt, Opt
@@ -24,37 +23,7 @@ DEFAULT = [
         default=60.0,
         help="Seconds that a stopping agent gives the commands in hand.",
     ),
-    Opt(
-        "cpu_allocation_ratio",
-        types.RATIO,
-        default=4.0,
-        help="vCPUs that may be claimed for each CPU of a host.",
-    ),
-    Opt(
-        "ram_allocation_ratio",
-        types.RATIO,
-        default=1.0,
-        help="Memory that may be claimed, as a multiple of a host's.",
-    ),
-    Opt(
-        "disk_allocation_ratio",
-        types.RATIO,
-        default=1.0,
-        help="Disk that may be claimed, as a multiple of a host's.",
-    ),
-    Opt(
-        "reserved_host_memory_mb",
-        types.integer(0),
-        default=512,
-        help="MiB of memory kept for the host itself.",
-    ),
-    Opt(
-        "reserved_host_disk_mb",
-        types.integer(0),
-        default=0,
-        help="MiB of disk kept for the host itself.",
-    ),
-    Opt("reserved_host_cpus", types.integer(0), default=0, help="CPUs kept for the host itself."),
+    *hosts.CAPACITY,
 ]
 
 COMPUTE = [
@@ -146,20 +115,6 @@ def _cpu_flags(text: str) -> str:
     return ",".join(flags)
 
 
-class _AsWritten(types.Checked):
-    """Checks the text and keeps it, since oslo.config converts each value a second time."""
-
-    def __call__(self, value: Any) -> str:
-        if value:
-            super().__call__(value)
-        return str(value or "")
-
-
-def _as_written(option: Any) -> Opt:
-    kind = _AsWritten(option.type.type_name, option.type)
-    return type(option)(option.dest, kind, help=option.help)  # type: ignore[no-any-return]
-
-
 # Guests' disks are files that the agent makes, so the hypervisor must be on its machine.
 LOCAL_URI = types.Checked("the URI of QEMU on this machine, such as qemu:///system", _local_uri)
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
@@ -246,5 +201,5 @@ LIBVIRT = [
         "of STATE_PATH/guests.",
     ),
     Opt("availability_zone", types.ZONE, help="The host's zone, unless an aggregate names one."),
-    *map(_as_written, hosts.OPTIONS),
+    *hosts.OPTIONS,
 ]

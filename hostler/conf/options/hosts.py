@@ -60,6 +60,42 @@ def _reserved_pages(text: str) -> tuple[ReservedPages, ...]:
 
 CPU_SET = types.Checked(f"a set of CPUs below {MOST_CPUS}, such as 0-3,8,^1", parse_cpu_set)
 
+# In [DEFAULT]. A section of a fleet file may override them.
+CAPACITY = [
+    Opt(
+        "cpu_allocation_ratio",
+        types.RATIO,
+        default=4.0,
+        help="vCPUs that may be claimed for each CPU of a host.",
+    ),
+    Opt(
+        "ram_allocation_ratio",
+        types.RATIO,
+        default=1.0,
+        help="Memory that may be claimed, as a multiple of a host's.",
+    ),
+    Opt(
+        "disk_allocation_ratio",
+        types.RATIO,
+        default=1.0,
+        help="Disk that may be claimed, as a multiple of a host's.",
+    ),
+    Opt(
+        "reserved_host_memory_mb",
+        types.integer(0),
+        default=512,
+        help="MiB of memory kept for the host itself.",
+    ),
+    Opt(
+        "reserved_host_disk_mb",
+        types.integer(0),
+        default=0,
+        help="MiB of disk kept for the host itself.",
+    ),
+    Opt("reserved_host_cpus", types.integer(0), default=0, help="CPUs kept for the host itself."),
+]
+
+# In [libvirt], and in a section of a fleet file.
 OPTIONS = [
     Opt("cpu_shared_set", CPU_SET, help="The host CPUs on which unpinned vCPUs run."),
     Opt("cpu_dedicated_set", CPU_SET, help="The host CPUs to which vCPUs are pinned."),

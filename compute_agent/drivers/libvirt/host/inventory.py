@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, fromstring
 
 import libvirt
@@ -19,7 +18,7 @@ from compute_agent.drivers.libvirt.host import foreign
 from compute_agent.drivers.libvirt.host.capabilities import Capabilities
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
-from hostler.conf.options import hosts
+from hostler.conf.options.hosts import CAPACITY
 from hostler.model.errors import ConfigError
 from hostler.model.networks import Network
 
@@ -29,7 +28,7 @@ INTERFACES = Path("/sys/class/net")
 class InventoryReader:
     def __init__(self, conf: ConfigOpts, disk_path: Path, storage: str | None) -> None:
         self.networks = {network.id: network for network in declared_networks(conf)}
-        self._settings = _settings(conf)
+        self._settings = dict(conf.libvirt) | {each.dest: conf[each.dest] for each in CAPACITY}
         self._address: str = conf.libvirt.host_ip
         self._disk_path, self._storage = disk_path, storage
         # Asking for a disk's size may wait for its QEMU, so it is asked once for each run.
@@ -115,13 +114,3 @@ def _device_of(path: Path) -> int | None:
         with suppress(OSError):
             return nearest.stat().st_dev
     return None
-
-
-def _settings(conf: ConfigOpts) -> dict[str, Any]:
-    settings = {key: conf[key] for key in conf if key.startswith("reserved_") or "_ratio" in key}
-    settings["availability_zone"] = conf.libvirt.availability_zone
-    for option in hosts.OPTIONS:
-        if text := conf.libvirt[option.dest]:
-            read = option.type
-            settings[option.dest] = [read(t) for t in text if t] if option.multi else read(text)
-    return settings

@@ -6,6 +6,7 @@ import pytest
 
 from hostler.conf import defaults, ini, load
 from hostler.conf.fleet import read_fleet
+from hostler.conf.loading import load_files
 from hostler.conf.networks import declared_networks
 from hostler.conf.options import SECTIONS
 from hostler.model.errors import ConfigError
@@ -172,3 +173,9 @@ def test_every_option_is_documented():
         for option in options:
             assert option.help
             assert f"\n#{option.dest} =" in sample
+
+
+def test_an_empty_line_of_a_repeatable_option_adds_nothing(tmp_path):
+    peer, path = "b qemu:///system", tmp_path / "a.conf"
+    path.write_text(f"[libvirt]\nmigration_peer =\nmigration_peer = {peer}")
+    assert load_files("compute-agent", [path], complete=False).libvirt.migration_peer == [peer]

@@ -48,7 +48,7 @@ SAVED = {
 
 @pytest.mark.parametrize("how", SAVED)
 def test_a_template_reads_alike_however_it_was_saved(how):
-    assert plain(parse(SAVED[how]).attributes) == EXPECTED
+    assert plain(parse(SAVED[how])) == EXPECTED
 
 
 @pytest.mark.parametrize(
