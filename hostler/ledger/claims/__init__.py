@@ -87,34 +87,35 @@ def _within_pools(tx: Transaction, new: Collection[Claim]) -> Iterator[None]:
 
 
 def _add(tx: Transaction, new: Collection[Claim]) -> None:
-    _count(tx, new, 1, _WITHIN_CAPACITY)
+    _count(tx, new, 1, checked=True)
     bulk.insert(tx, claims, [as_row(claim) for claim in new])
     tx.touch_hosts(claim.host for claim in new)
 
 
-def _count(
-    tx: Transaction, some: Collection[Claim], sign: int, limits: tuple[tuple[str, str], ...] = ()
-) -> None:
+def _count(tx: Transaction, some: Collection[Claim], sign: int, checked: bool = False) -> None:
     """Add these to their hosts' totals, or with a sign of -1 take them off."""
     totals = grouped((claim.host, claim.amounts) for claim in some)
     rows = []
     for host, each in totals.items():
         used = astuple(reduce(operator.add, each) * sign)
         rows.append(dict(zip(USED, used, strict=True), name=host, claims=sign * len(each)))
-    if bulk.increase(tx, hosts, "name", rows, limits) != len(rows) and limits:
+    matched = bulk.increase(tx, hosts, "name", rows, _WITHIN_CAPACITY if checked else ())
+    if checked and matched != len(rows):
         raise Overcommit(sorted(totals))
     if special := [(c.host, taken) for c in some if not (taken := c.allocation).is_plain]:
-        _count_beyond_amounts(tx, special, sign)
+        _count_beyond_amounts(tx, special, sign, checked)
 
 
-def _count_beyond_amounts(tx: Transaction, some: list[tuple[str, Allocation]], sign: int) -> None:
+def _count_beyond_amounts(
+    tx: Transaction, some: list[tuple[str, Allocation]], sign: int, checked: bool
+) -> None:
     """Pins, pages and custom resources are summed up in one packed value on the host's row."""
     found = rows_for(tx, _HELD, {host for host, _ in some})
     inventories = {name: inventory for name, inventory, _ in found}
     held = {name: usage for name, _, usage in found}
     overdrawn = set()
     for host, taken in some:
-        if sign > 0 and not taken.fits(inventories[host], held[host]):
+        if checked and not taken.fits(inventories[host], held[host]):
             overdrawn.add(host)
         held[host] = held[host] + taken if sign > 0 else held[host] - taken
     if overdrawn:
@@ -142,19 +143,14 @@ def exchange(tx: Transaction, new: Collection[Claim]) -> None:
 
 
 def shrink(tx: Transaction, kept: Collection[Claim]) -> None:
-    """Give up all but these amounts. Unlike `exchange`, it works on a host past its capacity."""
-    amounts = {(claim.server_id, claim.host): claim.amounts for claim in kept}
+    """Give up all but these. Unlike `exchange`, it works on a host past its capacity."""
+    wanted = {(claim.server_id, claim.host): claim for claim in kept}
     held = of_servers(tx, {claim.server_id for claim in kept})
-    new = [
-        Claim(c.server_id, c.host, amounts[key])
-        for c in held
-        if (key := (c.server_id, c.host)) in amounts
-    ]
-    fits = former_fits(tx, [c.server_id for c in held]) | {
-        c.server_id: c.fit for c in held if c.fit
-    }
+    new = [wanted[key] for c in held if (key := (c.server_id, c.host)) in wanted]
+    fits = former_fits(tx, [c.server_id for c in held])
+    fits |= {c.server_id: c.fit for c in held if c.fit}
     with _keeping_turns(tx, new):
-        release(tx, amounts)
+        release(tx, wanted)
         _count(tx, new, 1)
         bulk.insert(tx, claims, [as_row(c) | {"former_fit": fits.get(c.server_id)} for c in new])
 

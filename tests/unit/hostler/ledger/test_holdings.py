@@ -61,3 +61,16 @@ def test_a_quota_that_has_no_row_yet_gets_one(tx, server):
     tx.execute(schema.quota_usage.delete().filter_by(resource="ram"))
     quotas.add_usage(tx, {server.owner: Usage(instances=1, ram=7)})
     assert quotas.user_usage(tx, *server.owner) == Usage(2, server.spec.flavor.vcpus, 7)
+
+
+@pytest.mark.parametrize("cards_left", [1, 0])
+def test_a_resize_in_place_keeps_what_a_filter_allocated(tx, server, cards_left):
+    card = (("CUSTOM_CARD", 1),)
+    resized = Claim(server.id, "a", Amounts(1000, 1, 1), resources=card)
+    hosts.report(tx, {"a": ("agent", values.inventory(resources=card))})
+    claims.exchange(tx, [replace(resized, amounts=server.spec.flavor.amounts)])
+    hosts.report(tx, {"a": ("agent", values.inventory(resources=card[:cards_left]))})
+    claims.shrink(tx, [resized])
+    host = hosts.get_many(tx, ["a"])["a"]
+    assert claims.of_servers(tx, [server.id]) == [resized]
+    assert (host.used, host.held.resources) == (resized.amounts, dict(card))
