@@ -1,5 +1,7 @@
 """Adding up running totals again, and letting a host take new servers once its guests are known."""
 
+from msgspec.structs import asdict
+
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.servers import ServerRepair
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
@@ -81,7 +83,8 @@ def recount_project(tx: Transaction, project_id: str) -> list[RepairStep]:
 
 
 def _spelt(usage: Usage) -> str:
-    return f"{usage.instances} instances, {usage.cores} cores and {usage.ram} MiB"
+    *some, last = (f"{n} {'MiB' if name == 'ram' else name}" for name, n in asdict(usage).items())
+    return f"{', '.join(some)} and {last}"
 
 
 def drop_outdated_leftovers(tx: Transaction, name: str, evidence: Evidence) -> list[RepairStep]:

@@ -15,7 +15,10 @@ Limits = Mapping[str, int]
 
 
 class Usage(Struct, frozen=True):
-    """What counts against quotas. A field has its quota's name, and needs no column."""
+    """What counts against quotas. A field has its quota's name, and needs no column.
+
+    A new one needs an option in `[quota]`, and the audit must add it up for itself.
+    """
 
     instances: int = 0
     cores: int = 0

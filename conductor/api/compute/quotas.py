@@ -5,7 +5,7 @@ from conductor.api.framework.routes import Json, Request, Route
 from conductor.policy import ADMIN, ANY_READER, READER, bound_by, define, family
 from conductor.quotas import operations as quotas
 from hostler.model.errors import NotFound, bad_parameter
-from hostler.model.quotas import UNLIMITED, Limits
+from hostler.model.quotas import UNLIMITED, Limits, Usage
 
 _GROUPS = ("server_groups", "server_group_members")
 _CLASS, _CLASS_NETWORK_UNTIL = "default", 49
@@ -103,7 +103,7 @@ def _check_class(name: str) -> None:
 
 def _names(version: int, network_until: int = 35) -> list[str]:
     return [
-        *("instances", "cores", "ram", "metadata_items", *_GROUPS, "key_pairs"),
+        *(*Usage.__struct_fields__, "metadata_items", *_GROUPS, "key_pairs"),
         *(quotas.FILES if version <= 56 else ()),
         *(quotas.NETWORK if version <= network_until else ()),
     ]
