@@ -9,7 +9,7 @@ from hostler.model.errors import Unavailable
 from hostler.model.needs import Hints
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
-from scheduler.filters.disabled import DisabledFilter
+from scheduler.filters.health import DisabledFilter
 from scheduler.placement import rounds
 from scheduler.placement.planner import Planner
 from scheduler.rules import Weigher

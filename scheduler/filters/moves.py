@@ -1,8 +1,4 @@
-"""A server that moves needs a host that can run its guest as it is.
-
-Neither it nor one that is built anew may go where an old copy has yet to be removed. That host
-would take the copy for the guest, and never answer the older command to remove it.
-"""
+"""What a server that has had a host asks of its next one."""
 
 from collections.abc import Iterator
 
@@ -12,7 +8,29 @@ from scheduler.rules import Departure, Filter, Hosts, Mask, Outlook, Reason, Req
 _FOLLOWS_THE_HOST = ("host-model", "host-passthrough")
 
 
+class OwnHostFilter(Filter):
+    """A server that moves leaves its host, unless it is resized and may stay."""
+
+    order = 3  # first, so that its own host is a refusal's main cause only if there is no other
+
+    def applies(self, request: Request) -> bool:
+        return request.departure is not None and not request.departure.may_stay
+
+    def passes(self, hosts: Hosts, request: Request) -> Mask:
+        assert request.departure is not None
+        return ~hosts.named((request.departure.source,))
+
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        return [Reason("own-host", 1, 0, Outlook.NEVER, "another host", "is its own")]
+
+
 class DepartureFilter(Filter):
+    """A server that moves needs a host that can run its guest as it is.
+
+    Neither it nor one that is built anew may go where an old copy has yet to be removed. That host
+    would take the copy for the guest, and never answer the older command to remove it.
+    """
+
     order = 28  # after what was asked by name, so that a named host's own lack is the cause
 
     def applies(self, request: Request) -> bool:
@@ -61,3 +79,19 @@ def _lacks(platform: Platform, departure: Departure) -> Iterator[Reason]:
             has = f"lacks {len(missing)}, such as {missing[0]}"
             supply = len(needed) - len(missing)
             yield Reason("cpu-features", len(needed), supply, Outlook.NEVER, wants, has)
+
+
+class RetryFilter(Filter):
+    """A server does not go back to a host where its build failed."""
+
+    order = 90
+
+    def applies(self, request: Request) -> bool:
+        return bool(request.failed_hosts)
+
+    def passes(self, hosts: Hosts, request: Request) -> Mask:
+        return ~hosts.named(request.failed_hosts)
+
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        wants, has = "a host that it has not tried", "has turned it away"
+        return [Reason("already-tried", "untried", "tried", Outlook.NOT_NOW, wants, has)]
