@@ -25,7 +25,7 @@ from benchmarks import population
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
 from conductor import metrics
 from conductor.api.app import build_app
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from conductor.quotas import QuotaCharges, default_limits
 from conductor.servers.validate import CreateRequest
 from conductor.tasks.dispatch import Dispatcher
@@ -70,7 +70,7 @@ class Store:
             for account in (_ADMIN, _MEMBER):
                 ensure_account(ledger, *account)
         self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
-        operations = Operations(
+        operations = ConductorManager(
             conf, self.ledger, cast(Dispatcher, None), Random(0)
         )  # sends nothing
         self._app = build_app(conf, self.ledger, operations)

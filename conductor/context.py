@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from conductor.policy import ANY, IS_ADMIN, Policy
 from hostler.auth.keys import Keyring
 from hostler.auth.throttle import LoginThrottle
@@ -46,9 +46,9 @@ class Backend:
     """What all requests share."""
 
     def __init__(
-        self, conf: ConfigOpts, ledger: Ledger, operations: Operations, policy: Policy
+        self, conf: ConfigOpts, ledger: Ledger, manager: ConductorManager, policy: Policy
     ) -> None:
-        self.conf, self._ledger, self.operations, self.policy = conf, ledger, operations, policy
+        self.conf, self._ledger, self.manager, self.policy = conf, ledger, manager, policy
         self.uses_keystone: bool = conf.api.auth_strategy == "keystone"
         self.networks = {network.id: network for network in declared_networks(conf)}
         self.tokens = TokenProvider(Keyring(conf.identity.key_repository), ledger)
@@ -74,8 +74,8 @@ class Context:
         return self.backend.conf
 
     @property
-    def operations(self) -> Operations:
-        return self.backend.operations
+    def manager(self) -> ConductorManager:
+        return self.backend.manager
 
     @property
     def now(self) -> float:

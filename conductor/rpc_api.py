@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from conductor.hosts import ownership, resync
 from conductor.hosts.registration import Registered, Registrar
 from conductor.lifecycle.events import PowerReported
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from conductor.servers import late_check
 from hostler.model.guests import (
     HeartbeatReply,
@@ -30,15 +30,15 @@ LOG = logging.getLogger(__name__)
 class AgentEndpoint:
     """For the agents on one cell's broker."""
 
-    def __init__(self, operations: Operations, cell: str = DEFAULT_CELL) -> None:
+    def __init__(self, manager: ConductorManager, cell: str = DEFAULT_CELL) -> None:
         self._servers, self._dispatcher, self._cell = (
-            operations.servers,
-            operations.dispatcher,
+            manager.servers,
+            manager.dispatcher,
             cell,
         )
-        self._conf, self._ledger = operations.conf, operations.ledger
+        self._conf, self._ledger = manager.conf, manager.ledger
         self._default_zone: str = self._conf.default_availability_zone
-        self._registrar = Registrar(operations.transitions, self._conf.enable_new_services)
+        self._registrar = Registrar(manager.transitions, self._conf.enable_new_services)
 
     def acquire_hosts(self, request: OwnershipRequest) -> OwnershipReply:
         with self._ledger.transaction() as tx:

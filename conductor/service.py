@@ -23,7 +23,7 @@ from conductor.hosts.fencing import FenceCommand, Fencer
 from conductor.hosts.ownership import Liveness
 from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.service import LeaseTrigger
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
 from conductor.repair.run import AutomaticRepair
@@ -69,18 +69,18 @@ class ConductorService(Service):
         sealed = sealed_bus.for_controller(conf)
         bus = sealed(running.enter_context(closing(connect_default(conf))))
         cells = {cell: sealed(each) for cell, each in connect_cells(conf, running).items()}
-        operations, periodic_tasks = assemble(conf, ledger, bus, SystemRandom(), running, cells)
-        app = instrumented(build_app(conf, ledger, operations))
+        manager, periodic_tasks = assemble(conf, ledger, bus, SystemRandom(), running, cells)
+        app = instrumented(build_app(conf, ledger, manager))
         purger = Purger(conf, ledger)
         periodics: list[Periodic] = []
         running.callback(lambda: side_by_side(each.stop for each in periodics))
         for name, interval, work in (
             *periodic_tasks,
             ("Purging", conf.retention.purge_interval, purger.purge),
-            ("Trimming histories", conf.retention.purge_interval, operations.trimmer.trim),
+            ("Trimming histories", conf.retention.purge_interval, manager.trimmer.trim),
             ("Keeping room for deletes", SWEEP_SECONDS, lambda: sqlite_space.keep_reserve(ledger)),
             ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
-            ("Sweeping the image store", SWEEP_SECONDS, operations.image_store.sweep),
+            ("Sweeping the image store", SWEEP_SECONDS, manager.image_store.sweep),
             (
                 "Watching writers",
                 postgresql.STALL_CHECK_SECONDS,
@@ -90,7 +90,7 @@ class ConductorService(Service):
         ):
             periodics.append(Periodic(name, interval, work))
         running.callback(purger.interrupt)
-        running.callback(operations.trimmer.interrupt)
+        running.callback(manager.trimmer.interrupt)
         api = conf.api
         server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)
         running.callback(server.stop)
@@ -114,7 +114,7 @@ class PeriodicTask(NamedTuple):
 
 
 class Parts(NamedTuple):
-    operations: Operations
+    manager: ConductorManager
     periodic_tasks: list[PeriodicTask]
 
 
@@ -133,16 +133,16 @@ def assemble(
     scheduler = SchedulerClient(bus, timeout)
     dispatcher = Dispatcher(ledger, scheduler, senders)
     running.callback(dispatcher.stop)
-    operations = Operations(conf, ledger, dispatcher, random)
+    manager = ConductorManager(conf, ledger, dispatcher, random)
     resend = conf.conductor.resend_interval
-    leases = LeaseTrigger(ledger, operations.leases, dispatcher, resend / 2)
+    leases = LeaseTrigger(ledger, manager.leases, dispatcher, resend / 2)
     running.callback(leases.stop)
-    runner = PlanRunner(conf, ledger, operations.moves, dispatcher, random)
+    runner = PlanRunner(conf, ledger, manager.moves, dispatcher, random)
     plans = PlanTrigger(ledger, runner, resend / 2)
-    operations.plans.watchers.append(plans.wake)
+    manager.plans.watchers.append(plans.wake)
     running.callback(plans.stop)
     stops = [
-        conductor_rpc.listen(b, AgentEndpoint(operations, cell)).stop for cell, b in buses.items()
+        conductor_rpc.listen(b, AgentEndpoint(manager, cell)).stop for cell, b in buses.items()
     ]
     running.callback(side_by_side, stops)
     running.callback(scheduler.stop_retrying)  # runs first, since the parts above await calls
@@ -154,7 +154,7 @@ def assemble(
 
     reconciler = Reconciler(conf, ledger, dispatcher)
     cell_health = CellHealth(conf, ledger, cells.keys())
-    repairs = AutomaticRepair(ledger, operations.repair)
+    repairs = AutomaticRepair(ledger, manager.repair)
     periodic_tasks = [
         PeriodicTask("Repairing after a failover", conf.report_interval, repairs.run_if_due),
         PeriodicTask(
@@ -173,6 +173,6 @@ def assemble(
         periodic_tasks.append(PeriodicTask(f"Reaching cell {cell}", cell_health.interval, probe))
     if conf.fencing.command:
         ping = conductor_rpc.ConductorClient(bus, timeout).ping
-        fencer = Fencer(conf, ledger, operations, FenceCommand(conf).run, ping)
+        fencer = Fencer(conf, ledger, manager, FenceCommand(conf).run, ping)
         periodic_tasks.append(PeriodicTask("Fencing", conf.report_interval, fencer.check))
-    return Parts(operations, periodic_tasks)
+    return Parts(manager, periodic_tasks)

@@ -14,15 +14,15 @@ from conductor.api.framework.routes import Api, Route
 from conductor.api.policy import read_overrides
 from conductor.api.routes import APIS, IDENTITY, NO_IDENTITY
 from conductor.context import Backend
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from conductor.policy import Policy
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
 
 
-def build_app(conf: ConfigOpts, ledger: Ledger, operations: Operations) -> WSGIApplication:
+def build_app(conf: ConfigOpts, ledger: Ledger, manager: ConductorManager) -> WSGIApplication:
     policy = Policy(read_overrides(conf.oslo_policy.policy_file))
-    backend, keystone = Backend(conf, ledger, operations, policy), keystone_authenticator(conf)
+    backend, keystone = Backend(conf, ledger, manager, policy), keystone_authenticator(conf)
     endpoint_for = partial(Endpoint, backend, Limiter(), keystone)
     apis = [NO_IDENTITY if keystone and each is IDENTITY else each for each in APIS]
     app = falcon.App()

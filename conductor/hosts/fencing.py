@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from hostler.ledger import servers
 from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
@@ -47,11 +47,11 @@ class Fencer:
         self,
         conf: ConfigOpts,
         ledger: Ledger,
-        operations: Operations,
+        manager: ConductorManager,
         fence: Callable[[str], str | None],
         ping: Callable[[], None],
     ) -> None:
-        self._ledger, self._operations, self._fence, self._ping = ledger, operations, fence, ping
+        self._ledger, self._manager, self._fence, self._ping = ledger, manager, fence, ping
         self._policy = FencingPolicy(delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts)
         self._timeout: float = conf.fencing.timeout
         self._longest_gap: float = conf.report_interval + conf.service_down_time
@@ -124,7 +124,7 @@ class Fencer:
     def _evacuate(self, fence: Fence) -> None:
         """Safe to repeat."""
         host = fence.host
-        self._operations.hosts.set_forced_down(host, True)
+        self._manager.hosts.set_forced_down(host, True)
         if self._ledger.recovery:  # the repair must first learn where its servers are
             return
         with self._ledger.read() as db:
@@ -132,7 +132,7 @@ class Fencer:
         request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
         caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
         LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
-        self._operations.plans.drain(caller, host, False, fresh_disk=tuple(willing))
+        self._manager.plans.drain(caller, host, False, fresh_disk=tuple(willing))
         self._ledger.write(lambda tx: fences.save(tx, [replace(fence, state=FenceState.EVACUATED)]))
 
 

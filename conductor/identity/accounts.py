@@ -76,7 +76,7 @@ def save_project(context: Context, project_id: str | None, changes: Fields) -> P
             raise Conflict(f"There is already a project named {project.name}.")
         (identity.add_project if old is blank else identity.save_project)(tx, project)
     if project_id and not project.enabled:
-        context.operations.servers.call_off_builds(project_id)
+        context.manager.servers.call_off_builds(project_id)
     return project
 
 

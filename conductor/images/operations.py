@@ -69,7 +69,7 @@ def update(context: Context, image_id: str, change: Callable[[Image], Image]) ->
         _check_edit(context, image, edited := change(image))
         saved = image if edited == image else images.save(tx, edited)
     if not saved.public and (image.public or image.project_id != saved.project_id):
-        context.operations.servers.call_off_builds(image.id)
+        context.manager.servers.call_off_builds(image.id)
     return saved
 
 
@@ -81,14 +81,14 @@ def set_status(status: ImageStatus, context: Context, image_id: str) -> None:
         if image.status is not status:
             images.save(tx, replace(image, status=status))
     if status is ImageStatus.DEACTIVATED:
-        context.operations.servers.call_off_builds(image.id)
+        context.manager.servers.call_off_builds(image.id)
 
 
 def delete(context: Context, image_id: str) -> None:
     """Its data stays for as long as a server was made from it."""
-    store = context.operations.image_store
+    store = context.manager.image_store
     store.make_room_to_delete(get(context, image_id))
-    context.operations.delete_image(image_id)
+    context.manager.delete_image(image_id)
     with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
         store.collect(image_id)
 

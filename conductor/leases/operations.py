@@ -48,7 +48,7 @@ def cancel(context: Context, lease_id: str) -> None:
     lease = get(context, lease_id)
     for server in servers_of(context, lease):
         check_unlocked(server, context.is_admin)
-    context.operations.leases.cancel(context.caller, lease.id)
+    context.manager.leases.cancel(context.caller, lease.id)
 
 
 def estimate(context: Context, lease: Lease, just_made: bool = False) -> Estimate:
@@ -65,7 +65,7 @@ def _estimates(
     with read(context) as db:
         blocked = blockers.of_leases(db, waiting)
     ids = [lease.id for lease in waiting if lease.id not in blocked]
-    found = context.operations.leases.estimates(ids, explain, optional) if ids else {}
+    found = context.manager.leases.estimates(ids, explain, optional) if ids else {}
     return found | {
         id_: Estimate(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
     }

@@ -21,7 +21,7 @@ def begin(
     context: Context, server: Server, wanted: MoveRequest, on_begun: Callable[[], None]
 ) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
-    service = context.operations.moves
+    service = context.manager.moves
     move = service.begin(context.caller, server.id, wanted, context.is_admin)
     on_begun()
     move = service.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
@@ -67,7 +67,7 @@ def abort(context: Context, server_id: str, migration_id: str) -> None:
     if not is_live_now(move):
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
     context.require(context.rule, move.caller.project_id, server.user_id)  # it may be a drain's
-    context.operations.moves.abort(context.caller, server.id, move.id)
+    context.manager.moves.abort(context.caller, server.id, move.id)
 
 
 def is_live_now(move: Move) -> bool:

@@ -79,7 +79,7 @@ def dry_run(context: Context, request: CreateRequest) -> DryRunResult:
             raise Invalid(f"group_id: server group {group_id} could not be found.")
         # Only its project can join it.
         request = replace(request, caller=replace(request.caller, project_id=group.project_id))
-    return context.operations.servers.dry_run(with_rights(context, request))
+    return context.manager.servers.dry_run(with_rights(context, request))
 
 
 def _move(

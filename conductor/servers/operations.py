@@ -61,9 +61,9 @@ def create(context: Context, request: CreateRequest) -> list[Server]:
                 f"{count * len(each)}. Create at most {most // len(each)} of them at a time."
             )
     if count == 1 or count * (4 + len(request.tags) + 2 * len(request.networks)) <= _FEW_ROWS:
-        return context.operations.servers.create(request)
+        return context.manager.servers.create(request)
     with context.backend.large_creates.take(request.caller.project_id):
-        return context.operations.servers.create(request)
+        return context.manager.servers.create(request)
 
 
 def with_rights(context: Context, request: CreateRequest) -> CreateRequest:
@@ -93,7 +93,7 @@ def rebuild(
     request = CreateRequest(
         caller=context.caller, name=server.name, flavor_id=server.spec.flavor.id, image_id=image_id
     )
-    server = context.operations.servers.rebuild(with_rights(context, request), server, amend)
+    server = context.manager.servers.rebuild(with_rights(context, request), server, amend)
     with read(context) as db:
         return details_of(db, server)
 

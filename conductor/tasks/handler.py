@@ -32,7 +32,7 @@ R = TypeVar("R", bound=CommandResult)
 
 
 class TaskHandler(ABC, Generic[T, R]):
-    """`Operations` registers one for each kind. None of them sends a command."""
+    """`ConductorManager` registers one for each kind. None of them sends a command."""
 
     @abstractmethod
     def commands(self, db: Reader, waiting: list[T]) -> Sequence[Command]:

@@ -20,11 +20,11 @@ from hostler.model.topology import KIB_PER_MB
 
 
 def show_audit(request: Request) -> Json:
-    return dict(msgspec.to_builtins(request.operations.audit()))
+    return dict(msgspec.to_builtins(request.manager.audit()))
 
 
 def repair(request: Request) -> Json:
-    return dict(msgspec.to_builtins(request.operations.repair(request.caller)))
+    return dict(msgspec.to_builtins(request.manager.repair(request.caller)))
 
 
 def show_fleet(request: Request) -> Json:
@@ -34,7 +34,7 @@ def show_fleet(request: Request) -> Json:
 
 def show_headroom(request: Request) -> Json:
     with faults.needing_a_scheduler("No scheduler answered."):
-        headroom = request.operations.dispatcher.scheduler.headroom()
+        headroom = request.manager.dispatcher.scheduler.headroom()
     return {"hosts": _margin(headroom.hosts), "racks": _margin(headroom.racks)}
 
 

@@ -93,7 +93,7 @@ def submit(request: Request) -> Reply:
         raise _in_own_words(refusal, asked) from None
     assert lease_id
     patience = min(DECISION_SECONDS, request.conf.rpc_response_timeout)
-    lease = request.operations.leases.await_decision(lease_id, patience)
+    lease = request.manager.leases.await_decision(lease_id, patience)
     if lease.state is LeaseState.REFUSED:
         raise Conflict(lease.fault.message if lease.fault else "The lease was refused.")
     return Reply(

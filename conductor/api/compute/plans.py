@@ -24,7 +24,7 @@ def drain(request: Request) -> Reply:
         request.require(_LOSE_DISKS_RULE, ANY, ANY)
     host, dry_run = request.body["host"], _flag(request, "dry_run")
     with faults.needing_a_scheduler(_NO_SCHEDULER):
-        plan = request.operations.plans.drain(request.caller, host, dry_run, None, lose_disks)
+        plan = request.manager.plans.drain(request.caller, host, dry_run, None, lose_disks)
     return _reply(plan)
 
 
@@ -33,19 +33,19 @@ def rebalance(request: Request) -> Reply:
     budget = int(request.body["budget"]) if "budget" in request.body else None
     dry_run = _flag(request, "dry_run")
     with faults.needing_a_scheduler(_NO_SCHEDULER):
-        return _reply(request.operations.plans.rebalance(request.caller, dry_run, goal, budget))
+        return _reply(request.manager.plans.rebalance(request.caller, dry_run, goal, budget))
 
 
 def index(request: Request) -> Json:
-    return {"plans": [_view(plan) for plan in request.operations.plans.running()]}
+    return {"plans": [_view(plan) for plan in request.manager.plans.running()]}
 
 
 def show(request: Request, plan_id: str) -> Json:
-    return {"plan": _view(request.operations.plans.get(_checked(plan_id)))}
+    return {"plan": _view(request.manager.plans.get(_checked(plan_id)))}
 
 
 def cancel(request: Request, plan_id: str) -> None:
-    request.operations.plans.cancel(_checked(plan_id))
+    request.manager.plans.cancel(_checked(plan_id))
 
 
 def _flag(request: Request, name: str) -> bool:

@@ -56,7 +56,7 @@ def update(request: Request, service_id: str) -> Json:
         reason = body.get("disabled_reason")
         hosts.set_disabled(request, name, status == "disabled", reason, keep_reason=not reason)
     if "forced_down" in body:
-        request.operations.hosts.set_forced_down(name, fields.is_true(body["forced_down"]))
+        request.manager.hosts.set_forced_down(name, fields.is_true(body["forced_down"]))
     default_zone = request.conf.default_availability_zone
     return {"service": _view(request, _by_id(request, service_id), default_zone)}
 
@@ -69,7 +69,7 @@ def set_status(status: str, request: Request) -> Json:
 
 def force_down(request: Request) -> Json:
     forced = fields.is_true(request.body["forced_down"])
-    request.operations.hosts.set_forced_down(_host_in_body(request), forced)
+    request.manager.hosts.set_forced_down(_host_in_body(request), forced)
     return {"service": request.body | {"forced_down": forced}}
 
 

@@ -34,7 +34,7 @@ def upload(request: Request, image_id: str) -> None:
         raise Invalid(f"The upload announced {size} bytes, and brought {length}.")
     if size == 0:
         raise Invalid("The image's data is empty.")
-    request.operations.image_store.upload(image.id, _body(request, length), size)
+    request.manager.image_store.upload(image.id, _body(request, length), size)
 
 
 def download(request: Request, image_id: str) -> Reply:
@@ -74,7 +74,7 @@ def _body(request: Request, length: int | None) -> Iterator[bytes]:
 
 
 def _file(request: Request, file_id: str, if_whole: dict[str, str]) -> Reply:
-    file = request.operations.image_store.open(file_id)
+    file = request.manager.image_store.open(file_id)
     try:
         size = os.fstat(file.fileno()).st_size
         asked = request.header("Range")

@@ -28,7 +28,7 @@ _LOCK = fields.nullable(fields.record({"locked_reason": fields.since(73, fields.
 
 def act(operation: Operation, request: Request, server_id: str) -> None:
     server = queries.get(request, server_id)
-    request.operations.servers.act(request.caller, server.id, operation, request.is_admin)
+    request.manager.servers.act(request.caller, server.id, operation, request.is_admin)
 
 
 def reboot(request: Request, server_id: str) -> None:
@@ -60,7 +60,7 @@ def show_console(request: Request, server_id: str) -> Json:
     server = queries.get(request, server_id)
     length = (request.body["os-getConsoleOutput"] or {}).get("length")
     try:
-        output = request.operations.servers.console_log(server)
+        output = request.manager.servers.console_log(server)
     except (NoReply, RemoteFailure) as error:
         request_id = request.caller.request_id
         LOG.warning("%s could not read a console: %s", request_id, one_line(str(error)))

@@ -53,12 +53,12 @@ def evacuate(request: Request, server_id: str) -> None:
 
 def confirm(request: Request, server_id: str) -> None:
     server = queries.get(request, server_id)
-    request.operations.moves.confirm(request.caller, server.id, request.is_admin)
+    request.manager.moves.confirm(request.caller, server.id, request.is_admin)
 
 
 def revert(request: Request, server_id: str) -> None:
     server = queries.get(request, server_id)
-    request.operations.moves.revert(request.caller, server.id, request.is_admin)
+    request.manager.moves.revert(request.caller, server.id, request.is_admin)
 
 
 def _host(request: Request, server: Server, given: Json | None) -> str | None:

@@ -166,7 +166,7 @@ def test_unknown_parameters_are_refused_unless_old_clients_expect_otherwise(api)
 
 
 def test_no_handler_reaches_the_ledger_through_an_attribute():
-    """import-linter holds the imports, and cannot see `request.operations.ledger`."""
+    """import-linter holds the imports, and cannot see `request.manager.ledger`."""
     reaching = [
         f"{path.name}:{node.lineno}"
         for path in Path(conductor.api.__file__).parent.rglob("*.py")

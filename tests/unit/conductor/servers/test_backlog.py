@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.api.framework import faults
-from conductor.operations import Operations
+from conductor.manager import ConductorManager
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import InDoubt, Overloaded
@@ -40,7 +40,10 @@ def taken(operations, count=1, project="project"):
 
 def test_conductors_share_the_limit(make_cloud, any_ledger):
     cloud = limited(make_cloud, 5, any_ledger)
-    conductors = cloud.operations, Operations(cloud.conf, any_ledger, cloud.dispatcher, Random(2))
+    conductors = (
+        cloud.operations,
+        ConductorManager(cloud.conf, any_ledger, cloud.dispatcher, Random(2)),
+    )
     assert [taken(one) for one in conductors * 4] == [1] * 5 + [0] * 3
     assert quota_usage(cloud).instances == 5
 

@@ -21,7 +21,7 @@ from hostler.model.identity import Caller
 from hostler.model.tasks import SERVER
 
 
-class Operations:
+class ConductorManager:
     """A service for each resource. Whoever calls one has authorised the caller."""
 
     def __init__(
