@@ -30,11 +30,12 @@ def cloud_settings(name: str, variables: Mapping[str, str]) -> dict[str, Any]:
     if name not in (names := config.get_cloud_names()):
         raise ConfigError(f"{path} has no cloud {name}{suggestion(name, names)}")
     try:
+        written = config.cloud_config["clouds"][name]
+        if written.get("region_name") is None:
+            written.pop("region_name", None)  # the SDK fails on one that is left empty
         cloud = config.get_one(name, validate=False).config
         # The SDK takes only the text "true" for true, and not YAML's "yes".
-        cloud["insecure"] = config.cloud_config["clouds"][name].get(
-            "insecure", cloud.get("insecure")
-        )
+        cloud["insecure"] = written.get("insecure", cloud.get("insecure"))
     except (ConfigException, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ConfigError(f"{path}: the cloud {name} cannot be read: {error}") from None
     given = {

@@ -178,6 +178,10 @@ def test_a_switch_of_verification_that_is_neither_true_nor_false_is_refused(from
         _tls_arguments(from_file(f"clouds:\n  lab:\n    {line}"), check_files=True)
 
 
+def test_a_region_that_is_left_empty_is_unset(from_file):
+    assert "region_name" not in from_file("clouds:\n  lab:\n    region_name:")
+
+
 def test_a_profile_gives_its_settings(from_file, tmp_path, monkeypatch):
     (public := tmp_path / "public.yaml").write_text("public-clouds: {uni: {auth: {auth_url: u}}}")
     monkeypatch.setattr("openstack.config.loader.VENDOR_FILES", [str(public)])
