@@ -174,7 +174,7 @@ def connect_cells(conf: ConfigOpts, running: ExitStack) -> dict[str, Bus]:
     running.callback(lambda: side_by_side(bus.close for bus in buses.values()))
     for cell, url in declared_cells(conf).items():
         try:
-            buses[cell] = oslo_bus.connect(conf, url, vital=False)
+            buses[cell] = oslo_bus.connect(conf, url, critical=False)
         except ConfigError as error:
             raise ConfigError(f"for [{PREFIX}{cell}], {error}") from None
     return buses

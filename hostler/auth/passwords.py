@@ -12,7 +12,7 @@ from hostler.runtime.green import blocking
 _COST = (2**15, 8, 1)
 _MOST_MEMORY = 2**28
 # A hash takes 32 MiB, a core and a native thread, and the ledger's commits need those threads too.
-_TURNS = threading.Lock()
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def hash_password(password: str) -> str:
@@ -32,7 +32,7 @@ def verify_password(password: str, stored: str | None) -> bool:
 
 def _derive(password: str, salt: bytes, n: int, r: int, p: int) -> bytes:
     secret = password.encode()
-    with _TURNS:
+    with _ONE_AT_A_TIME:
         return blocking(
             lambda: hashlib.scrypt(secret, salt=salt, n=n, r=r, p=p, maxmem=_MOST_MEMORY, dklen=32)
         )

@@ -2,4 +2,4 @@
 
 from hostler.runtime import green
 
-green.quieten()
+green.silence_eventlet()

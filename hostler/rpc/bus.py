@@ -56,7 +56,7 @@ class Address(NamedTuple):
     version: str
     server: str | None = None
     # A listener is sent one message at a time, so that a frozen one keeps no more from its peers.
-    singly: bool = False
+    prefetch_one: bool = False
 
     def __str__(self) -> str:
         return f"{self.topic} on {self.server}" if self.server else self.topic

@@ -43,7 +43,11 @@ def remote(
     Agents may send it only if it has `speaks_for`, which takes the same arguments. A call that
     gets no reply is sent once for each of the `tries`, which are shares of the client's timeout.
     """
-    return lambda declaration: cast(F, Method(declaration, speaks_for, is_cast, tries))
+
+    def declare(declaration: F) -> F:
+        return cast(F, Method(declaration, speaks_for, is_cast, tries))
+
+    return declare
 
 
 class Client:
@@ -95,7 +99,7 @@ class Method:
             for p in list(signature.parameters.values())[1:]
         ]
         self._is_bare = len(fields) == 1
-        self._body = fields[0][1] if self._is_bare else msgspec.defstruct(self.name, fields)
+        self._body: Any = fields[0][1] if self._is_bare else msgspec.defstruct(self.name, fields)
 
     def __get__(self, client: Client | None, _owner: type) -> Any:
         return self if client is None else partial(client._send, self)

@@ -36,14 +36,14 @@ LOG = logging.getLogger(__name__)
 _VERSION = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
 
 
-def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = False) -> Bus:
+def connect(conf: cfg.ConfigOpts, url: str, *, critical: bool = True, lazy: bool = False) -> Bus:
     """Raises ConfigError for a malformed URL, and BrokerUnavailable if the broker is not usable.
 
-    A broker that is not `vital` is not waited for, and its outages leave the process healthy.
+    A broker that is not `critical` is not waited for, and its outages leave the process healthy.
     A `lazy` bus does not try its broker before it is used.
     """
     parsed = urls.parse(url)
-    outbox = Outbox(_broker(conf, parsed), parsed.masked, vital, lazy)
+    outbox = Outbox(_broker(conf, parsed), parsed.masked, critical, lazy)
     return _OsloBus(QueueDriver(outbox, conf.executor_thread_pool_size))
 
 
@@ -113,8 +113,8 @@ class _OsloBus:
             ) from None
 
     def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener:
-        if address.singly:
-            self._driver.take_singly(_target(address))
+        if address.prefetch_one:
+            self._driver.limit_prefetch(_target(address))
         server = _Server(
             self._transport, _target(address), _Dispatcher(address, handlers), "threading"
         )
@@ -126,7 +126,7 @@ class _OsloBus:
     def close(self) -> None:
         listeners, self._listeners = self._listeners, []
         for listener in listeners:
-            listener.ask_to_stop()
+            listener.request_stop()
         for listener in listeners:
             listener.stop()
         self._transport.cleanup()
@@ -150,8 +150,8 @@ class _Listener:
         self._server = server
         self._lock = threading.Lock()
 
-    def ask_to_stop(self) -> None:
-        self._server.listener.ask_to_stop()
+    def request_stop(self) -> None:
+        self._server.listener.request_stop()
 
     def stop(self) -> None:
         with self._lock:

@@ -11,7 +11,7 @@ from hostler.model.plans import Headroom, PlanRequest, Proposal
 from hostler.rpc.bus import Address, Arguments, Bus, Listener, NoReply
 from hostler.rpc.interface import Client, Method, remote
 
-ADDRESS = Address("hostler-scheduler", RPC_VERSION, singly=True)
+ADDRESS = Address("hostler-scheduler", RPC_VERSION, prefetch_one=True)
 
 # The share of the timeout that each try of `place` waits. By default that makes 12 s, to outlast
 # a frozen holder of the ledger: a decision that nobody waits for is sent on only by the reconciler.

@@ -160,7 +160,7 @@ class SealedBus:
         self._bus, self._keys, self._clock = bus, keys, clock
         self._offset = 0.0  # from this machine's clock to the controllers'
         self._seen = ReplayCache()
-        self._warnings = _Warnings(clock)
+        self._warnings = _RateLimitedLog(clock)
 
     def cast(self, address: Address, method: str, arguments: Arguments) -> None:
         self._bus.cast(address, method, self._seal(address, method, arguments, False)[0])
@@ -320,7 +320,7 @@ def _reply_context(nonce: bytes) -> bytes:
     return b"reply to " + nonce
 
 
-class _Warnings:
+class _RateLimitedLog:
     """Whoever can write to a queue must not be able to fill the log's disk."""
 
     def __init__(self, clock: Callable[[], float]) -> None:

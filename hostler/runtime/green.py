@@ -15,7 +15,7 @@ GC_THRESHOLD = (50_000, 20, 20)
 _run_in_native_thread: Callable[..., Any] | None = None
 
 
-def quieten() -> None:
+def silence_eventlet() -> None:
     """Keep eventlet's import silent. oslo.messaging imports it even where nothing is patched."""
     # `resolver` takes the place of the green one, which is slow to import, and warns.
     os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
@@ -30,7 +30,7 @@ def patch() -> None:
     gc.set_threshold(*GC_THRESHOLD)
     # psycopg's default wait is written in C, and would stop every green thread.
     os.environ["PSYCOPG_WAIT_FUNC"] = "wait_selector"
-    quieten()
+    silence_eventlet()
 
     import eventlet
     import eventlet.hubs

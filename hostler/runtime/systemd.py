@@ -13,7 +13,7 @@ SEND_TIMEOUT = 5.0
 
 # An event loop that has not turned for this long is hung, and no longer just busy.
 HUNG_SECONDS = 60.0
-_SIGNS_PER_PERIOD = 8
+_KEEPALIVES_PER_PERIOD = 8
 
 
 def notify_address() -> str:
@@ -36,7 +36,7 @@ class Watchdog:
     """Shows a supervisor that has set WATCHDOG_USEC that this process is not frozen.
 
     The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can
-    keep its event loop waiting for longer than that, so a native thread sends the signs.
+    keep its event loop waiting for longer than that, so a native thread sends the keepalives.
     """
 
     def __init__(self) -> None:
@@ -46,10 +46,10 @@ class Watchdog:
         self.interval: float | None = None
         microseconds = os.environ.get("WATCHDOG_USEC", "")
         if self._address and microseconds.isdecimal() and int(microseconds):
-            self.interval = min(int(microseconds) / 1e6, HUNG_SECONDS) / _SIGNS_PER_PERIOD
+            self.interval = min(int(microseconds) / 1e6, HUNG_SECONDS) / _KEEPALIVES_PER_PERIOD
             self._sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
             self._sender.settimeout(self.interval)
-            green.start_natively(self._show_life)
+            green.start_natively(self._send_keepalives)
 
     def loop_turned(self) -> None:
         self._hung_at = time.monotonic() + HUNG_SECONDS
@@ -58,7 +58,7 @@ class Watchdog:
         """Stopping has a time limit of its own."""
         self._hung_at = math.inf
 
-    def _show_life(self) -> None:
+    def _send_keepalives(self) -> None:
         sleep = green.unpatched("time").sleep
         while True:
             if time.monotonic() < self._hung_at:

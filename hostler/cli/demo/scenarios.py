@@ -126,7 +126,9 @@ def _tally(builds: Sequence[BuildResult]) -> str:
 
 
 SCENARIOS = (
-    Scenario("A failed batch holds nothing", "One host has room for one server.", _failed_batch),
+    Scenario(
+        "A failed batch frees its capacity", "One host has room for one server.", _failed_batch
+    ),
     Scenario(
         "Groups hold under a race",
         f"A group's members are separate requests, {MEMBERS} at the same moment. "

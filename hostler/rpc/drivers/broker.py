@@ -42,16 +42,16 @@ class Queue(NamedTuple):
     # One process's replies. The broker drops such a queue once nobody reads it.
     transient: bool = False
     # The broker reserves one message for a consumer, and not a batch.
-    singly: bool = False
+    prefetch_one: bool = False
     # One agent's commands. It outlasts the agent's restarts, but not its retirement.
-    personal: bool = False
+    per_agent: bool = False
 
     @property
     def idle_seconds(self) -> int | None:
         """How long the broker keeps it once it is out of use, if not for ever."""
         if self.transient:
             return REPLY_QUEUE_SECONDS
-        return AGENT_QUEUE_SECONDS if self.personal else None
+        return AGENT_QUEUE_SECONDS if self.per_agent else None
 
 
 class Message(NamedTuple):
@@ -102,18 +102,18 @@ class Broker(Protocol):
 class Outage:
     """Logs one line when a connection is lost and one when it is back, however long that takes.
 
-    Meanwhile /healthcheck fails, if the broker is `vital`.
+    Meanwhile /healthcheck fails, if the broker is `critical`.
     """
 
-    def __init__(self, activity: str, vital: bool) -> None:
-        self._activity, self._vital = activity, vital
+    def __init__(self, activity: str, critical: bool) -> None:
+        self._activity, self._critical = activity, critical
         self._ongoing = False
 
     def begin(self, error: Exception) -> None:
         if not self._ongoing:
             self._ongoing = True
             LOG.warning("Cannot %s, and will keep trying: %s", self._activity, describe(error))
-        if self._vital:
+        if self._critical:
             health.report_failure(self, "broker", _public_cause(error))
 
     def end(self) -> None:

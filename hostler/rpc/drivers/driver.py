@@ -74,11 +74,11 @@ class _Listener(base.Listener):  # type: ignore[misc]
 
     def start(self, on_incoming_callback: Callable[[list[_Incoming]], None]) -> None:
         super().start(on_incoming_callback)
-        broker, vital = self._outbox.broker, self._outbox.vital
-        self._reader = Reader(broker, self._queue, self._deliver, self._workers.room, vital)
+        broker, critical = self._outbox.broker, self._outbox.critical
+        self._reader = Reader(broker, self._queue, self._deliver, self._workers.room, critical)
 
-    def ask_to_stop(self) -> None:
-        self._reader.ask_to_stop()
+    def request_stop(self) -> None:
+        self._reader.request_stop()
 
     def stop(self) -> None:
         self._reader.stop()
@@ -148,8 +148,10 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         if messages := [Message(self._queue_of(to), encode(Request(each))) for to, each in casts]:
             self._outbox.send_all(messages)
 
-    def take_singly(self, target: oslo_messaging.Target) -> None:
-        self._queues[target.topic, target.server] = self._queue_of(target)._replace(singly=True)
+    def limit_prefetch(self, target: oslo_messaging.Target) -> None:
+        self._queues[target.topic, target.server] = self._queue_of(target)._replace(
+            prefetch_one=True
+        )
 
     def listen(self, target: oslo_messaging.Target, *_batching: Any) -> _Listener:
         return _Listener(self._queue_of(target), self._outbox, self._pool_size)
@@ -186,11 +188,11 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         key = (target.topic, target.server)
         if key not in self._queues:
             name = quote(target.topic, safe="")
-            if personal := target.server not in (None, ANY_SERVER):
+            if per_agent := target.server not in (None, ANY_SERVER):
                 name += f"@{quote(target.server, safe='')}"
             if len(name) > _MAX_NAME_LENGTH:
                 name = f"{name[:100]}-{hashlib.sha256(name.encode()).hexdigest()}"
-            self._queues[key] = Queue(name, personal=personal)
+            self._queues[key] = Queue(name, per_agent=per_agent)
         return self._queues[key]
 
     def _read_replies(self) -> Replies:

@@ -41,7 +41,7 @@ class FileBroker:
 def _make_folder(root: Path, queue: Queue) -> Path:
     # A reply queue's name comes from a message, and must not lead out of the broker's folder.
     name = queue.name.replace("/", "%2F").replace("\0", "%00")[:200]
-    kind = "replies" if queue.transient else "agents" if queue.personal else "queues"
+    kind = "replies" if queue.transient else "agents" if queue.per_agent else "queues"
     folder = root / kind / f"{name}.queue"
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)

@@ -38,9 +38,9 @@ class Reader:
         queue: Queue,
         deliver: Callable[[list[bytes]], None],
         room: Callable[[], int] = lambda: BATCH_SIZE,
-        vital: bool = True,
+        critical: bool = True,
     ) -> None:
-        self._outage = Outage(f"read the queue {queue.name}", vital)
+        self._outage = Outage(f"read the queue {queue.name}", critical)
         self._broker = broker
         self._queue = queue
         self._deliver = deliver
@@ -49,12 +49,12 @@ class Reader:
         self._thread = threading.Thread(target=self._run, name=f"rpc-{queue.name}", daemon=True)
         self._thread.start()
 
-    def ask_to_stop(self) -> None:
+    def request_stop(self) -> None:
         self._stopping.set()
 
     def stop(self) -> None:
         """A frozen broker may hold the thread for longer. It then ends by itself."""
-        self.ask_to_stop()
+        self.request_stop()
         self._thread.join(_STOP_SECONDS)
 
     def _connect(self) -> Consumer:
@@ -182,7 +182,9 @@ class Replies(Reader):
         self._name: str | None = None
         self._failures = 0
         self._cause: str | None = None
-        super().__init__(outbox.broker, Queue("of replies"), self._on_replies, vital=outbox.vital)
+        super().__init__(
+            outbox.broker, Queue("of replies"), self._on_replies, critical=outbox.critical
+        )
 
     def call(self, send: Callable[[str, int], None], deadline: float) -> Reply | None:
         """`send` gets the reply queue's name and the call's id. None if no reply comes in time."""

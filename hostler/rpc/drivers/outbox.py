@@ -39,13 +39,13 @@ class _PendingSend(NamedTuple):
 class Outbox:
     """Messages that arrive during one round trip to the broker share the next."""
 
-    def __init__(self, broker: Broker, masked_url: str, vital: bool, lazy: bool) -> None:
-        self.broker, self.masked_url, self.vital = broker, masked_url, vital
+    def __init__(self, broker: Broker, masked_url: str, critical: bool, lazy: bool) -> None:
+        self.broker, self.masked_url, self.critical = broker, masked_url, critical
         try:
-            self._producer: Producer | None = broker.producer() if vital and not lazy else None
+            self._producer: Producer | None = broker.producer() if critical and not lazy else None
         except Exception as error:
             raise unusable(masked_url, error) from None
-        self._outage = Outage(f"send to {masked_url}", vital)
+        self._outage = Outage(f"send to {masked_url}", critical)
         self._lock = threading.Lock()
         self._waiting: list[_PendingSend] = []
         self._closed = False

@@ -288,7 +288,7 @@ class _Consumer(_Connection):
             self._entity,
             auto_declare=False,
             no_ack=self._queue.transient,
-            prefetch_count=1 if self._queue.singly else broker.BATCH_SIZE,
+            prefetch_count=1 if self._queue.prefetch_one else broker.BATCH_SIZE,
             on_message=self._prefetched.append,
             on_decode_error=self._drop,
         )

@@ -259,7 +259,7 @@ class _Consumer(_Connection):
 
     def take(self, limit: int) -> list[bytes]:
         with _plain_errors():
-            if self._streak >= _STREAK and not self._queue.singly:
+            if self._streak >= _STREAK and not self._queue.prefetch_one:
                 self._pop_backlog(limit)
             if not self._received:
                 with suppress(TimeoutError), self._dropping_unreadable():

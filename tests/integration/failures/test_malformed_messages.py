@@ -50,7 +50,7 @@ def test_no_malformed_message_stops_a_service(cloud):
                 bus.cast_all(method.name, ((address, {"body": odd}) for odd in sealable))
     with closing(broker.producer()) as producer:
         for queue, (interface, _) in QUEUES.items():
-            target = Queue(queue, personal="@" in queue)
+            target = Queue(queue, per_agent="@" in queue)
             producer.push([Message(target, body) for body in malformed(interface)])
     for _, service in QUEUES.values():
         until(lambda service=service: "the-last-one" in plane.log(service), service)

@@ -51,7 +51,7 @@ from hostler.rpc.bus import Address
 WORK = Address("work", "1.0")
 
 def listening(url):
-    bus = oslo_bus.connect(defaults(), url, vital=False)
+    bus = oslo_bus.connect(defaults(), url, critical=False)
     bus.listen(WORK, {"echo": lambda arguments: arguments})
     return bus
 
