@@ -52,7 +52,7 @@ def test_builds_that_an_agent_took_and_never_recorded(cloud):
     with agent_bus(local.conf, agent, local.state.key_file(agent)) as forgetful:
         forgetful.listen(
             agent_rpc._address(agent),
-            agent_rpc._PERFORM.served_by(lambda c: taken.add(c.server_id)),
+            agent_rpc.Agent.handlers(perform=lambda c: taken.add(c.server_id)),
         )
         ids = cloud.member.race(5)
         until(lambda: taken >= set(ids), "the builds to be delivered")
