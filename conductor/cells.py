@@ -17,7 +17,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
 from hostler.model.errors import ConfigError, HostlerError, Unavailable
 from hostler.model.hosts import DEFAULT_CELL, Host
-from hostler.model.recovery import Examined
+from hostler.model.recovery import GuestDetails
 from hostler.model.tasks import Command
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
@@ -48,7 +48,7 @@ class CellSenders:
     def console_log(self, host: Host, server_id: str) -> str | None:
         return self._client(host).of(host.agent).console_log(host.name, server_id)
 
-    def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
+    def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, GuestDetails]:
         return self._client(host).of(host.agent).examine(host.name, tuple(server_ids))
 
     def send(self, cell: str, load: Load) -> None:

@@ -12,7 +12,7 @@ from hostler.ledger.moves import PlacedServer
 from hostler.ledger.servers import events, placements, state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.decisions import Explanation, Occasion, Refusal
+from hostler.model.decisions import Explanation, MoveSummary, Refusal
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Move, Server, Spec
@@ -209,7 +209,7 @@ def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
     failures = (server.task_event(tx.now, fault.message, fault.detail) for server in unit)
     events.add(tx, [replace(failure, host=None) for failure in failures])  # no host was asked
     explained = {
-        server.id: Explanation(at=tx.now, refusal=refusal, move=Occasion.of(_move(server)))
+        server.id: Explanation(at=tx.now, refusal=refusal, move=MoveSummary.of(_move(server)))
         for server in unit
     }
     placements.store_explanations(tx, explained, explained)
@@ -225,7 +225,7 @@ def _record(
     added, grown, preparing, explained, pools = [], [], [], {}, view.fleet.pools
     by_lease: defaultdict[str | None, list[Claim]] = defaultdict(list)  # what is newly taken
     for server, placement in placed:
-        old, occasion = former[server.id], Occasion.of(_move(server))
+        old, occasion = former[server.id], MoveSummary.of(_move(server))
         taken = claim = placement.claim(server.id)
         if claim.host == old.host:
             grown.append(Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation)))
@@ -278,7 +278,7 @@ def _req_specs(view: FleetView, unit: list[Server]) -> list[RequestSpec]:
     uncleared, first = moves.uncleared(view.db, ids_of(unit)), _move(unit[0])
     view.affinity.read([unit[0].group_id], [_move(server).new_spec for server in unit])
     group, together = view.affinity.groups.get(unit[0].group_id or ""), first.request.group_move
-    siblings = moves.open_in_unit(view.db, together) if group and together else [first]
+    siblings = moves.open_in_group_move(view.db, together) if group and together else [first]
     members = other_members(view, group, first.request.kind, (each.source for each in siblings))
     found = []
     for server in unit:

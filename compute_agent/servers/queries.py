@@ -7,7 +7,7 @@ from compute_agent.drivers import Driver
 from compute_agent.hosts.context import Results
 from hostler.model.errors import Unavailable
 from hostler.model.guests import ServerResult
-from hostler.model.recovery import Examined
+from hostler.model.recovery import GuestDetails
 from hostler.model.tasks import SERVER, ResultStatus
 
 MOST_CONSOLE_BYTES = 100 * 1024
@@ -26,7 +26,7 @@ def console_log(drivers: Mapping[str, Driver], host: str, server_id: str) -> str
 
 def examine(
     drivers: Mapping[str, Driver], journal: Results, host: str, server_ids: Iterable[str]
-) -> dict[str, Examined]:
+) -> dict[str, GuestDetails]:
     """For a repair: these servers, and every other that has a guest on the host."""
     driver = _driver_of(drivers, host)
     guests, found = driver.guests(), {}
@@ -34,14 +34,14 @@ def examine(
         record = journal.get(host, (SERVER, server_id))
         recorded = record.generation if record else 0
         if guest := guests.get(server_id):
-            found[server_id] = Examined(
+            found[server_id] = GuestDetails(
                 power=guest.power,
                 generation=max(recorded, guest.generation),
                 machine=guest.machine,
                 papers=driver.papers(server_id),
             )
         else:
-            found[server_id] = Examined(generation=recorded, destroyed=_destroyed(record))
+            found[server_id] = GuestDetails(generation=recorded, destroyed=_destroyed(record))
     return found
 
 

@@ -37,7 +37,7 @@ def set_forced_down(
     busy = [server for server in residents if server.task or server.move]
     transitions.apply(tx, [ServerEvent(server.id, HostForcedDown()) for server in busy])
     open_moves = [server.move for server in busy if server.move]
-    open_moves += moves.of_units(
+    open_moves += moves.of_group_moves(
         tx, {move.request.group_move for move in open_moves if move.request.group_move}
     )
     moved = servers.get_many(tx, {move.server_id for move in open_moves})

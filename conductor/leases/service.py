@@ -21,7 +21,14 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.identity import Caller
-from hostler.model.leases import CLOSED, COMMANDS_A_SECOND, Estimate, Inquiry, Lease, LeaseState
+from hostler.model.leases import (
+    CLOSED,
+    COMMANDS_A_SECOND,
+    Estimate,
+    EstimateRequest,
+    Lease,
+    LeaseState,
+)
 from hostler.model.servers import Server
 
 LOG = logging.getLogger(__name__)
@@ -83,7 +90,7 @@ class LeaseService:
         self, ids: Collection[str], explain: bool = False, optional: bool = False
     ) -> dict[str, Estimate]:
         """Empty if no scheduler answers."""
-        inquiry = Inquiry(list(ids), explain, optional)
+        inquiry = EstimateRequest(list(ids), explain, optional)
         try:
             return self._dispatcher.scheduler.inquire(inquiry) if ids else {}
         except HostlerError as error:

@@ -16,7 +16,7 @@ from hostler.ledger.session import Transaction
 from hostler.model.guests import Power
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
-from hostler.model.recovery import Examined, generation_after
+from hostler.model.recovery import GuestDetails, generation_after
 from hostler.model.servers import Action, ActionEvent, Fault, Labels, Server, Spec, State
 
 _LOST_BUILD = "The build did not end, and no host has a guest for it."
@@ -24,7 +24,7 @@ _OVERTAKEN = "A repair found its guest on neither end of the move."
 
 
 def adopt(
-    tx: Transaction, server: Server, host: str, guest: Examined, suspended: bool, by: Caller
+    tx: Transaction, server: Server, host: str, guest: GuestDetails, suspended: bool, by: Caller
 ) -> Server:
     """Its owner is charged even past a limit, since the guest exists."""
     adopted = replace(

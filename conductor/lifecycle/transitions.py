@@ -155,7 +155,7 @@ def _group_events(tx: Transaction, changed: list[Move]) -> list[ServerEvent]:
     for group_move in sorted(
         {move.request.group_move for move in changed if move.request.group_move}
     ):
-        members = moves.of_units(tx, [group_move])
+        members = moves.of_group_moves(tx, [group_move])
         if event := forward.group_event(members):
             moving = servers.get_many(tx, {move.server_id for move in members}).values()
             still = sorted(

@@ -11,10 +11,10 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease
-from hostler.model.recovery import Examined
+from hostler.model.recovery import GuestDetails
 from hostler.model.servers import Server, State
 
-Examine = Callable[[Host, Collection[str]], dict[str, Examined]]
+Examine = Callable[[Host, Collection[str]], dict[str, GuestDetails]]
 
 
 class Evidence:
@@ -22,7 +22,7 @@ class Evidence:
 
     def __init__(self, ledger: Ledger, examine: Examine) -> None:
         self._ledger, self._examine = ledger, examine
-        self._answers: dict[str, dict[str, Examined]] = {}
+        self._answers: dict[str, dict[str, GuestDetails]] = {}
         self._generations: dict[str, dict[str, int]] = {}  # from before each host was asked
         self._silent_agents: set[str] = set()
 
@@ -56,7 +56,7 @@ class Evidence:
             except HostlerError:
                 pass
 
-    def of_host(self, name: str) -> dict[str, Examined]:
+    def of_host(self, name: str) -> dict[str, GuestDetails]:
         if name not in self._answers:
             raise Unsafe(
                 f"{name} does not answer. See that its agent runs and can list its guests, "
@@ -64,7 +64,7 @@ class Evidence:
             )
         return self._answers[name]
 
-    def of(self, name: str, server_id: str, server: Server | None) -> Examined:
+    def of(self, name: str, server_id: str, server: Server | None) -> GuestDetails:
         """Raises unless the server has stood still since the host was asked."""
         examined = self.of_host(name).get(server_id)
         if examined is None or not self.is_current(name, server_id, server):

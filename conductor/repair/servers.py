@@ -18,7 +18,7 @@ from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
 from hostler.model.networks import bare
-from hostler.model.recovery import Examined
+from hostler.model.recovery import GuestDetails
 from hostler.model.servers import GUEST_STATES, Server, State
 from hostler.model.topology import Fit
 
@@ -71,7 +71,7 @@ class ServerRepair:
         return done + _readdressed(server.id, _claim_addresses(tx, server))
 
     def record_rebuild(
-        self, tx: Transaction, server: Server, examined: Examined
+        self, tx: Transaction, server: Server, examined: GuestDetails
     ) -> list[RepairStep]:
         """And a resize on the same host, which no audit can see either."""
         server, done = _record_resize(tx, server, server.host or "", examined)
@@ -197,7 +197,7 @@ def _end_move(
 
 
 def _record_resize(
-    tx: Transaction, server: Server, host: str, examined: Examined
+    tx: Transaction, server: Server, host: str, examined: GuestDetails
 ) -> tuple[Server, list[RepairStep]]:
     """If its guest has another flavor, its claim on that host and its quota take that size."""
     metadata = recovery_metadata.read(server.id, examined.papers.server)
@@ -211,7 +211,7 @@ def _record_resize(
     return resized, RepairAction.RECORD_RESIZE.done(message, [server.id], [host])
 
 
-def _add_server(tx: Transaction, server_id: str, examined: Examined, request_id: str) -> Server:
+def _add_server(tx: Transaction, server_id: str, examined: GuestDetails, request_id: str) -> Server:
     """It holds nothing yet."""
     metadata = recovery_metadata.read(server_id, examined.papers.server)
     if metadata is None:

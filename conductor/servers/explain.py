@@ -18,7 +18,7 @@ from hostler.ledger import hosts, leases, moves, server_groups
 from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
-from hostler.model.decisions import DryRunResult, Explanation, Occasion
+from hostler.model.decisions import DryRunResult, Explanation, MoveSummary
 from hostler.model.errors import Invalid
 from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
@@ -48,7 +48,7 @@ class Explained(NamedTuple):
     explanation: Explanation | None
     fit: Fit | None
     lease: Lease | None
-    move: tuple[Occasion, Move | None] | None
+    move: tuple[MoveSummary, Move | None] | None
     wait: Wait | None
     for_admin: bool
 
@@ -84,10 +84,10 @@ def dry_run(context: Context, request: CreateRequest) -> DryRunResult:
 
 def _move(
     db: Reader, server: Server, explanation: Explanation | None
-) -> tuple[Occasion, Move | None] | None:
+) -> tuple[MoveSummary, Move | None] | None:
     """The one that the last decision was for, or that waits for the next."""
     if server.move and server.task is Task.MOVE_SCHEDULING:
-        return Occasion.of(server.move), server.move
+        return MoveSummary.of(server.move), server.move
     if explanation is None or explanation.move is None or server.task is Task.SCHEDULING:
         return None
     uuid = explanation.move.uuid

@@ -106,7 +106,7 @@ def _with_their_groups(db: Reader, waiting: list[Server]) -> list[Server]:
     }
     if not moments:
         return waiting
-    members = {move.server_id for move in moves.of_units(db, {id_ for id_, _ in moments})}
+    members = {move.server_id for move in moves.of_group_moves(db, {id_ for id_, _ in moments})}
     others = servers.get_many(db, members - {server.id for server in waiting}).values()
     return waiting + [
         s for s in others if s.move and (s.move.request.group_move, s.task_sent_at) in moments

@@ -21,9 +21,11 @@ from hostler.model.servers import Move, Server, Spec, State, Task
 _SELECT = sa.select(moves.c.id, moves.c.move)
 _KNOWN = sa.select(moves.c.uuid).where(among(moves.c.uuid))
 _BY_UUID = _SELECT.where(among(moves.c.uuid))
-_OF_UNITS = _SELECT.where(among(moves.c.unit))
+_OF_GROUP_MOVES = _SELECT.where(among(moves.c.unit))
 
-_OPEN_IN_UNITS = sa.select(moves.c.move).where(among(moves.c.unit), moves.c.ended_at.is_(None))
+_OPEN_IN_GROUP_MOVES = sa.select(moves.c.move).where(
+    among(moves.c.unit), moves.c.ended_at.is_(None)
+)
 _IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
     among(servers.c.group_id), servers.c.move.is_not(None)
 )
@@ -57,9 +59,9 @@ def of_server(db: Reader, server_id: str) -> list[Move]:
     return [replace(move, id=id_) for id_, move in db.execute(query)]
 
 
-def of_units(db: Reader, units: Collection[str]) -> list[Move]:
+def of_group_moves(db: Reader, group_moves: Collection[str]) -> list[Move]:
     """Those that are over are among them."""
-    return [replace(move, id=id_) for id_, move in rows_for(db, _OF_UNITS, units)]
+    return [replace(move, id=id_) for id_, move in rows_for(db, _OF_GROUP_MOVES, group_moves)]
 
 
 def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
@@ -82,15 +84,15 @@ def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
 
 
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
-    """Those of these servers, and of their units, that await a destination."""
+    """Those of these servers, and of their group moves, that await a destination."""
     found = _waiting(db, server_ids)
-    units = {s.move.request.group_move for s in found if s.move and s.move.request.group_move}
-    siblings = {move.server_id for (move,) in rows_for(db, _OPEN_IN_UNITS, units)}
+    group_moves = {s.move.request.group_move for s in found if s.move and s.move.request.group_move}
+    siblings = {move.server_id for (move,) in rows_for(db, _OPEN_IN_GROUP_MOVES, group_moves)}
     return found + _waiting(db, siblings - {server.id for server in found})
 
 
-def open_in_unit(db: Reader, unit: str) -> list[Move]:
-    return [move for (move,) in rows_for(db, _OPEN_IN_UNITS, [unit])]
+def open_in_group_move(db: Reader, group_move: str) -> list[Move]:
+    return [move for (move,) in rows_for(db, _OPEN_IN_GROUP_MOVES, [group_move])]
 
 
 def uncleared_for_any(db: Reader, reservation_id: str) -> tuple[str, ...]:

@@ -15,11 +15,11 @@ from hostler.ledger.schema import (
     changes,
     counter,
     events,
+    idempotency_keys,
     images,
     leases,
     moves,
     processes,
-    receipts,
     servers,
 )
 from hostler.ledger.session import Condition, Reader, Transaction
@@ -171,7 +171,7 @@ OLD_MOVES = older_than(moves.c.ended_at)
 DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
 REVOKED_TOKENS = older_than(schema.revoked_tokens.c.expires_at)
-IDEMPOTENCY_KEYS = older_than(receipts.c.created_at)
+IDEMPOTENCY_KEYS = older_than(idempotency_keys.c.created_at)
 LOGIN_ATTEMPTS = older_than(schema.login_attempts.c.expires_at)
 
 
@@ -220,7 +220,7 @@ _IS_DELETED = servers.c.deleted == sa.true()
 OF_PROJECTS = (
     OfProject("deleted servers", _IS_DELETED, servers.c.deleted_at, DELETED_SERVERS),
     OfProject("closed leases", leases.c.closed_at.is_not(None), leases.c.closed_at, CLOSED_LEASES),
-    OfProject("idempotency keys", sa.true(), receipts.c.created_at, IDEMPOTENCY_KEYS),
+    OfProject("idempotency keys", sa.true(), idempotency_keys.c.created_at, IDEMPOTENCY_KEYS),
 )
 IMAGES_OF_PROJECT = OfProject(
     "deleted images", images.c.status == ImageStatus.DELETED, images.c.updated_at, DELETED_IMAGES

@@ -303,7 +303,7 @@ explanations = _table(
     subject=Mark.GOES_WITH_SERVER,
 )
 
-seeds = _table(
+config_drives = _table(
     "seeds",
     _key("id", Id),
     _required("reservation_id", Id),
@@ -319,7 +319,7 @@ shared_metadata = _table(
 )
 
 # What was answered to requests that bore an idempotency key.
-receipts = _table(
+idempotency_keys = _table(
     "receipts",
     *_fields(StoredReply),
     *_indexes("created_at"),

@@ -76,7 +76,7 @@ class Candidate(Struct, frozen=True, array_like=True):
     scores: dict[str, float]
 
 
-class Occasion(Struct, frozen=True):
+class MoveSummary(Struct, frozen=True):
     """The move that a decision was for. Its own row may be purged sooner."""
 
     uuid: str
@@ -84,7 +84,7 @@ class Occasion(Struct, frozen=True):
     source: str
 
     @classmethod
-    def of(cls, move: Move) -> "Occasion":
+    def of(cls, move: Move) -> "MoveSummary":
         return cls(move.uuid, move.request.kind, move.source)
 
 
@@ -94,7 +94,7 @@ class Explanation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: float
     ranking: tuple[Candidate, ...] = ()
     refusal: Refusal | None = None
-    move: Occasion | None = None
+    move: MoveSummary | None = None
 
 
 class DryRunRequest(Struct, frozen=True, kw_only=True):

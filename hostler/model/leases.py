@@ -109,7 +109,7 @@ class Served(Struct, frozen=True):
     more: bool = False  # it ran out of time, so ask again
 
 
-class Inquiry(Struct, frozen=True):
+class EstimateRequest(Struct, frozen=True):
     lease_ids: list[str]
     explain: bool = False
     optional: bool = False  # a scheduler that is asked very often may give no answer

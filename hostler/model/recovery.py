@@ -26,7 +26,7 @@ class Papers(Struct, frozen=True, omit_defaults=True):
     fit: Fit | None = None
 
 
-class Examined(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class GuestDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that a host knows of one server. A `power` of None: it has no such guest."""
 
     power: Power | None = None

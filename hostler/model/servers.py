@@ -175,7 +175,7 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     aborting: bool = False
     ending: MoveStatus | None = None  # what it ends as, once it has been undone
     abandoned: bool = False  # its server is being deleted or requeued
-    returning: bool = False  # it takes back a live migration whose unit failed
+    returning: bool = False  # it takes back a live migration whose group move failed
     resume: bool = False  # a host has rebooted under it, so its guest may need starting
     failures: int = 0  # of the present step
     retry: Retry | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from hostler.model.hosts import RPC_VERSION
-from hostler.model.recovery import Examined
+from hostler.model.recovery import GuestDetails
 from hostler.model.tasks import Command
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Client, remote
@@ -22,7 +22,7 @@ class Agent(Client):
         """The end of the guest's serial output, or None if the host has no such guest."""
 
     @remote()
-    def examine(self, host: str, server_ids: tuple[str, ...]) -> dict[str, Examined]:
+    def examine(self, host: str, server_ids: tuple[str, ...]) -> dict[str, GuestDetails]:
         """What the host knows of these servers, and of all whose guests it has."""
 
 
@@ -48,7 +48,7 @@ def listen(
     agent: str,
     perform: Callable[[Command], None],
     console_log: Callable[[str, str], str | None],
-    examine: Callable[[str, tuple[str, ...]], dict[str, Examined]],
+    examine: Callable[[str, tuple[str, ...]], dict[str, GuestDetails]],
 ) -> Listener:
     handlers = Agent.handlers(perform=perform, console_log=console_log, examine=examine)
     return bus.listen(_address(agent), handlers)

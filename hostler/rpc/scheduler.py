@@ -6,7 +6,7 @@ from typing import Any
 from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import RPC_VERSION
-from hostler.model.leases import Estimate, Inquiry, Served
+from hostler.model.leases import Estimate, EstimateRequest, Served
 from hostler.model.plans import Headroom, PlanRequest, Proposal
 from hostler.rpc.bus import Address, Arguments, Bus, Listener, NoReply
 from hostler.rpc.interface import Client, Method, remote
@@ -42,7 +42,7 @@ class SchedulerClient(Client):
         """Have new leases decided, and those started whose time or turn has come."""
 
     @remote(tries=[0.1])
-    def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
+    def inquire(self, inquiry: EstimateRequest) -> dict[str, Estimate]:
         """For those of the leases that are in line or reserved."""
 
     @remote()

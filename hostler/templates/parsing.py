@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hostler.model.errors import Invalid
 from hostler.model.specs.values import MOST_AMOUNT
-from hostler.model.text.syntax import Grammar, Misspelt, found_at, quoted
+from hostler.model.text.syntax import Grammar, ParseError, found_at, quoted
 from hostler.runtime.files import decode_text
 
 MOST_BYTES = 256 * 1024
@@ -78,7 +78,7 @@ def parse(data: bytes) -> Template:
     text = decode_text(data, lambda problem: Invalid(f"{problem}."))
     try:
         attributes: Template = _GRAMMAR.parse(text)
-    except Misspelt as error:
+    except ParseError as error:
         before = text[: error.offset].split("\n")
         where = f"line {len(before)}, column {len(before[-1]) + 1}"
         raise Invalid(f"{where}: {_problem(text, error)}.") from None
@@ -88,7 +88,7 @@ def parse(data: bytes) -> Template:
     return attributes
 
 
-def _problem(text: str, error: Misspelt) -> str:
+def _problem(text: str, error: ParseError) -> str:
     expected, found = error.expected, found_at(text, error.offset)
     if "BARE" in expected:
         if text.startswith(('"', "\u201c"), error.offset):

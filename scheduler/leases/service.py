@@ -16,7 +16,7 @@ from hostler.ledger import claims, moves
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError
-from hostler.model.leases import Estimate, Inquiry, LeaseKind, LeaseState, Served
+from hostler.model.leases import Estimate, EstimateRequest, LeaseKind, LeaseState, Served
 from hostler.model.servers import Waiting
 from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.fleet.timeline import FOREVER, INSTANT, Window
@@ -84,7 +84,7 @@ class LeaseService:
             plan.log()
         return done
 
-    def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
+    def inquire(self, inquiry: EstimateRequest) -> dict[str, Estimate]:
         with suppress(_Failed), self.trial() as view, self._budget.spending() as in_time:
             if inquiry.optional and not in_time():
                 return {}

@@ -20,7 +20,7 @@ from hostler.model.decisions import (
     DryRunResult,
     Explanation,
     Miss,
-    Occasion,
+    MoveSummary,
     Refusal,
     Suggestion,
 )
@@ -137,7 +137,7 @@ def _for_owner(body: Json) -> Json:
     }
 
 
-def _move(occasion: Occasion, listed: Move | None) -> Json:
+def _move(occasion: MoveSummary, listed: Move | None) -> Json:
     return {
         "uuid": occasion.uuid,
         "migration_type": occasion.kind,

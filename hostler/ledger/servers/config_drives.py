@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from hostler.ledger import keypairs
 from hostler.ledger.records import Records, among, execute_for
-from hostler.ledger.schema import seeds, servers
+from hostler.ledger.schema import config_drives, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Invalid
 from hostler.model.servers import Server, State
@@ -32,12 +32,12 @@ class Keep(Enum):
 
 KEEP = Keep.KEEP
 
-_RECORDS = Records(seeds, StoredConfigDrive)
-_DELETE_UNUSED = seeds.delete().where(
-    among(seeds.c.id),
+_RECORDS = Records(config_drives, StoredConfigDrive)
+_DELETE_UNUSED = config_drives.delete().where(
+    among(config_drives.c.id),
     ~sa.exists().where(
-        servers.c.reservation_id == seeds.c.reservation_id,
-        servers.c.seed_id == seeds.c.id,
+        servers.c.reservation_id == config_drives.c.reservation_id,
+        servers.c.seed_id == config_drives.c.id,
         servers.c.state != State.DELETED,
     ),
 )

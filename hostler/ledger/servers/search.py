@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger import hosts as ledger_hosts
-from hostler.ledger import moves as move_search
-from hostler.ledger import records as engine_rows
+from hostler.ledger import hosts as host_rows
+from hostler.ledger import moves, records
 from hostler.ledger.records import among, rows_for, unindexed
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS, load
@@ -65,7 +64,7 @@ def find_names(db: Reader, search: ServerSearch) -> Iterator[tuple[str, str]]:
 def _prepare(db: Reader, search: ServerSearch) -> tuple[_Shape, dict[str, Any]]:
     glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
     if search.zone is not None and search.hosts is None:
-        inside = ledger_hosts.in_zone(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
+        inside = host_rows.in_zone(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
         if len(inside) <= SMALL_ZONE:
             search = msgspec.structs.replace(search, zone=None, hosts=tuple(inside))
     given = {name: value for name in _FILTERS if (value := getattr(search, name)) is not None}
@@ -169,14 +168,12 @@ def _statement(shape: _Shape, resumes: bool) -> sa.Executable:
     if resumes:
         kinds = (_sorted_type(field) for field, _ in shape.order)
         marker = [sa.bindparam(f"after_{n}", type_=kind) for n, kind in enumerate(kinds)]
-        conditions.append(engine_rows.after(terms, marker))
+        conditions.append(records.after(terms, marker))
     values = [_PATTERN_FIELDS.get(field, servers.c.id) for field in shape.matched]
     values += [value for value, _ in terms]
     labelled = (value.label(f"value_{number}") for number, value in enumerate(values))
     select = sa.select(servers.c.id, servers.c.name, *labelled).where(*conditions)
-    return select.order_by(*engine_rows.order_by(terms)).limit(
-        sa.bindparam("most", type_=sa.Integer)
-    )
+    return select.order_by(*records.order_by(terms)).limit(sa.bindparam("most", type_=sa.Integer))
 
 
 @lru_cache(maxsize=256)
@@ -240,7 +237,7 @@ def _doing(stages: tuple[MoveStage, ...], tasks: list[Task | None]) -> Condition
     has_task = sa.or_(*(servers.c.task == task for task in tasks))
     if len(stages) == len(MoveStage):
         return has_task
-    return has_task & servers.c.id.in_(move_search.servers_at(stages))
+    return has_task & servers.c.id.in_(moves.servers_at(stages))
 
 
 def _sorted(field: str) -> sa.ColumnElement[Any]:
@@ -305,7 +302,7 @@ _PLAIN: dict[str, Condition] = {
     & servers.c.host.in_(_HOSTS),
     "zone": sa.bindparam("zone") == _ZONE,
     "idle_statuses": servers.c.state.not_in(sorted(LIVE_STATES))
-    | ledger_hosts.IS_LEAVING
+    | host_rows.IS_LEAVING
     | _IDLE_STATUS.in_(sa.bindparam("idle_statuses", expanding=True)),
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
     "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),

@@ -118,22 +118,22 @@ _Shape = tuple[int, int, int]
 
 
 def cpu_topology_of(settings: Settings, numa: NumaNeeds | None) -> CpuTopology | None:
-    wishes = [settings.agreed(f"cpu_{dimension}") for dimension in DIMENSIONS]
+    asked = [settings.agreed(f"cpu_{dimension}") for dimension in DIMENSIONS]
     limits = [_limit(settings, dimension) for dimension in DIMENSIONS]
     paired = numa is not None and _pairs_up(numa)
-    if not (paired or any(wishes) or any(limits)):
+    if not (paired or any(asked) or any(limits)):
         return None
     if settings.vcpus > MOST_VCPUS:
-        raise refusal(wishes + limits, f"a guest with a topology has at most {MOST_VCPUS} vCPUs")
-    for wish, limit in zip(wishes, limits, strict=True):
-        if wish and limit and wish.value > limit.value:
-            raise refusal([wish, limit], "the wish is above the limit")
+        raise refusal(asked + limits, f"a guest with a topology has at most {MOST_VCPUS} vCPUs")
+    for size, limit in zip(asked, limits, strict=True):
+        if size and limit and size.value > limit.value:
+            raise refusal([size, limit], "the number is above the limit")
     allowed = [
-        shape for shape in _shapes(settings.vcpus) if all(map(_allows, shape, wishes, limits))
+        shape for shape in _shapes(settings.vcpus) if all(map(_allows, shape, asked, limits))
     ]
     if not allowed:
         raise refusal(
-            wishes + limits,
+            asked + limits,
             f"no such sockets, cores and threads multiply to the flavor's {settings.vcpus} vCPUs",
         )
     return CpuTopology(*max(allowed, key=lambda shape: (paired and shape[2] == 2, shape)))
@@ -163,8 +163,8 @@ def _shapes(vcpus: int) -> Iterator[_Shape]:
                 yield sockets, cores, vcpus // (sockets * cores)
 
 
-def _allows(size: int, wish: Setting | None, limit: Setting | None) -> bool:
-    return (wish is None or size == wish.value) and size <= (limit.value if limit else inf)
+def _allows(size: int, asked: Setting | None, limit: Setting | None) -> bool:
+    return (asked is None or size == asked.value) and size <= (limit.value if limit else inf)
 
 
 _Layout = tuple[list[tuple[int, ...]], list[int]]  # each cell's vCPUs, and its MiB

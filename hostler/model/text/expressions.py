@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from hostler.model.errors import Invalid
-from hostler.model.text.syntax import Grammar, Misspelt, found_at, quoted
+from hostler.model.text.syntax import Grammar, ParseError, found_at, quoted
 
 
 class Figure(StrEnum):
@@ -147,14 +147,14 @@ _EXPECTED = {
 _PATH = re.compile(r"/{0,2}(?:[\w.:-]+/)*([\w.:-]+)")
 
 
-class _Senseless(Exception):
+class _SemanticError(Exception):
     """Well formed, but with no meaning. Its arguments are the token and the problem."""
 
 
 def _attribute(children: list[Any]) -> Node:
     (token,) = children
     if not (path := _PATH.fullmatch(token.strip('"').strip())):
-        raise _Senseless(token, "expected an attribute's name, or a plain path to one")
+        raise _SemanticError(token, "expected an attribute's name, or a plain path to one")
     return attribute_named(path[1])
 
 
@@ -165,7 +165,7 @@ def _comparison(children: list[Any]) -> Node:
     numeric = ordered or isinstance(attribute, Figure)
     number = number_in(text) if numeric or token.type == "BARE" else None
     if number is None and numeric:
-        raise _Senseless(token, f"expected a number, not {quoted(text)}")
+        raise _SemanticError(token, f"expected a number, not {quoted(text)}")
     return Comparison(attribute, str(relation), text if number is None else number)
 
 
@@ -199,13 +199,13 @@ def _parse(kind: str, text: str) -> Node | None:
         return None
     try:
         tree: Node = _GRAMMARS[kind].parse(text)
-    except Misspelt as error:
+    except ParseError as error:
         wanted = next(words for name, words in _EXPECTED.items() if name in error.expected)
         if "RPAR" in error.expected:
             wanted = f"), {wanted}"
         problem = f"expected {wanted}, not {found_at(text, error.offset)}"
         raise Invalid(f"{kind}, at character {error.offset + 1}: {problem}.") from None
-    except _Senseless as error:
+    except _SemanticError as error:
         token, problem = error.args
         raise Invalid(f"{kind}, at character {token.start_pos + 1}: {problem}.") from None
     if sum(1 for _ in nodes_in(tree)) > MOST_NODES:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _LONGEST_QUOTE = 40
 
 
-class Misspelt(Exception):
+class ParseError(Exception):
     """`offset` counts characters from 0. `expected` holds the names of terminals."""
 
     def __init__(self, offset: int, expected: frozenset[str]) -> None:
@@ -41,7 +41,7 @@ class Grammar:
             offset = len(text.rstrip()) if ended else error.pos_in_stream or 0
             # The error's own list is that of a merged LALR state, and may promise too much.
             stopped: Any = error.interactive_parser
-            raise Misspelt(offset, frozenset(stopped.accepts())) from None
+            raise ParseError(offset, frozenset(stopped.accepts())) from None
 
 
 def found_at(text: str, offset: int) -> str:

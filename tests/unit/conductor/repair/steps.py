@@ -9,7 +9,7 @@ from hostler.ledger.backup import dump
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import ConfigDrive
 from hostler.model.guests import Operation, Power, PowerReport
-from hostler.model.recovery import Examined, Papers
+from hostler.model.recovery import GuestDetails, Papers
 from tests.support import values
 from tests.support.manual import (
     MEMBER,
@@ -31,7 +31,7 @@ class FakeAgents:
     def examine(self, host, server_ids):
         if host.name in self.silent:
             raise Unavailable("No answer.")
-        answer = dict.fromkeys(server_ids, Examined()) | self.guests[host.name]
+        answer = dict.fromkeys(server_ids, GuestDetails()) | self.guests[host.name]
         self.while_asked()
         return answer
 
@@ -53,7 +53,7 @@ def build_guest(cloud, server, fit=None):
     papers = recovery_metadata.write(
         server, group, ConfigDrive(hostname="", public_keys={"key": "ssh-x"})
     )
-    cloud.agents.guests[server.host][server.id] = Examined(
+    cloud.agents.guests[server.host][server.id] = GuestDetails(
         power=Power.RUNNING, generation=server.generation, papers=Papers(papers, fit)
     )
     finish_task(cloud, server)
@@ -63,7 +63,7 @@ def build_guest(cloud, server, fit=None):
 def delete_server(cloud, server):
     cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     server = get_server(cloud, server)
-    cloud.agents.guests[server.host][server.id] = Examined(
+    cloud.agents.guests[server.host][server.id] = GuestDetails(
         generation=server.generation, destroyed=True
     )
     finish_task(cloud, server, power=None)

@@ -10,7 +10,7 @@ from hostler.ledger.claims import bookings
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Power
 from hostler.model.leases import Booking, Eviction, Lease, LeaseKind, LeaseState, Terms
-from hostler.model.recovery import Examined
+from hostler.model.recovery import GuestDetails
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.manual import create_servers, get_host, get_server, place_server
@@ -89,7 +89,7 @@ def suspended(cloud):
 
 def give(cloud, servers, *powers):
     for server, host, power in zip(servers, "ab", powers, strict=False):
-        cloud.agents.guests[host][server.id] = Examined(
+        cloud.agents.guests[host][server.id] = GuestDetails(
             power=Power(power), generation=server.generation
         )
 
@@ -178,7 +178,7 @@ def test_a_lease_whose_builds_were_dropped(cloud, terms, guests, result):
 def test_a_lease_whose_servers_were_deleted_since_has_ended(cloud):
     lease, servers = running(cloud)
     for server in servers:
-        cloud.agents.guests[server.host][server.id] = Examined(destroyed=True)
+        cloud.agents.guests[server.host][server.id] = GuestDetails(destroyed=True)
     restored(cloud)
     assert repair_actions(cloud)[:3] == ["mark-deleted", "mark-deleted", "settle-lease"]
     assert (now(cloud, lease).state, now(cloud, lease).count) == ("ended", 0)

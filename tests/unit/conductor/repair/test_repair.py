@@ -6,7 +6,7 @@ from hostler.ledger import claims, quotas, schema
 from hostler.ledger.servers import events
 from hostler.model.guests import Operation, Power
 from hostler.model.quotas import Usage
-from hostler.model.recovery import Examined, Papers
+from hostler.model.recovery import GuestDetails, Papers
 from hostler.model.servers import Action, State
 from tests.support import values
 from tests.support.manual import (
@@ -139,8 +139,8 @@ def test_guests_that_cannot_be_adopted_are_reported_and_never_removed(cloud):
     delete_server(cloud, deleted)
     cloud.agents.guests["b"] = {
         deleted.id: guest,
-        "bare": Examined(power=Power.RUNNING),
-        "damaged": Examined(power=Power.RUNNING, papers=Papers(b'{"id": \xff')),
+        "bare": GuestDetails(power=Power.RUNNING),
+        "damaged": GuestDetails(power=Power.RUNNING, papers=Papers(b'{"id": \xff')),
         "copy": cloud.agents.guests["a"][other.id],
     }
     cloud.driven.clear()
@@ -154,7 +154,8 @@ def test_guests_that_cannot_be_adopted_are_reported_and_never_removed(cloud):
 
 def test_a_vanished_guest_keeps_its_server_and_its_room(cloud):
     server = boot(cloud, "a")
-    cloud.agents.guests["a"][server.id] = Examined(destroyed=True)  # counts only after a restore
+    # This counts only after a restore.
+    cloud.agents.guests["a"][server.id] = GuestDetails(destroyed=True)
     report_guests(cloud)
     assert "rebuild or delete" in advice_after_repair(cloud)["guest-missing"]
     assert get_server(cloud, server) == replace(server, power=None)

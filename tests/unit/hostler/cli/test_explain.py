@@ -18,7 +18,7 @@ from hostler.model.decisions import (
     DryRunResult,
     Explanation,
     Miss,
-    Occasion,
+    MoveSummary,
     Outlook,
     Reason,
     Refusal,
@@ -220,7 +220,7 @@ def test_a_move_that_waits_shows_no_earlier_decision(api, explain):
 
 
 def test_a_decision_names_its_move_even_once_that_is_purged(api, explain):
-    occasion = Occasion(values.new_id(), MoveKind.COLD, "a")
+    occasion = MoveSummary(values.new_id(), MoveKind.COLD, "a")
     decided = Explanation(at=0, ranking=(Candidate("b", {"ram": 1.0}),), move=occasion)
     server_id = _add_server(api, "web", decided, state=State.ACTIVE, host="b")
     assert _words(explain("web")[1]).startswith(

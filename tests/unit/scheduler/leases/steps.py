@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from hostler.ledger import claims, leases
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers.states import save_states
-from hostler.model.leases import Inquiry, Lease, LeaseKind, LeaseState, Terms
+from hostler.model.leases import EstimateRequest, Lease, LeaseKind, LeaseState, Terms
 from tests.support import values
 from tests.unit.scheduler.steps import accept_servers, get_servers
 
@@ -73,4 +73,4 @@ def end_lease(cloud, lease, at=None):
 
 
 def estimate_of(cloud, lease):
-    return cloud.placer.leases.inquire(Inquiry([lease.id], explain=True))[lease.id]
+    return cloud.placer.leases.inquire(EstimateRequest([lease.id], explain=True))[lease.id]

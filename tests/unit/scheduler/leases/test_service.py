@@ -10,7 +10,7 @@ from hostler.ledger.servers import leftovers
 from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Operation, ServerCommand, ServerResult
-from hostler.model.leases import Eviction, Inquiry, LeaseState
+from hostler.model.leases import EstimateRequest, Eviction, LeaseState
 from hostler.model.servers import Retry, State, Task
 from hostler.model.tasks import ResultStatus
 from tests.support import values
@@ -362,7 +362,7 @@ def test_a_flood_of_inquiries_is_held_to_its_allowance(cloud):
     _, second = submit_lease(cloud, "queue", 10), submit_lease(cloud, "queue", 10)
     ticks = itertools.count()
     service = build.placer(cloud.ledger, timer=lambda: next(ticks) / 50).leases
-    answers = [service.inquire(Inquiry([second.id], optional=True)) for _ in range(40)]
+    answers = [service.inquire(EstimateRequest([second.id], optional=True)) for _ in range(40)]
     assert answers[0][second.id].expected_start == 110
     assert answers[-1] == {}
-    assert service.inquire(Inquiry([second.id]))[second.id].position == 2
+    assert service.inquire(EstimateRequest([second.id]))[second.id].position == 2

@@ -33,7 +33,7 @@ def seed_of(api, server):
 
 def stored(api):
     with api.ledger.read() as db:
-        return len(db.execute(schema.seeds.select()).all())
+        return len(db.execute(schema.config_drives.select()).all())
 
 
 def found(api, query):
