@@ -1,7 +1,7 @@
 """What several of the built-in filters have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from hostler.model.allocations import Allocation
@@ -29,9 +29,7 @@ class FacetFilter(Filter, Generic[V]):
     """It judges a value that many hosts have in common. A host passes if nothing is unmet."""
 
     shape_only = True
-
-    @abstractmethod
-    def facet(self, hosts: Hosts) -> Facet[V]: ...
+    facet: Callable[[Hosts], Facet[V]]
 
     @abstractmethod
     def unmet(self, value: V, request: Request, /) -> Iterator[Reason]: ...

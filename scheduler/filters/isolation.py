@@ -6,7 +6,6 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.model.aggregates import FLAVORS, PROJECTS
 from scheduler.filters.base import FacetFilter
-from scheduler.fleet.columns import Facet
 from scheduler.rules import Filter, Hosts, Labels, Mask, Outlook, Reason, Request
 
 _PREFIX = "trait:"
@@ -144,13 +143,11 @@ class TraitIsolationFilter(FacetFilter[Labels]):
     """An aggregate with `trait:X=required` keeps its hosts for requests that require X."""
 
     order = 38
+    facet = staticmethod(Hosts.labels)
     shortfall = Filter.shortfall  # no host is nearer than another
 
     def in_use(self, fleet: Hosts) -> bool:
         return any(key.startswith(_PREFIX) for key in fleet.label_keys())
-
-    def facet(self, hosts: Hosts) -> Facet[Labels]:
-        return hosts.labels()
 
     def unmet(self, labels: Labels, request: Request) -> Iterator[Reason]:
         keys = (key for key in labels if key.startswith(_PREFIX) and "required" in labels[key])

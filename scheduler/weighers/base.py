@@ -1,10 +1,8 @@
 """What the built-in weighers have in common."""
 
-from typing import ClassVar
-
 from oslo_config.cfg import ConfigOpts
 
-from scheduler.rules import Hosts, Request, Scores, Weigher
+from scheduler.rules import Hosts, Request, Weigher
 
 
 class ConfiguredWeigher(Weigher):
@@ -22,15 +20,3 @@ class HostWeigher(ConfiguredWeigher):
     def score(self, host: Hosts, request: Request) -> float:
         """The same as `scores`, for a view of one host. It is asked after every claim."""
         return float(self.scores(host, request).item())
-
-
-class ResourceWeigher(HostWeigher):
-    """What a host has to spare, as a share of the fleet's largest host: from 0 to 1."""
-
-    resource: ClassVar[int]
-
-    def scores(self, hosts: Hosts, request: Request) -> Scores:
-        return hosts.spare(self.resource) / (hosts.largest(self.resource) or 1)
-
-    def score(self, host: Hosts, request: Request) -> float:
-        return int(host.spare(self.resource).item()) / (host.largest(self.resource) or 1)

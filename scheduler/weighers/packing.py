@@ -7,7 +7,7 @@ from scheduler.rules import CPU, MEMORY, Hosts, Request, Scores
 from scheduler.weighers.base import ConfiguredWeigher
 
 # Much lower, and this is plain best fit. Much higher, and it opens empty hosts for the sake of
-# balance until none is left for a large server. See docs/packing.md.
+# balance until none is left for a large server.
 _STRANDING_COST = 8
 
 
