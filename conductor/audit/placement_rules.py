@@ -146,7 +146,6 @@ def _about(code: str, message: str, server: ServerRow, host: HostRow) -> Violati
 
 
 def _unmet(host: HostRow, zone: str, spec: Spec) -> Iterator[str]:
-    """Each is a clause that begins with the host as "it"."""
     needs, has = spec.needs, host.inventory
     for key, condition in needs.labels:
         if not any(_meets(value, condition) for value in host.labels.get(key, ())):

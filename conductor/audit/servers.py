@@ -21,7 +21,6 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
         claims, guests = claimed.pop(server.id, set()), running.pop(server.id, set())
         yield from _check_claims(server, claims, guests)
         yield from _check_guests(rows, server, claims, guests)
-        yield from _check_suspension(rows, server)
         yield from _check_progress(rows, server, now, overdue_after)
     for server_id, hosts in claimed.items():
         message = f"The ledger has no server {server_id}, yet holds a claim on {_listed(hosts)}."
@@ -134,12 +133,8 @@ def _check_guests(
         for name in due_claims(server).keys() - guests:
             message = f"{_described(server)}, but {name} reports no guest for it."
             yield violation("guest-missing", message, [server.id], [name])
-
-
-def _check_suspension(rows: Rows, server: ServerRow) -> Iterator[Violation]:
-    if server.state is State.SUSPENDED and server.task is None:
         power = rows.powers.get((server.id, server.host or ""))
-        if power in (Power.RUNNING, *PAUSES):
+        if server.state is State.SUSPENDED and power in (Power.RUNNING, *PAUSES):
             message = f"{_described(server)}, but its guest on {server.host} is {power}."
             yield violation("suspended-guest-runs", message, [server.id], [server.host])
 
@@ -188,14 +183,14 @@ def _listed(hosts: set[str]) -> str:
 
 
 def _check_moves(rows: Rows) -> Iterator[Violation]:
-    units: defaultdict[str | None, list[ServerRow]] = defaultdict(list)
+    group_moves: defaultdict[str | None, list[ServerRow]] = defaultdict(list)
     for server in rows.servers.values():
         if server.move and server.task:
-            units[server.move.request.group_move].append(server)
+            group_moves[server.move.request.group_move].append(server)
         elif server.move and server.state is not State.RESIZED:
             message = f"Server {server.id} is moving with no task, so its move cannot end."
             yield violation("move-stranded", message, [server.id], server.move.ends)
-    for members in units.values():
+    for members in group_moves.values():
         if all(member.task is Task.AWAITING_GROUP for member in members):
             ids = sorted(member.id for member in members)
             message = f"Servers that move as one all wait for one another: {', '.join(ids)}."

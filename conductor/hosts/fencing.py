@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -23,6 +22,7 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, Fence, FenceState, FenceStatus
 from hostler.model.identity import Caller
+from hostler.model.ids import request_id_for
 from hostler.model.servers import Server
 
 LOG = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ class Fencer:
             return
         with self._ledger.read() as db:
             willing = [s.id for s in servers.on_hosts(db, [host]) if _takes_fresh_disk(s)]
-        request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
+        request_id = request_id_for(host, fence.fenced_at)
         caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
         LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
         self._manager.plans.drain(caller, host, False, fresh_disk=tuple(willing))

@@ -14,7 +14,7 @@ from hostler.ledger.claims import bookings, storage_pools
 from hostler.ledger.hosts import processes
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts
-from hostler.model.errors import Conflict, NotFound
+from hostler.model.errors import Conflict
 from hostler.model.hosts import Host, Role, Service, StoragePool
 from hostler.model.leases import Booking, Lease
 from hostler.runtime import timeslice
@@ -60,7 +60,7 @@ def set_disabled(
     keep_reason: bool = False,
 ) -> None:
     with transaction(context) as tx:
-        host = _find(tx, name)
+        host = hosts.require(tx, name)
         reason = host.disabled_reason if keep_reason else reason
         hosts.set_disabled(tx, name, disabled, reason if disabled else None)
 
@@ -76,7 +76,7 @@ def zones(context: Context) -> dict[str, bool]:
 
 def usage_by_project(context: Context, name: str) -> tuple[Host, dict[str, Amounts]]:
     with snapshot(context) as db:
-        return _find(db, name), dict(sorted(claims.by_project_on_host(db, name).items()))
+        return hosts.require(db, name), dict(sorted(claims.by_project_on_host(db, name).items()))
 
 
 def get(context: Context, key: str | int) -> Host | None:
@@ -124,9 +124,3 @@ def fleet(context: Context) -> tuple[list[FleetHost], dict[str, Lease]]:
         FleetHost(h, booked[h.name], counts.get(h.name), pools.get(h.inventory.storage or ""))
         for h in found
     ], owners
-
-
-def _find(db: Reader, name: str) -> Host:
-    if host := hosts.get_many(db, [name]).get(name):
-        return host
-    raise NotFound(f"Compute host {name} could not be found.")

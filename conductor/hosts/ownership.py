@@ -12,7 +12,7 @@ from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import addresses, guests
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import Conflict, NotFound
+from hostler.model.errors import Conflict
 from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest, SeenCommand
 from hostler.model.hosts import DEFAULT_CELL, Role
 
@@ -38,7 +38,7 @@ def acquire(tx: Transaction, request: OwnershipRequest, down_time: float) -> Own
     ):
         return OwnershipReply(_in_use(f"the name {request.agent}", down_time))
     known = ownership.of_hosts(tx, request.hosts)
-    others = {host: t for host, t in known.items() if t.identity not in (None, request.identity)}
+    others = {name: h for name, h in known.items() if h.identity not in (None, request.identity)}
     for host, other in others.items():
         if other.heard:
             return OwnershipReply(_in_use(f"the host {host}", down_time))
@@ -120,9 +120,7 @@ def taken_over(what: str) -> str:
 
 def remove_host(tx: Transaction, name: str) -> None:
     """Its leftovers stay, so that it still destroys them if it returns."""
-    host = hosts.get_many(tx, [name]).get(name)
-    if host is None:
-        raise NotFound(f"Compute host {name} could not be found.")
+    host = hosts.require(tx, name)
     if host.claims:
         raise Conflict(
             f"Only an empty host's service can be deleted. Servers on {name}, built or not: "

@@ -1,6 +1,5 @@
 """Bringing a host up: its inventory, and its guests against the ledger's."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from hostler.model.guests import (
     SeenCommand,
     ServerCommand,
 )
+from hostler.model.ids import request_id_for
 from hostler.model.servers import Action, Server, State
 
 _NOT_RUNNING = (Power.OFF, Power.CRASHED)
@@ -39,8 +39,8 @@ class Registrar:
 
     def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
         known = host_ownership.of_hosts(tx, {r.host for r in registrations})
-        owners = {host: t.identity for host, t in known.items() if t.identity is not None}
-        serials = {host: t.registration or 0 for host, t in known.items()}
+        owners = {name: h.identity for name, h in known.items() if h.identity is not None}
+        serials = {name: h.registration or 0 for name, h in known.items()}
         latest: dict[str, Registration] = {}
         for r in registrations:
             rightful = owners.setdefault(r.host, r.identity) == r.identity
@@ -79,9 +79,8 @@ class Registrar:
 
         def answer(r: Registration) -> Registered:
             if r.identity != owners[r.host]:
-                return Registered(
-                    RegistrationReply(refusal=ownership.taken_over(f"the host {r.host}")), []
-                )
+                refusal = ownership.taken_over(f"the host {r.host}")
+                return Registered(RegistrationReply(refusal=refusal), [])
             if latest.get(r.host) is not r:
                 return Registered(RegistrationReply(outdated_by=serials.get(r.host, 0)), [])
             return Registered(
@@ -126,7 +125,7 @@ def _reboot_events(db: Reader, rebooted: Collection[Registration]) -> list[Serve
     stops = events.requests_for(db, Action.STOP, ids)
     elsewhere = {key[0] for key in guests.that_count(db, ids) if key not in homes}
     return [ServerEvent(server_id, MoveHostRebooted(host)) for server_id, host in sorted(ends)] + [
-        ServerEvent(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
+        ServerEvent(server.id, HostRebooted(power, request_id_for(boots[host], server.id)))
         for (_, host), server in homes.items()
         if (power := shown.get((server.id, host))) is not None
         and _was_ended(server, power)
@@ -138,10 +137,6 @@ def _reboot_events(db: Reader, rebooted: Collection[Registration]) -> list[Serve
 def _was_ended(server: Server, power: Power) -> bool:
     """A host's own shutdown may save its guests, as libvirt-guests does."""
     return power in _NOT_RUNNING or (power is Power.SUSPENDED and server.state is State.ACTIVE)
-
-
-def _request_id(boot_id: str, server_id: str) -> str:
-    return f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{boot_id} {server_id}')}"
 
 
 def _removals(

@@ -14,16 +14,14 @@ from hostler.model.guests import ResyncReport
 from hostler.model.networks import believable
 
 
-def differences(db: Reader, summaries: list[ResyncReport]) -> dict[str, list[str]]:
+def differences(db: Reader, reports: list[ResyncReport]) -> dict[str, list[str]]:
     """Naming a guest that is only changing does no harm: its host just reports it once more."""
-    told = {
-        (id_, summary.host): power for summary in summaries for id_, power in summary.powers.items()
-    }
-    hosts = {summary.host for summary in summaries}
+    told = {(id_, report.host): power for report in reports for id_, power in report.powers.items()}
+    hosts = {report.host for report in reports}
     recorded, shown = guests.on_hosts(db, hosts), servers.powers_on_hosts(db, hosts)
     wrong = {key for key in told.keys() | recorded.keys() if told.get(key) != recorded.get(key)}
     wrong.update(key for key, power in shown.items() if told.get(key) != power)
-    wrong.update(_with_other_addresses(db, summaries, dict(shown.keys())))
+    wrong.update(_with_other_addresses(db, reports, dict(shown.keys())))
     by_host = defaultdict(list)
     for server_id, host in sorted(wrong):
         by_host[host].append(server_id)
@@ -31,13 +29,13 @@ def differences(db: Reader, summaries: list[ResyncReport]) -> dict[str, list[str
 
 
 def _with_other_addresses(
-    db: Reader, summaries: list[ResyncReport], homes: dict[str, str]
+    db: Reader, reports: list[ResyncReport], homes: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
     told = {
         server_id: pairs
-        for summary in summaries
-        for server_id, pairs in summary.addresses.items()
-        if homes.get(server_id) == summary.host
+        for report in reports
+        for server_id, pairs in report.addresses.items()
+        if homes.get(server_id) == report.host
     }
     recorded = addresses.seen_by_id(db, homes)
     for server in servers.get_many(db, told.keys() | recorded.keys()).values():

@@ -1,4 +1,4 @@
-"""What an operator may ask of hosts."""
+"""Forcing a host down, and setting it up again."""
 
 from conductor.lifecycle.events import HostForcedDown
 from conductor.lifecycle.transitions import ServerEvent, Transitions
@@ -18,42 +18,30 @@ class HostService:
 
     def set_forced_down(self, host: str, forced: bool) -> None:
         with self._ledger.transaction() as tx:
-            waiting = set_forced_down(tx, self._transitions, host, forced)
+            residents = servers.on_hosts(tx, [host])
+            if not forced:
+                _check_none_is_leaving(host, residents)
+            hosts.set_forced_down(tx, host, forced)
+            waiting = self._end_tasks(tx, residents) if forced else []
             owed = leftovers.on_hosts(tx, [host])
         self._dispatcher.drive(waiting)
         self._dispatcher.send(owed)
 
-
-def set_forced_down(
-    tx: Transaction, transitions: Transitions, host: str, forced: bool
-) -> list[Server]:
-    """Returns the servers whose moves go on elsewhere, which the caller must drive."""
-    residents = servers.on_hosts(tx, [host])
-    if not forced:
-        _check_none_is_leaving(host, residents)
-    hosts.set_forced_down(tx, host, forced)
-    if not forced:
-        return []
-    busy = [server for server in residents if server.task or server.move]
-    transitions.apply(tx, [ServerEvent(server.id, HostForcedDown()) for server in busy])
-    open_moves = [server.move for server in busy if server.move]
-    open_moves += moves.of_group_moves(
-        tx, {move.request.group_move for move in open_moves if move.request.group_move}
-    )
-    moved = servers.get_many(tx, {move.server_id for move in open_moves})
-    return [server for server in moved.values() if server.task]
+    def _end_tasks(self, tx: Transaction, residents: list[Server]) -> list[Server]:
+        """Returns the servers whose moves go on elsewhere."""
+        busy = [server for server in residents if server.task or server.move]
+        self._transitions.apply(tx, [ServerEvent(server.id, HostForcedDown()) for server in busy])
+        open_moves = [server.move for server in busy if server.move]
+        group_moves = {move.request.group_move for move in open_moves if move.request.group_move}
+        open_moves += moves.of_group_moves(tx, group_moves)
+        moved = servers.get_many(tx, {move.server_id for move in open_moves})
+        return [server for server in moved.values() if server.task]
 
 
 def _check_none_is_leaving(host: str, residents: list[Server]) -> None:
     """Until an evacuee has arrived, nothing would tell the host to remove its own copy."""
-    leaving = [
-        move
-        for server in residents
-        if (move := server.move)
-        and move.request.kind is MoveKind.EVACUATION
-        and move.source == host
-    ]
-    if leaving:
+    evacuations = [s.move for s in residents if s.move and s.move.kind is MoveKind.EVACUATION]
+    if leaving := [move for move in evacuations if move.source == host]:
         raise Conflict(
             f"Host {host} stays forced down until its evacuations end, or a guest could run "
             f"twice. Still under way: {len(leaving)}."

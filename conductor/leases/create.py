@@ -14,7 +14,7 @@ _DAY = 86_400
 _LATE_SECONDS = 5.0
 
 
-def check_terms(terms: Terms, now: float) -> None:
+def _check_terms(terms: Terms, now: float) -> None:
     if terms.duration is not None and not 0 < terms.duration <= LONGEST_DAYS * _DAY:
         raise Invalid(
             f"duration: it must be above 0 and at most {LONGEST_DAYS:,} days, or unlimited."
@@ -41,7 +41,7 @@ class NewLeases:
 
     def check(self, terms: Terms, project_id: str) -> None:
         now, days = self._tx.now, self._conf.leases.max_days_ahead
-        check_terms(terms, now)
+        _check_terms(terms, now)
         if terms.limited and terms.start is not None and terms.start > now + days * _DAY:
             raise Forbidden(
                 f"start: a reservation must start within {days:g} days ([leases] max_days_ahead)."

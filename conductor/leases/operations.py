@@ -65,7 +65,7 @@ def _estimates(
     with read(context) as db:
         blocked = blockers.of_leases(db, waiting)
     ids = [lease.id for lease in waiting if lease.id not in blocked]
-    found = context.manager.leases.estimates(ids, explain, optional) if ids else {}
+    found = context.manager.leases.estimates(ids, explain, optional)
     return found | {
         id_: Estimate(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
     }

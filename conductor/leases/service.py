@@ -58,8 +58,8 @@ class LeaseService:
         while True:
             with self._ledger.transaction() as tx:
                 lease = _find(tx, lease_id)
-                servers = leases.servers_of(tx, [lease])[lease_id]
-                left = [s for s in servers if not dismissed or not (s.host or s.id in dismissed)]
+                members = leases.servers_of(tx, [lease])[lease_id]
+                left = [s for s in members if not dismissed or not (s.host or s.id in dismissed)]
                 cancelled = states.close(lease, LeaseState.CANCELLED, tx.now)
                 whole = states.clear(cancelled, left, tx.now, caller)
                 if lease.state in CLOSED:
@@ -122,9 +122,9 @@ class LeaseService:
             if (room := room - max(1, lease.count)) < 0 and due:
                 break
             due.append(lease)
-        servers = leases.servers_of(tx, due)
+        members = leases.servers_of(tx, due)
         transitions = [
-            _bounded(states.advance(each, servers[each.id], tx.now), tx.now) for each in due
+            _bounded(states.advance(each, members[each.id], tx.now), tx.now) for each in due
         ]
         return transitions, self._take(tx, transitions)
 
@@ -211,10 +211,11 @@ class Backpressure:
             if 0 <= now - each[1] < _BACKPRESSURE_SECONDS
         }
         if len(self._sent) + more > COMMANDS_A_SECOND:
-            for server in servers.get_many(db, list(self._sent)).values():
-                generation, _ = self._sent.get(server.id, (None, now))
-                if server.task is None or server.generation != generation:
-                    self._sent.pop(server.id, None)
+            sent = list(self._sent.items())
+            awaited = servers.awaited(db, [id_ for id_, _ in sent])
+            for id_, (generation, _) in sent:
+                if (id_, generation) not in awaited:
+                    self._sent.pop(id_, None)
         return len(self._sent) + more <= COMMANDS_A_SECOND
 
 

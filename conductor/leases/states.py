@@ -1,6 +1,4 @@
-"""A lease's course once it has started, and its end. It has no I/O or clock of its own."""
-
-import uuid
+"""A lease's transitions from its start to its end. It has no I/O or clock of its own."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,6 +6,7 @@ from msgspec.structs import replace
 from conductor.lifecycle import power, tasks
 from conductor.lifecycle.events import Dismissed, Event, MoveDecided, Preempted
 from hostler.model.identity import Caller
+from hostler.model.ids import request_id_for
 from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
 from hostler.model.servers import Action, Fault, Server, State, Task
 
@@ -54,7 +53,7 @@ def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = Non
 def clear(
     lease: Lease, servers: list[Server], now: float, caller: Caller | None = None
 ) -> LeaseTransition:
-    request_id = caller.request_id if caller else _request_id(lease, now)
+    request_id = caller.request_id if caller else request_id_for(lease.id, now)
     dismissal = Dismissed(request_id, _cause_of_closing(lease), caller)
     return LeaseTransition(
         replace(lease, due_at=None),
@@ -113,7 +112,7 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
     staying = [server for server in servers if not tasks.is_leaving(server)]
     # One that a failed rebuild left with nothing has no quota with which to wait.
     if spent := [s for s in staying if not s.holds_quota or s.task is Task.ABANDONING]:
-        dismissal = Dismissed(_request_id(lease, now), _SPENT)
+        dismissal = Dismissed(request_id_for(lease.id, now), _SPENT)
         return LeaseTransition(
             replace(lease, due_at=now), {server.id: dismissal for server in spent}
         )
@@ -170,8 +169,3 @@ def _cause_of_closing(lease: Lease) -> str:
     if lease.state is LeaseState.CANCELLED:
         return "Its lease was cancelled."
     return f"Its lease failed. {lease.fault.message if lease.fault else ''}".strip()
-
-
-def _request_id(lease: Lease, now: float) -> str:
-    """For the history of a server that no user asked to delete."""
-    return f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{lease.id} {now}')}"

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Context, CountBuild, Effect, ReleaseClaim, Transition
+from conductor.lifecycle.events import Context, CountBuild, ReleaseClaim, Transition
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Blocker, Rebuild, Server, Spec, State, Task
 from hostler.model.tasks import ResultStatus
@@ -15,28 +15,26 @@ def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:
         lines = server.task_event(ctx.now), CountBuild(result.host, succeeded=True)
         return Transition(built.end_task(ctx.now, launched_at=ctx.now), lines)
 
-    effects: list[Effect] = [server.task_event(ctx.now, result.message, result.detail)]
-    if result.status is ResultStatus.FAILED:
-        effects.append(CountBuild(result.host, succeeded=False))
+    failed = result.status is ResultStatus.FAILED
+    counted = [CountBuild(result.host, succeeded=False)] if failed else []
     if result.power is not None:
-        return tasks.abandon(server, result.message, result.detail, ctx).after(*effects)
+        return tasks.abandon(server, result.message, result.detail, ctx).after(*counted)
 
-    effects.append(ReleaseClaim(result.host))
+    effects = (tasks.result_event(server, result, ctx), *counted, ReleaseClaim(result.host))
     if server.attempt >= ctx.max_attempts:
         message = (
             f"Exceeded maximum number of retries. Attempt {server.attempt} of {ctx.max_attempts} "
             f"ended with: {result.message}"
         )
-        return Transition(tasks.give_up(server, message, result.detail, ctx), tuple(effects))
+        return Transition(tasks.give_up(server, message, result.detail, ctx), effects)
     retry = tasks.retry_without(server.retry, result.host, result.message, result.named_hosts)
     again = server.begin_task(Task.SCHEDULING, ctx.now, host=None, retry=retry)
-    return Transition(again, tuple(effects))
+    return Transition(again, effects)
 
 
 def timed_out(server: Server, ctx: Context) -> Transition:
     """The host may yet build the guest."""
-    said = tasks.timeout(server, "build", ctx)
-    return tasks.abandon(server, *said, ctx).after(server.task_event(ctx.now, *said))
+    return tasks.abandon(server, *tasks.timeout(server, "build", ctx), ctx)
 
 
 def host_forced_down(server: Server, ctx: Context) -> Transition:
@@ -49,10 +47,11 @@ def blocked(server: Server, blocker: Blocker, ctx: Context) -> Transition:
     if not (under_way or (blocker.final and tasks.awaits_lease(server))):
         return Transition(server)
     message = f"The build was given up: {blocker.cause}."
-    event = server.task_event(ctx.now, message)
     if server.host is not None:
-        return tasks.abandon(server, message, "", ctx).after(event)
-    return Transition(tasks.give_up(server, message, "", ctx), (event,))
+        return tasks.abandon(server, message, "", ctx)
+    return Transition(
+        tasks.give_up(server, message, "", ctx), (server.task_event(ctx.now, message),)
+    )
 
 
 def begin_rebuild(server: Server, spec: Spec, ctx: Context) -> Transition:

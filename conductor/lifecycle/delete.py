@@ -7,7 +7,7 @@ from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Trans
 from hostler.model.guests import ServerResult
 from hostler.model.servers import ActionEvent, Server, State, Task
 
-LOST_IN_A_REQUEUE = "The server was given up: its host was forced down while it was withdrawing."
+LOST_IN_A_REQUEUE = "The server was given up: its host was forced down while it was being requeued."
 _REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of suspending them."
 
 
@@ -21,11 +21,11 @@ def begin(server: Server, task: Task, ctx: Context) -> Transition:
 def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.power is None:
         return _gone(server, ctx).after(ReleaseClaim(result.host))
-    line = server.task_event(ctx.now, result.message, result.detail)
     server = replace(server, power=result.power)
     if server.task is Task.REQUEUEING:
         # The lease fails. Whatever is left of the guest must not outlast it.
-        return tasks.abandon(server, result.message, result.detail, ctx).after(line)
+        return tasks.abandon(server, result.message, result.detail, ctx)
+    line = server.task_event(ctx.now, result.message, result.detail)
     stuck = server.end_task(ctx.now, fault=tasks.fault(result.message, result.detail, ctx))
     if server.state is not State.SUSPENDED or result.power in tasks.IN_MEMORY:
         return Transition(replace(stuck, state=State.ERROR), (line,))

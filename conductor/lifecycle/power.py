@@ -43,7 +43,7 @@ def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -
 # guest that was off gives up its room all the same, and wakes as it was.
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
-_MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
+_VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN)
 _STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING)
 
 
@@ -54,7 +54,7 @@ def is_busy(server: Server) -> bool:
 
 def preempt(server: Server, save: bool, ctx: Context) -> Transition:
     task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
-    step = Transition(server.begin_task(task, ctx.now, start_on_wake=_should_run(server)))
+    step = _vacate(server, task, ctx)
     if server.task in (None, Task.WAKING):
         return step
     too_slow = server.task is Task.SUSPENDING
@@ -66,11 +66,12 @@ def suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.power in (Power.SUSPENDED, Power.OFF):
         return _now_suspended(server, result, ctx)
     event = server.task_event(ctx.now, _failure(result), result.detail)
-    return _shut_down(replace(server, power=result.power), ctx).after(event)
+    return _vacate(replace(server, power=result.power), Task.SHUTTING_DOWN, ctx).after(event)
 
 
 def suspend_timed_out(server: Server, ctx: Context) -> Transition:
-    return _shut_down(server, ctx).after(server.task_event(ctx.now, tasks.NO_ANSWER))
+    event = server.task_event(ctx.now, tasks.NO_ANSWER)
+    return _vacate(server, Task.SHUTTING_DOWN, ctx).after(event)
 
 
 def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transition:
@@ -95,10 +96,8 @@ def wake_timed_out(server: Server, ctx: Context) -> Transition:
     return _awake(server, server.power, Task.HARD_REBOOTING, ctx).after(event)
 
 
-def _shut_down(server: Server, ctx: Context) -> Transition:
-    return Transition(
-        server.begin_task(Task.SHUTTING_DOWN, ctx.now, start_on_wake=_should_run(server))
-    )
+def _vacate(server: Server, task: Task, ctx: Context) -> Transition:
+    return Transition(server.begin_task(task, ctx.now, start_on_wake=_should_run(server)))
 
 
 def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
@@ -119,7 +118,7 @@ def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Tra
 
 
 def _should_run(server: Server) -> bool:
-    preempted = server.state is State.SUSPENDED or server.task in _MAKING_WAY
+    preempted = server.state is State.SUSPENDED or server.task in _VACATING
     if preempted and server.start_on_wake is not None:
         return server.start_on_wake
     if server.state is State.SUSPENDED:

@@ -56,7 +56,9 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
         case events.MoveDecided():
             return moving.decide(server, event, ctx)
         case events.CommandFinished(result) if awaits(server, result):
-            return _finished(server, result, ctx).after(RecordGuest(result.host, result.power))
+            finished = row.finished if row else _finished_late
+            taken = finished(tasks.with_machine(server, result), result, ctx)
+            return taken.after(RecordGuest(result.host, result.power))
         case events.PowerReported(host, report):
             guest = RecordGuest(host, report.power)
             if host != server.host:
@@ -133,10 +135,8 @@ def _destroy(server: Server, task: Task, ctx: Context) -> Transition:
     return delete.begin(server, task, ctx)
 
 
-def _finished(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    server = tasks.with_machine(server, result)
-    if row := _TABLE.get(server.task) if server.task else None:
-        return row.finished(server, result, ctx)
+def _finished_late(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    """Its task had been given up."""
     if result.done and build.unfinished_rebuild(server):
         return build.rebuilt(server, result, ctx)
     return _observed(server, result.power, ctx)

@@ -1,7 +1,5 @@
 """The small changes that transitions are made of."""
 
-import uuid
-
 from msgspec.structs import replace
 
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, ShrinkClaim, Transition
@@ -9,6 +7,7 @@ from hostler.model.allocations import Claim
 from hostler.model.errors import Conflict
 from hostler.model.guests import PAUSES, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
+from hostler.model.ids import request_id_for
 from hostler.model.servers import (
     GUEST_STATES,
     STATE_BY_POWER,
@@ -50,10 +49,9 @@ def asked(server: Server, action: Action, caller: Caller, ctx: Context) -> Actio
 
 def disks_lost(server: Server, cause: str, ctx: Context, replaced: bool = False) -> ActionEvent:
     """An entry of its own in the history. The owner reads the cause, so it names no host."""
-    request_id = uuid.uuid5(uuid.NAMESPACE_OID, f"disks {server.id} {server.generation}")
     return ActionEvent(
         server_id=server.id,
-        request_id=f"req-{request_id}",
+        request_id=request_id_for("disks", server.id, server.generation),
         started_at=ctx.now,
         action=Action.DISKS_REPLACED if replaced else Action.DISKS_DESTROYED,
         project_id=server.project_id,
@@ -94,7 +92,8 @@ def give_up(server: Server, message: str, detail: str, ctx: Context) -> Server:
 def abandon(server: Server, message: str, detail: str, ctx: Context) -> Transition:
     """In error. Its claim stays until its host confirms that it has no guest."""
     cause = fault(message, detail, ctx)
-    return Transition(server.begin_task(Task.ABANDONING, ctx.now, state=State.ERROR, fault=cause))
+    failed = server.begin_task(Task.ABANDONING, ctx.now, state=State.ERROR, fault=cause)
+    return Transition(failed, (server.task_event(ctx.now, message, detail),))
 
 
 def give_up_on_host(server: Server, message: str, ctx: Context, *more: ActionEvent) -> Transition:

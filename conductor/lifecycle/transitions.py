@@ -26,7 +26,7 @@ from hostler.ledger.servers import addresses, blockers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import ServerResult
-from hostler.model.servers import Move, Server, State
+from hostler.model.servers import Server, State
 
 _ASKING = (Requested, MoveRequested, Preempted, Dismissed)
 
@@ -44,10 +44,10 @@ class Transitions:
         self, tx: Transaction, events: list[ServerEvent]
     ) -> list[Server | HostlerError | None]:
         """Each answer is the server if it has a new task to be sent, or a request's refusal."""
-        grouped: list[Move] = []
+        grouped: set[str] = set()
         answers = self._apply(tx, events, grouped)
         while grouped:
-            followed, grouped = _group_events(tx, grouped), []
+            followed, grouped = _group_events(tx, grouped), set()
             later = {s.id: s for s in self._apply(tx, followed, grouped) if isinstance(s, Server)}
             answers = [later.get(a.id, a) if isinstance(a, Server) else a for a in answers]
         return answers
@@ -76,9 +76,9 @@ class Transitions:
         ]
 
     def _apply(
-        self, tx: Transaction, events: list[ServerEvent], grouped: list[Move]
+        self, tx: Transaction, events: list[ServerEvent], grouped: set[str]
     ) -> list[Server | HostlerError | None]:
-        """It adds to `grouped` the moves that it changes, if others move with them."""
+        """It adds to `grouped` each group move of which it changes a member."""
         current = servers.get_many(tx, {each.server_id for each in events})
         if rewinds.check_results(tx, _answers_to_other_requests(events, current)):
             current = servers.get_many(tx, current)
@@ -104,8 +104,8 @@ class Transitions:
                 writes.shown[server_id] = event.report.addresses
             current[server_id] = after = step.server
             if (move := server.move) and move.request.group_move and after.move is not move:
-                grouped.append(move)
-            answers.append(after if after.task and _has_news(server, step) else None)
+                grouped.add(move.request.group_move)
+            answers.append(after if after.task and _has_new_command(server, step) else None)
         addresses.record_seen(tx, [current[server_id] for server_id in writes.shown], writes.shown)
         writes.store(tx)
         return answers
@@ -143,18 +143,16 @@ def _answers_to_other_requests(
                 yield result
 
 
-def _has_news(before: Server, step: Transition) -> bool:
+def _has_new_command(before: Server, step: Transition) -> bool:
     after = step.server
     if after.generation != before.generation:
         return not step.paced
     return bool(before.move and after.move and after.move.aborting and not before.move.aborting)
 
 
-def _group_events(tx: Transaction, changed: list[Move]) -> list[ServerEvent]:
+def _group_events(tx: Transaction, changed: set[str]) -> list[ServerEvent]:
     events = []
-    for group_move in sorted(
-        {move.request.group_move for move in changed if move.request.group_move}
-    ):
+    for group_move in sorted(changed):
         members = moves.of_group_moves(tx, [group_move])
         if event := forward.group_event(members):
             moving = servers.get_many(tx, {move.server_id for move in members}).values()

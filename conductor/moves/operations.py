@@ -18,11 +18,11 @@ _UNDER_WAY = (MoveStatus.ACCEPTED, MoveStatus.PREPARING, MoveStatus.RUNNING)
 
 
 def begin(
-    context: Context, server: Server, wanted: MoveRequest, on_begun: Callable[[], None]
+    context: Context, server: Server, request: MoveRequest, on_begun: Callable[[], None]
 ) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
     service = context.manager.moves
-    move = service.begin(context.caller, server.id, wanted, context.is_admin)
+    move = service.begin(context.caller, server.id, request, context.is_admin)
     on_begun()
     move = service.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
     if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
@@ -67,7 +67,7 @@ def abort(context: Context, server_id: str, migration_id: str) -> None:
     if not is_live_now(move):
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
     context.require(context.rule, move.caller.project_id, server.user_id)  # it may be a drain's
-    context.manager.moves.abort(context.caller, server.id, move.id)
+    context.manager.moves.abort(context.caller, server.id, move.uuid)
 
 
 def is_live_now(move: Move) -> bool:

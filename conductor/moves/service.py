@@ -14,11 +14,7 @@ from conductor.lifecycle.events import MoveDecided, MoveRequested
 from conductor.lifecycle.moves.table import check_allowed
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.quotas import default_limits
-from conductor.servers.validate import (
-    CreateRequest,
-    Validator,
-    other_machine_type,
-)
+from conductor.servers.validate import CreateRequest, Validator, other_machine_type
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts, moves, quotas, servers
 from hostler.ledger.ledger import Ledger
@@ -32,7 +28,7 @@ from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.quotas import Limits, Usage, allowance
 from hostler.model.servers import Action, Move, Server, Spec
 
-_FIRST_LOOK_SECONDS, _MOST_LOOK_SECONDS = 0.01, 0.25
+_FIRST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.01, 0.25
 
 
 class MoveService:
@@ -66,7 +62,7 @@ class MoveService:
     ) -> list[Server]:
         """All or none: it writes nothing if it raises. The caller drives them once it commits."""
         found = servers.get_many(tx, by_server)
-        names = {server.host for server in found.values()} | {w.host for w in by_server.values()}
+        names = {server.host for server in found.values()} | {r.host for r in by_server.values()}
         known = hosts.get_many(tx, {name for name in names if name})
         extras: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
         asked = []
@@ -91,9 +87,9 @@ class MoveService:
         self, tx: Transaction, caller: Caller, server: Server, request: MoveRequest, by_admin: bool
     ) -> Move:
         assert server.host is not None
-        wanted = server.spec
+        new_spec = server.spec
         if request.kind is MoveKind.RESIZE:
-            wanted = _resized_spec(tx, server, request.flavor_id or "", by_admin, self._conf)
+            new_spec = _resized_spec(tx, server, request.flavor_id or "", by_admin, self._conf)
         return Move(
             uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
             server_id=server.id,
@@ -102,9 +98,9 @@ class MoveService:
             request=request,
             source=server.host,
             old_spec=server.spec,
-            new_spec=wanted,
+            new_spec=new_spec,
             # What shrinks is given back only at the end, so that a revert never needs quota.
-            extra=Usage.of(wanted.flavor).growth_over(Usage.of(server.spec.flavor)),
+            extra=Usage.of(new_spec.flavor).growth_over(Usage.of(server.spec.flavor)),
             created_at=tx.now,
             updated_at=tx.now,
         )
@@ -115,23 +111,20 @@ class MoveService:
     def revert(self, caller: Caller, server_id: str, by_admin: bool = False) -> None:
         self._decide(server_id, MoveDecided(Action.REVERT_RESIZE, caller, by_admin))
 
-    def abort(self, caller: Caller, server_id: str, move_id: int | str) -> None:
-        """Takes a move's number or its uuid. No lock holds against it."""
+    def abort(self, caller: Caller, server_id: str, move_uuid: str) -> None:
+        """No lock holds against it."""
         with self._ledger.transaction() as tx:
-            listed = moves.of_server(tx, server_id)
-            named = [move for move in listed if str(move_id) in (str(move.id), move.uuid)]
-            if not named:
-                raise NotFound(f"Migration {move_id} of instance {server_id} could not be found.")
+            move = _find(tx, server_id, move_uuid)
             open_move = servers.get_many(tx, [server_id])[server_id].move
-            if open_move and open_move.uuid != named[0].uuid:
-                raise Invalid(f"Cannot abort migration {move_id}: it is {named[0].status}.")
+            if open_move and open_move.uuid != move_uuid:
+                raise Invalid(f"Cannot abort migration {move.id}: it is {move.status}.")
             abort = MoveDecided(Action.ABORT_MIGRATION, caller, True)
             waiting = self._transitions.apply_one(tx, server_id, abort)
         self._dispatcher.drive(waiting)
 
     def await_placement(self, server_id: str, move_uuid: str, seconds: float) -> Move:
         """The move is still ACCEPTED if no scheduler has decided in that time."""
-        pause = _FIRST_LOOK_SECONDS
+        pause = _FIRST_POLL_SECONDS
         while True:
             with self._ledger.read() as db:
                 move = _find(db, server_id, move_uuid)
@@ -139,7 +132,7 @@ class MoveService:
                 return move
             with suppress(TimeoutError):  # any conductor may have it placed, so only rows can tell
                 Future[None]().result(min(pause, seconds))
-            seconds, pause = seconds - pause, min(2 * pause, _MOST_LOOK_SECONDS)
+            seconds, pause = seconds - pause, min(2 * pause, _MOST_POLL_SECONDS)
 
     def _decide(self, server_id: str, decided: MoveDecided) -> None:
         with self._ledger.transaction() as tx:
@@ -162,16 +155,16 @@ def _resized_spec(
     request = CreateRequest(
         caller=owner, name=server.name, flavor_id=flavor_id, image_id=None, by_admin=by_admin
     )
-    wanted = Validator(db, [request], conf).with_flavor_of(request, server.spec)
-    if wanted.flavor.id == server.spec.flavor.id:
+    new_spec = Validator(db, [request], conf).with_flavor_of(request, server.spec)
+    if new_spec.flavor.id == server.spec.flavor.id:
         raise Invalid("flavorRef: a resize must change the flavor, and the server has this one.")
-    _check_disks(server.spec.flavor, wanted.flavor)
-    if asked := other_machine_type(server, wanted):
+    _check_disks(server.spec.flavor, new_spec.flavor)
+    if asked := other_machine_type(server, new_spec):
         raise Invalid(
             f"flavorRef: the flavor needs the machine type {asked}, and the server keeps the one "
             "that it was first built with."
         )
-    return wanted
+    return new_spec
 
 
 def _check_quotas(db: Reader, extras: Mapping[quotas.Owner, Usage], defaults: Limits) -> None:
@@ -188,10 +181,10 @@ def _check_quotas(db: Reader, extras: Mapping[quotas.Owner, Usage], defaults: Li
         used[project_id] += extra
 
 
-def _check_disks(former: Flavor, wanted: Flavor) -> None:
+def _check_disks(old: Flavor, new: Flavor) -> None:
     sizes = {
-        "root": (former.root_gb, wanted.root_gb),
-        "ephemeral": (former.ephemeral_gb, wanted.ephemeral_gb),
+        "root": (old.root_gb, new.root_gb),
+        "ephemeral": (old.ephemeral_gb, new.ephemeral_gb),
     }
     for disk, (had, asked) in sizes.items():
         if asked < had:

@@ -150,7 +150,7 @@ class PlanRunner:
         with self._ledger.read() as db:
             planned = service.steps_of(db, proposal)
         stuck = (*hopeless, *service.stuck_of(proposal))
-        again = steps.proposed_again(steps.replanned(plan, planned, stuck, seen), proposal)
+        again = steps.replanned(plan, proposal, planned, stuck, seen)
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
                 return stored  # another conductor was quicker

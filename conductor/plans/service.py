@@ -15,7 +15,6 @@ from hostler.ledger.claims import bookings
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.ids import time_ordered_id
 from hostler.model.leases import Lease, LeaseState
@@ -61,12 +60,12 @@ class PlanService:
             goal=Goal.DRAIN, host=host, only=only, lose_disks=lose_disks, fresh_disk=fresh_disk
         )
         with self._ledger.read() as db:
-            reports = steps.still_reports(_host(db, host))
+            reports = steps.still_reports(hosts.require(db, host))
         plan = replace(self._propose(caller, request), host_reports=reports)
         if dry_run:
             return plan
         with self._ledger.transaction() as tx:
-            if not _host(tx, host).disabled:
+            if not hosts.require(tx, host).disabled:
                 hosts.set_disabled(tx, host, True, steps.DISABLED_REASONS[PlanState.RUNNING])
             if running := _open(tx, host):
                 plan = replace(steps.joined(running, request), host_reports=reports)
@@ -236,9 +235,3 @@ def _find(db: Reader, plan_id: str) -> Plan:
     if (plan := plans.get(db, plan_id)) is None:
         raise NotFound(f"Plan {plan_id} could not be found.")
     return plan
-
-
-def _host(db: Reader, name: str) -> Host:
-    if (host := hosts.get_many(db, [name]).get(name)) is None:
-        raise NotFound(f"Compute host {name} could not be found.")
-    return host

@@ -223,14 +223,13 @@ def given_up(plan: Plan, remaining: Sequence[Server]) -> list[Stuck]:
     ]
 
 
-def proposed_again(plan: Plan, proposal: Proposal) -> Plan:
+def replanned(
+    plan: Plan, proposal: Proposal, new: Sequence[PlanStep], stuck: Sequence[Stuck], seen: str
+) -> Plan:
     """Reservations that have left the host since the last proposal stay listed, as moved."""
     bookings = {each.lease_id: replace(each, reason="") for each in plan.bookings}
     bookings |= {each.lease_id: each for each in proposal.bookings}
-    return replace(plan, bookings=tuple(bookings.values()), cut_short=proposal.cut_short)
-
-
-def replanned(plan: Plan, new: Sequence[PlanStep], stuck: Sequence[Stuck], seen: str) -> Plan:
+    plan = replace(plan, bookings=tuple(bookings.values()), cut_short=proposal.cut_short)
     past = tuple(step for step in plan.steps if step.state is not StepState.WAITING)
     return replace(
         plan, steps=(*past, *new), stuck=tuple(stuck), stale=False, fingerprint="" if new else seen
@@ -263,8 +262,8 @@ def concluded(
         BookedLease.of(lease, count, foreseen.get(lease.id) or _why_left(lease, patience))
         for lease, count in reserved
     )
-    plan = proposed_again(plan, Proposal(bookings=broken, cut_short=plan.cut_short and bool(left)))
-    return closed(replace(replanned(plan, (), (), ""), stuck=tuple(left)), now)
+    last = Proposal(bookings=broken, cut_short=plan.cut_short and bool(left))
+    return closed(replanned(plan, last, (), left, ""), now)
 
 
 def _why_left(lease: Lease, patience: float) -> str:

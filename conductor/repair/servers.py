@@ -294,12 +294,7 @@ def _claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> 
     _check_free(host, allocation.amounts)
     if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
         raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
-    try:
-        _add(tx, [Claim.of(server.id, name, allocation)])
-    except claims.Overcommit:
-        raise Unsafe(
-            f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
-        ) from None
+    _add(tx, Claim.of(server.id, name, allocation))
 
 
 def _claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
@@ -308,7 +303,7 @@ def _claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> 
         raise Unsafe(f"{name} cannot tell the guest's cells and pins. Delete the server.")
     disk = server.spec.allocation().only_disk()
     _check_free(_host(tx, name), disk.amounts)
-    _add(tx, [Claim.of(server.id, name, disk)])
+    _add(tx, Claim.of(server.id, name, disk))
     if server.spec.needs.numa and fit:
         claims.set_former_fit(tx, server.id, fit)
 
@@ -332,11 +327,14 @@ def _claim_addresses(tx: Transaction, server: Server) -> bool:
     return True
 
 
-def _add(tx: Transaction, new: list[Claim]) -> None:
+def _add(tx: Transaction, claim: Claim) -> None:
     try:
-        claims.add(tx, new)
+        claims.add(tx, [claim])
     except claims.PoolOvercommit as shortage:
         raise Unsafe(f"The guest's disks are on {shortage}. {_REMEDY}") from None
+    except claims.Overcommit:
+        lacking = "the guest's dedicated CPUs, huge pages or custom resources"
+        raise Unsafe(f"{claim.host} lacks {lacking}. {_REMEDY}") from None
 
 
 def _host(tx: Transaction, name: str) -> Host:

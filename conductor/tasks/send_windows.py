@@ -55,10 +55,8 @@ class SendWindows:
 
     def admit(self, resource: Resource, agent: str) -> bool:
         """Whether its command may go now. If not, it is held back."""
-        command, window = (
-            (resource.kind, resource.id, resource.generation),
-            (resource.project_id, agent),
-        )
+        command = resource.kind, resource.id, resource.generation
+        window = resource.project_id, agent
         with self._guard:
             if command in self._released or self._stopping:
                 self._released.discard(command)

@@ -11,6 +11,11 @@ def time_ordered_id(now: float, entropy: int) -> str:
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
+def request_id_for(*cause: object) -> str:
+    """For what no user asked for. Every conductor gives the same cause the same id."""
+    return f"req-{uuid.uuid5(uuid.NAMESPACE_OID, ' '.join(map(str, cause)))}"
+
+
 def time_of(id_: str) -> float | None:
     """When a time-ordered id was made, or None for any other text."""
     return int(id_[:8] + id_[9:13], 16) / 1000 if is_uuid(id_) and id_[14] == "7" else None

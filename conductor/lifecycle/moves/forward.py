@@ -28,8 +28,9 @@ def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if move_of(server).in_place:
         server = steps.with_power(server, result.power, ctx)
     if not result.done:
-        said = (result.message, result.detail)
-        return rollback.try_elsewhere(server, *said, ctx, result.named_hosts).after(line)
+        return rollback.try_elsewhere(
+            server, result.message, result.detail, ctx, result.named_hosts
+        )
     server = steps.change_move(server, ctx, prepared=True, handoff=result.handoff)
     return (await_group if moves_with_group(server) else send)(server, ctx).after(line)
 
@@ -38,9 +39,9 @@ def send(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     status = MoveStatus.RUNNING if move.kind is MoveKind.LIVE else MoveStatus.MIGRATING
     if _loses_disks_unasked(move):
-        return rollback.call_off(server, _DISKS_KEPT, "", ctx)
+        return rollback.fail(server, _DISKS_KEPT, "", ctx)
     if move.kind is MoveKind.EVACUATION:
-        return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, status=status)
+        return steps.arrive(server, ctx, status=status)
     return steps.begin_step(server, Task.SENDING, move.source, ctx, status=status)
 
 
@@ -51,7 +52,7 @@ def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return ask_destination(steps.change_move(server, ctx, sent=result.done), ctx).after(line)
     server = replace(server, power=result.power)
     if result.done and move.is_cold and not move.aborting:
-        return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, sent=True).after(line)
+        return steps.arrive(server, ctx, sent=True).after(line)
     if not move.aborting:
         message = result.message or "The guest did not leave its host."
         server = steps.record_fault(server, message, result.detail, ctx)
@@ -61,18 +62,17 @@ def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 def ask_destination(server: Server, ctx: Context) -> Transition:
     """A live guest is no longer known to be on its source, so it is too late to abort."""
-    destination = move_of(server).destination
-    return steps.begin_step(server, Task.ARRIVING, destination, ctx, aborting=False, fault=None)
+    return steps.arrive(server, ctx, aborting=False, fault=None)
 
 
 def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
     move, line = move_of(server), tasks.result_event(server, result, ctx)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
-        return rollback.call_off(server, _DISKS_KEPT, "", ctx)
+        return rollback.fail(server, _DISKS_KEPT, "", ctx)
     if result.done:
         return take_over(tasks.with_machine(server, result), result.power, ctx).after(line)
     if move.kind is MoveKind.EVACUATION:
-        return rollback.try_elsewhere(server, result.message, result.detail, ctx).after(line)
+        return rollback.try_elsewhere(server, result.message, result.detail, ctx)
     if move.kind is MoveKind.LIVE and result.power is not None:
         # The only guest is there. One that is paused may still be coming in.
         if steps.may_retry(server, ctx) or (result.power is Power.PAUSED and not move.sent):
@@ -80,9 +80,8 @@ def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return take_over(server, result.power, ctx).after(line)
     if move.arrived:
         return _failed_to_stay(server, result, ctx)
-    server = rollback.fail(server, result.message, result.detail, ctx)
     undo = rollback.restore if result.power in steps.NOT_RUNNING else rollback.halt
-    return undo(server, ctx).after(line)
+    return rollback.fail(server, result.message, result.detail, ctx, undo)
 
 
 def _loses_disks_unasked(move: Move) -> bool:
@@ -123,31 +122,26 @@ def moves_with_group(server: Server) -> bool:
 
 
 def prepare_timed_out(server: Server, ctx: Context) -> Transition:
-    message, detail = _late(server, ctx)
-    line = server.task_event(ctx.now, message, detail)
-    return rollback.try_elsewhere(server, message, detail, ctx).after(line)
+    return rollback.try_elsewhere(server, *_timeout(server, ctx), ctx)
 
 
 def send_timed_out(server: Server, ctx: Context) -> Transition:
     """Only the source can say where the guest is, so its answer is still awaited."""
     if move_of(server).aborting:
         return Transition(server)
-    return rollback.abort_send(steps.record_fault(server, *_late(server, ctx), ctx), ctx)
+    return rollback.abort_send(steps.record_fault(server, *_timeout(server, ctx), ctx), ctx)
 
 
 def arrive_timed_out(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if move.kind is MoveKind.LIVE or move.arrived:
         return Transition(server)
-    message, detail = _late(server, ctx)
-    line = server.task_event(ctx.now, message, detail)
     if move.kind is MoveKind.EVACUATION:
-        return rollback.try_elsewhere(server, message, detail, ctx).after(line)
-    server = rollback.fail(server, message, detail, ctx)
-    return rollback.halt(server, ctx).after(line)
+        return rollback.try_elsewhere(server, *_timeout(server, ctx), ctx)
+    return rollback.fail(server, *_timeout(server, ctx), ctx, rollback.halt)
 
 
-def _late(server: Server, ctx: Context) -> tuple[str, str]:
+def _timeout(server: Server, ctx: Context) -> tuple[str, str]:
     waited = ctx.now - server.idle_since
     message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
     return message, f"Host {server.addressee}, while {server.task}."
@@ -181,12 +175,11 @@ def group_failed(server: Server, ctx: Context) -> Transition:
     if server.task not in (Task.MOVE_SCHEDULING, Task.PREPARING, Task.AWAITING_GROUP):
         return Transition(server)
     if not move.arrived:
-        return rollback.call_off(server, _GROUP_FAILED, "", ctx)
+        return rollback.fail(server, _GROUP_FAILED, "", ctx)
     if not ctx.lost.isdisjoint(move.ends):
         return cleanup.conclude(server, ctx)
-    line = server.task_event(ctx.now, _GROUP_FAILED)
-    server = rollback.fail(server, _GROUP_FAILED, "", ctx)
-    return (rollback.halt if move.is_cold else _go_back)(server, ctx).after(line)
+    undo = rollback.halt if move.is_cold else _go_back
+    return rollback.fail(server, _GROUP_FAILED, "", ctx, undo)
 
 
 def _go_back(server: Server, ctx: Context) -> Transition:

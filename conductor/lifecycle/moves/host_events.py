@@ -41,7 +41,7 @@ def rebooted(server: Server, host: str, ctx: Context) -> Transition:
             return Transition(server.begin_task(Task.AUTOSTARTING, ctx.now, power=Power.OFF))
         server = steps.change_move(server, ctx, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
-            return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", ctx)
+            return rollback.fail(replace(server, power=Power.OFF), steps.REBOOTED, "", ctx)
     if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:
         return Transition(server.begin_task(server.task, ctx.now))
     return Transition(server)
@@ -58,11 +58,10 @@ _DESTINATION = "The move was given up: its destination was forced down."
 def before_sending(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
     if move.source in ctx.lost and move.kind is not MoveKind.EVACUATION:
-        return rollback.call_off(server, _SOURCE, f"Host {move.source}.", ctx)
+        return rollback.fail(server, _SOURCE, f"Host {move.source}.", ctx)
     if move.destination not in ctx.lost:
         return None
-    said = (_DESTINATION, f"Host {move.destination}.")
-    return rollback.try_elsewhere(server, *said, ctx).after(server.task_event(ctx.now, *said))
+    return rollback.try_elsewhere(server, _DESTINATION, f"Host {move.destination}.", ctx)
 
 
 def awaiting_group(server: Server, ctx: Context) -> Transition | None:
@@ -82,7 +81,7 @@ def sending(server: Server, ctx: Context) -> Transition | None:
         server = steps.record_fault(server, _DESTINATION, f"Host {move.destination}.", ctx)
         return rollback.abort_send(server, ctx)
     if move.is_cold:
-        return rollback.call_off(server, _SOURCE, f"Host {move.source}.", ctx)
+        return rollback.fail(server, _SOURCE, f"Host {move.source}.", ctx)
     line = server.task_event(ctx.now, "Its host was forced down.", f"Host {move.source}.")
     return forward.ask_destination(server, ctx).after(line)
 
@@ -146,6 +145,5 @@ def resized(server: Server, ctx: Context) -> Transition | None:
 
 
 def _back_to_source(server: Server, ctx: Context) -> Transition:
-    said = (_DESTINATION, f"Host {move_of(server).destination}.")
-    line = server.task_event(ctx.now, *said)
-    return rollback.restore(rollback.fail(server, *said, ctx), ctx).after(line)
+    detail = f"Host {move_of(server).destination}."
+    return rollback.fail(server, _DESTINATION, detail, ctx, rollback.restore)

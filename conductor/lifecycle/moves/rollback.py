@@ -1,5 +1,7 @@
 """Taking a move back, for a failure, an abort or a revert."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
@@ -16,14 +18,16 @@ def give_up(server: Server, ctx: Context) -> Server:
     return steps.change_move(server, ctx, ending=status, aborting=False)
 
 
-def fail(server: Server, message: str, detail: str, ctx: Context) -> Server:
-    return give_up(steps.record_fault(server, message, detail, ctx), ctx)
-
-
-def call_off(server: Server, message: str, detail: str, ctx: Context) -> Transition:
-    """For a move that has not touched its source's guest."""
-    line = server.task_event(ctx.now, message, detail)
-    return cleanup.discard(fail(server, message, detail, ctx), ctx).after(line)
+def fail(
+    server: Server,
+    message: str,
+    detail: str,
+    ctx: Context,
+    undo: Callable[[Server, Context], Transition] | None = None,
+) -> Transition:
+    """With no `undo` it only discards, as suits a move that has not touched its source's guest."""
+    failed = give_up(steps.record_fault(server, message, detail, ctx), ctx)
+    return (undo or cleanup.discard)(failed, ctx).after(server.task_event(ctx.now, message, detail))
 
 
 def try_elsewhere(
@@ -33,9 +37,10 @@ def try_elsewhere(
     move = move_of(server)
     assert move.destination is not None
     retry = tasks.retry_without(move.retry, move.destination, message, named_hosts)
+    server = steps.change_move(server, ctx, retry=retry)
     if move.request.host or move.request.group_move or len(retry.failed_hosts) >= ctx.max_attempts:
-        server = fail(server, message, detail, ctx)
-    return cleanup.discard(steps.change_move(server, ctx, retry=retry), ctx)
+        return fail(server, message, detail, ctx)
+    return cleanup.discard(server, ctx).after(server.task_event(ctx.now, message, detail))
 
 
 def abort_send(server: Server, ctx: Context) -> Transition:
@@ -80,15 +85,6 @@ def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 def stay_after_all(server: Server, ctx: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
-    move = move_of(server)
-    request = replace(move.request, group_move=None)
-    return steps.begin_step(
-        server,
-        Task.ARRIVING,
-        move.destination,
-        ctx,
-        request=request,
-        status=MoveStatus.MIGRATING,
-        ending=None,
-        fault=None,
-    )
+    request = replace(move_of(server).request, group_move=None)
+    server = steps.change_move(server, ctx, request=request, ending=None, fault=None)
+    return steps.arrive(server, ctx, status=MoveStatus.MIGRATING)

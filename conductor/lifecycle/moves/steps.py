@@ -55,6 +55,10 @@ def begin_step(
     return Transition(addressed.begin_task(task, ctx.now))
 
 
+def arrive(server: Server, ctx: Context, **changes: Any) -> Transition:
+    return begin_step(server, Task.ARRIVING, move_of(server).destination, ctx, **changes)
+
+
 def retry(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures

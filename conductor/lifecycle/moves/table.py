@@ -154,10 +154,8 @@ def _abort(server: Server, ctx: Context) -> Transition:
         return rollback.abort_send(server, ctx)
     if move.arrived or server.task is Task.ARRIVING:
         raise Invalid(f"{refusal}: its guest has already left.")
-    given_up = rollback.give_up(server, ctx)
-    return (
-        Transition(given_up) if server.task is Task.DISCARDING else cleanup.discard(given_up, ctx)
-    )
+    server = rollback.give_up(server, ctx)
+    return Transition(server) if server.task is Task.DISCARDING else cleanup.discard(server, ctx)
 
 
 def _believable(result: ServerResult, task: Task | None) -> ServerResult:

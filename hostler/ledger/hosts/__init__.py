@@ -15,6 +15,7 @@ from hostler.ledger.schema import HAS_TASK, claims, hosts, servers
 from hostler.ledger.session import Condition, Reader, Row, Transaction
 from hostler.model.aggregates import HostLabels
 from hostler.model.allocations import Amounts
+from hostler.model.errors import NotFound
 from hostler.model.hosts import DEFAULT_CELL, RPC_VERSION, Host, Inventory, zone_of
 from hostler.model.servers import STRANDED_TASKS
 from hostler.model.topology import NOTHING_HELD
@@ -86,6 +87,12 @@ def get_all(db: Reader) -> list[Host]:
 
 def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
     return {host.name: host for host in _from_rows(db, rows_for(db, _BY_NAME, names))}
+
+
+def require(db: Reader, name: str) -> Host:
+    if host := get_many(db, [name]).get(name):
+        return host
+    raise NotFound(f"Compute host {name} could not be found.")
 
 
 def report(
