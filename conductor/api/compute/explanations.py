@@ -6,7 +6,7 @@ Their JSON is public, and the model's values behind it are not.
 from collections.abc import Iterable
 
 from conductor.api.compute.servers.create import MOST_SERVERS
-from conductor.api.compute.servers.status import awaits_lease, status_on
+from conductor.api.compute.servers.views import awaits_lease, status_on
 from conductor.api.framework import faults, fields, wire
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.leases import operations as leases

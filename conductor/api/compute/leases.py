@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from conductor.api.compute import flavors
 from conductor.api.compute.servers import create, labels
-from conductor.api.framework import fields, idempotency, paging, wire
+from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.leases import operations as leases
@@ -131,7 +131,7 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         networks=_networks(request, given.get("networks")),
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "lease.user_data"),
-        request_key=idempotency.key_of(request),
+        request_key=request.idempotency_key(),
     )
 
 

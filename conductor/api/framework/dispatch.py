@@ -9,12 +9,11 @@ from typing import Any, cast
 import falcon
 import msgspec
 
-from conductor.api.framework import bodies, faults, idempotency, microversions, request_log
+from conductor.api.framework import bodies, faults, microversions, middleware
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import HeldReply, Limiter, Load
 from conductor.api.framework.query import Query
-from conductor.api.framework.request_log import client_address, exact_address
-from conductor.api.framework.routes import Api, Reply, Request, Route
+from conductor.api.framework.routes import IDEMPOTENCY_HEADER, Api, Reply, Request, Route
 from conductor.context import Backend
 from conductor.policy import PUBLIC
 from hostler.model.errors import Invalid, NotFound, bad_field
@@ -51,9 +50,9 @@ class Endpoint:
     def respond(self, raw: falcon.Request, response: falcon.Response, /, **path: str) -> None:
         request_id = _request_id()
         response.set_header("x-openstack-request-id", request_id)
-        if raw.method not in request_log.READS:
-            address = exact_address(self._backend.conf, raw.env)
-            raw.env[request_log.KEY] = request_log.LoggedChange(address, path)
+        if raw.method not in middleware.READS:
+            address = middleware.exact_address(self._backend.conf, raw.env)
+            raw.env[middleware.KEY] = middleware.LoggedChange(address, path)
         try:
             version = self._negotiate(raw.env, response, request_id)
             self._serve(raw, response, path, version, request_id)
@@ -84,12 +83,12 @@ class Endpoint:
         _check_path(raw.env["PATH_INFO"])
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
         routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
-        change: request_log.LoggedChange | None = raw.env.get(request_log.KEY)
+        change: middleware.LoggedChange | None = raw.env.get(middleware.KEY)
         if change and not routes[0].action:
             change.of(routes[0])
         if public := routes[0].rule == PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
-            owner = client_address(self._backend.conf, raw.env)
+            owner = middleware.client_address(self._backend.conf, raw.env)
             timeslice.trickle()
         else:
             caller = self._authenticate(raw.env, base_url, request_id)
@@ -180,8 +179,8 @@ def _handle(route: Route, request: Request) -> Reply:
         request.query.refuse_all_but(allowed)
     validate(request.body)
     would_repeat = route.method == "POST" and not route.idempotent and route.rule != PUBLIC
-    if would_repeat and request.header(idempotency.HEADER) is not None:
-        raise Invalid(f"{idempotency.HEADER} is not supported for this request.")
+    if would_repeat and request.header(IDEMPOTENCY_HEADER) is not None:
+        raise Invalid(f"{IDEMPOTENCY_HEADER} is not supported for this request.")
     if route.method == "DELETE":
         request.backend.make_room_to_delete()
     if route.kind is Load.LIST:

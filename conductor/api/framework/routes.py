@@ -1,9 +1,13 @@
 """Routes, the request that a route's handler is given, and the reply that it gives back."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Concatenate, NamedTuple
+
+import msgspec
 
 from conductor.api.framework import microversions
 from conductor.api.framework.faults import ErrorShape, not_served
@@ -12,9 +16,12 @@ from conductor.api.framework.limiter import Load
 from conductor.api.framework.query import Query
 from conductor.context import Context
 from conductor.policy import PUBLIC
+from hostler.model.errors import Invalid
+from hostler.model.idempotency_keys import IdempotencyKey
 from hostler.runtime.fair_semaphore import Permit
 
 Json = dict[str, Any]
+IDEMPOTENCY_HEADER = "Idempotency-Key"
 
 
 class Reply(NamedTuple):
@@ -41,6 +48,24 @@ class Request(Context):
 
     def header(self, name: str) -> str | None:
         return self.environ.get(f"HTTP_{name.upper().replace('-', '_')}")
+
+    def idempotency_key(self) -> IdempotencyKey | None:
+        """Bodies that differ only in spacing or in the order of their fields are the same."""
+        if (text := self.header(IDEMPOTENCY_HEADER)) is None:
+            return None
+        text = text.strip()
+        if len(text) > 1 and text[0] == text[-1] == '"':  # some clients quote it, and some do not
+            text = text[1:-1]
+        if not re.fullmatch(r"[ -~]{1,255}", text):
+            raise Invalid(f"{IDEMPOTENCY_HEADER} must be 1 to 255 printable ASCII characters.")
+        return IdempotencyKey(
+            id=_digest(self.caller.project_id, self.caller.user_id, text),
+            fingerprint=_digest(self.rule, self.path, self.body),
+        )
+
+
+def _digest(*parts: object) -> str:
+    return sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
 # It takes the path's {parameters} as keywords. An operation that returns nothing is one as it is.

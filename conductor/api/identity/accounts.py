@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from conductor.api.framework import fields, paging
-from conductor.api.framework.request_log import client_address
+from conductor.api.framework.middleware import client_address
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.api.identity import common
 from conductor.api.identity.common import DOMAIN, rule, self_link

@@ -4,7 +4,7 @@ from functools import partial
 
 from conductor.api.framework import fields
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request_log import client_address
+from conductor.api.framework.middleware import client_address
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.framework.wire import precise_time
 from conductor.api.identity import common

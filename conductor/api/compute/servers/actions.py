@@ -1,4 +1,4 @@
-"""A server's actions, other than moves. Most follow from a row in `conductor.lifecycle.actions`."""
+"""A server's actions. Most follow from a row in `conductor.lifecycle.actions`."""
 
 import logging
 from collections.abc import Callable
@@ -8,13 +8,17 @@ from conductor.api.compute.servers import labels, views
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.limiter import Load
+from conductor.api.framework.limiter import Load, only_waits
 from conductor.api.framework.routes import Handler, Json, Reply, Request, Route, action
-from conductor.lifecycle.actions import ACTIONS, ActionRow
-from conductor.policy import ADMIN, MANAGER, MEMBER, bound_by, family
+from conductor.lifecycle.actions import ACTIONS, CONFIRM, MOVES, REVERT, ActionRow
+from conductor.moves import operations as moves
+from conductor.policy import ADMIN, MANAGER, MEMBER, bound_by, define, family
 from conductor.servers import operations as servers
 from conductor.servers import queries
+from hostler.model.errors import bad_field
 from hostler.model.guests import Operation
+from hostler.model.moves import MoveKind, MoveRequest
+from hostler.model.servers import Server
 from hostler.rpc.bus import NoReply, RemoteFailure
 from hostler.runtime.text import one_line
 
@@ -94,7 +98,101 @@ def _rebuild_schema(version: int) -> Schema:
     return fields.record(given, ["imageRef"], labels.UNSUPPORTED)
 
 
-def route(
+def migrate(request: Request, server_id: str) -> None:
+    server = queries.get(request, server_id)
+    host = _host(request, server, request.body["migrate"])
+    _move(request, server, MoveRequest(kind=MoveKind.COLD, host=host))
+
+
+def resize(request: Request, server_id: str) -> None:
+    given, server = request.body["resize"], queries.get(request, server_id)
+    flavor_id = str(given["flavorRef"]).rpartition("/")[2]
+    auto = given["OS-DCF:diskConfig"] == "AUTO" if "OS-DCF:diskConfig" in given else None
+    asked = MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto)
+    _move(request, server, asked)
+
+
+def migrate_live(request: Request, server_id: str) -> None:
+    given, server = request.body["os-migrateLive"], queries.get(request, server_id)
+    may_copy = given["block_migration"] == "auto" or fields.is_true(given["block_migration"])
+    host = _host(request, server, given)
+    _move(request, server, MoveRequest(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
+
+
+def evacuate(request: Request, server_id: str) -> None:
+    given = request.body["evacuate"]
+    shared = fields.is_true(given.get("onSharedStorage", False))
+    server = queries.get(request, server_id)
+    # Taken at its word, a mistaken "false" would throw away disks that could be kept.
+    if "onSharedStorage" in given and not shared and moves.is_on_shared_storage(request, server):
+        raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
+    asked = MoveRequest(
+        kind=MoveKind.EVACUATION,
+        host=given.get("host"),
+        shared_only=shared,
+        stay_off=request.version >= 95,
+    )
+    _move(request, server, asked)
+
+
+def confirm(request: Request, server_id: str) -> None:
+    server = queries.get(request, server_id)
+    request.manager.moves.confirm(request.caller, server.id, request.is_admin)
+
+
+def revert(request: Request, server_id: str) -> None:
+    server = queries.get(request, server_id)
+    request.manager.moves.revert(request.caller, server.id, request.is_admin)
+
+
+def _host(request: Request, server: Server, given: Json | None) -> str | None:
+    host: str | None = (given or {}).get("host")
+    if host is not None:
+        request.require(f"{request.rule}:host", server.project_id, server.user_id)
+    return host
+
+
+def _move(request: Request, server: Server, asked: MoveRequest) -> None:
+    moves.begin(request, server, asked, on_begun=lambda: only_waits(request.permit))
+
+
+_HOST = fields.nullable(fields.NAME)
+_FORCE = fields.only_false("no move bypasses the placement rules")
+_RESIZE = fields.record(
+    {
+        "flavorRef": fields.text(1, 1024) | {"type": ["string", "integer"]},
+        "OS-DCF:diskConfig": fields.choice("AUTO", "MANUAL"),
+    },
+    ["flavorRef"],
+)
+_MIGRATE = fields.nullable(fields.record({"host": fields.since(56, _HOST)}))
+_EVACUATE = fields.record(
+    {
+        "host": fields.NAME,
+        "onSharedStorage": fields.between(1, 13, fields.BOOLEAN),
+        "force": fields.between(29, 67, _FORCE),
+    },
+    required=["onSharedStorage"],
+    unsupported={"adminPass": "guest passwords"},
+)
+
+
+def _migrate_live(version: int) -> Schema:
+    or_auto = {"enum": [*fields.BOOLEAN["enum"], "auto"], "description": "true, false or auto"}
+    overcommit = fields.only_false("disk_allocation_ratio alone overcommits disks")
+    required = {
+        "host": _HOST,
+        "block_migration": fields.BOOLEAN | (or_auto if version >= 25 else {}),
+        "disk_over_commit": fields.between(1, 24, overcommit),
+    }
+    return fields.record(required | {"force": fields.between(30, 67, _FORCE)}, required)
+
+
+for _kind in (MoveKind.COLD, MoveKind.LIVE):
+    define(f"os_compute_api:{MOVES[_kind].rule}:host", ADMIN)
+
+
+def _route(
     row: ActionRow,
     handler: Handler,
     arguments: Schema | Callable[[int], Schema] = fields.NO_ARGUMENTS,
@@ -113,14 +211,20 @@ _CONSOLE_RULE = _rule("os-console-output", MEMBER)
 
 ROUTES = [
     Route("DELETE", _ONE, _rule("servers:delete", MEMBER), _delete, status=204, load=Load.BATCHED),
-    route(ACTIONS[Operation.REBOOT], reboot, _REBOOT, load=Load.BATCHED),
-    route(ACTIONS[Operation.REBUILD], rebuild, _rebuild_schema),
+    _route(ACTIONS[Operation.REBOOT], reboot, _REBOOT, load=Load.BATCHED),
+    _route(ACTIONS[Operation.REBUILD], rebuild, _rebuild_schema),
     *(
-        route(row, partial(act, operation), load=Load.BATCHED)
+        _route(row, partial(act, operation), load=Load.BATCHED)
         for operation, row in ACTIONS.items()
         if operation not in _WITH_ARGUMENTS
     ),
     action(_ONE, "lock", _rule("os-lock-server:lock", MEMBER), lock, _LOCK, status=202),
     action(_ONE, "unlock", _rule("os-lock-server:unlock", MEMBER), servers.unlock, status=202),
     action(_ONE, "os-getConsoleOutput", _CONSOLE_RULE, show_console, _CONSOLE, load=Load.BATCHED),
+    _route(MOVES[MoveKind.COLD], migrate, _MIGRATE),
+    _route(MOVES[MoveKind.RESIZE], resize, _RESIZE),
+    _route(CONFIRM, confirm, status=204),
+    _route(REVERT, revert),
+    _route(MOVES[MoveKind.LIVE], migrate_live, _migrate_live),
+    _route(MOVES[MoveKind.EVACUATION], evacuate, _EVACUATE, status=200),
 ]

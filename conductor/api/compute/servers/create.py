@@ -3,7 +3,7 @@
 from ipaddress import ip_address
 
 from conductor.api.compute.servers import labels, views
-from conductor.api.framework import fields, idempotency, wire
+from conductor.api.framework import fields, wire
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
@@ -177,7 +177,7 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         hostname=given.get("hostname"),
         labels=Labels(**labels.edit_of(given).labels),
         tags=tuple(given.get("tags", ())),
-        request_key=idempotency.key_of(request),
+        request_key=request.idempotency_key(),
     )
 
 

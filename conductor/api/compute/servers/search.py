@@ -7,7 +7,6 @@ from itertools import product
 from msgspec.structs import replace
 
 from conductor.api.compute.servers import views
-from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
 from conductor.api.framework import paging, wire
 from conductor.api.framework.query import Query
 from conductor.api.framework.routes import Json, Request, Route
@@ -127,8 +126,8 @@ def _user(request: Request) -> str | None:
 
 def _statuses(request: Request) -> frozenset[str]:
     asked = frozenset(text.upper() for text in request.query.texts("status"))
-    if request.version >= 38 and not asked <= KNOWN_STATUSES:
-        raise bad_parameter("status", f"one of: {', '.join(sorted(KNOWN_STATUSES))}")
+    if request.version >= 38 and not asked <= views.KNOWN_STATUSES:
+        raise bad_parameter("status", f"one of: {', '.join(sorted(views.KNOWN_STATUSES))}")
     return asked
 
 
@@ -153,11 +152,11 @@ def _phases(
         for state, task, stage in product(State, (None, *Task), MoveStage)
         if (
             not statuses
-            or status(state, task, stage) in statuses
+            or views.status(state, task, stage) in statuses
             or (statuses & _WHILE_IDLE and state in LIVE_STATES and task in STRANDED_TASKS)
         )
         and vm_state in (None, state)
-        and doing in (None, task_state(state, task, stage))
+        and doing in (None, views.task_state(state, task, stage))
     )
 
 

@@ -2,7 +2,7 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from conductor.api.compute.servers.status import POWER_STATES, status, task_state
+from conductor.api.compute.servers.views import POWER_STATES, status, task_state
 from conductor.lifecycle.actions import TASKS
 from hostler.ledger import servers
 from hostler.ledger.servers.states import save_states
