@@ -16,6 +16,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 from typing import Any, cast
 
 import falcon.testing
@@ -70,10 +71,9 @@ class Store:
             for account in (_ADMIN, _MEMBER):
                 ensure_account(ledger, *account)
         self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
-        operations = ConductorManager(
-            conf, self.ledger, cast(Dispatcher, None), Random(0)
-        )  # sends nothing
-        self._app = build_app(conf, self.ledger, operations)
+        dispatcher = cast(Dispatcher, SimpleNamespace(handlers={}))  # it sends nothing
+        manager = ConductorManager(conf, self.ledger, dispatcher, Random(0))
+        self._app = build_app(conf, self.ledger, manager)
         self.admin, _ = self._log_in(_ADMIN)
         self.member, self._caller = self._log_in(_MEMBER)
         self._count, self._began = count, time.time() - 86_400

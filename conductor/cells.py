@@ -26,10 +26,10 @@ from hostler.runtime.batcher import Batcher
 
 LOG = logging.getLogger(__name__)
 
-Load = list[tuple[str, Command]]  # each with its agent
+Commands = list[tuple[str, Command]]  # each with its agent
 
 # So many that one failure drops all that waits: no backlog grows behind a frozen broker.
-_MOST_LOADS = 100_000
+_MOST_BATCHES = 100_000
 _ROUNDS_PER_DOWN_TIME = 5
 _REACHABLE = Gauge("hostler_conductor_cell_reachable", "1 if its broker takes messages.", ["cell"])
 
@@ -39,8 +39,8 @@ class CellSenders:
         self._clients = clients
         self._unknown: set[str] = set()
         # A lone cell has none to hold up, and is spared the hand-over.
-        self._senders: dict[str, Batcher[Load]] = {
-            cell: Batcher(f"commands to {cell}", partial(self._deliver, cell), _MOST_LOADS)
+        self._senders: dict[str, Batcher[Commands]] = {
+            cell: Batcher(f"commands to {cell}", partial(self._deliver, cell), _MOST_BATCHES)
             for cell in clients
             if len(clients) > 1
         }
@@ -51,29 +51,29 @@ class CellSenders:
     def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, GuestDetails]:
         return self._client(host).of(host.agent).examine(host.name, tuple(server_ids))
 
-    def send(self, cell: str, load: Load) -> None:
+    def send(self, cell: str, batch: Commands) -> None:
         if cell in self._senders:
-            self._senders[cell].put(load)
+            self._senders[cell].put(batch)
         elif cell in self._clients:
-            self._deliver(cell, [load])
+            self._deliver(cell, [batch])
         elif cell not in self._unknown:
             self._unknown.add(cell)
             LOG.warning("Cannot command the hosts of cell %s: there is no [cell.%s]", cell, cell)
 
     def stop(self) -> None:
-        side_by_side(sender.stop for sender in self._senders.values())
+        stop_all(sender.stop for sender in self._senders.values())
 
     def _client(self, host: Host) -> AgentClient:
         if host.cell not in self._clients:
             raise Unavailable("This conductor does not know the broker of the host's cell.")
         return self._clients[host.cell]
 
-    def _deliver(self, cell: str, loads: list[Load]) -> None:
+    def _deliver(self, cell: str, batches: list[Commands]) -> None:
         try:
-            for load in loads:
-                self._clients[cell].perform(load)
+            for batch in batches:
+                self._clients[cell].perform(batch)
         except HostlerError as error:
-            count = sum(map(len, loads))
+            count = sum(map(len, batches))
             LOG.warning("Sending up to %d commands will be tried again: %s", count, error)
 
 
@@ -171,7 +171,7 @@ def connect_default(conf: ConfigOpts) -> Bus:
 def connect_cells(conf: ConfigOpts, running: ExitStack) -> dict[str, Bus]:
     """Returns at once, whichever brokers are dead. They stay open until `running` closes."""
     buses: dict[str, Bus] = {}
-    running.callback(lambda: side_by_side(bus.close for bus in buses.values()))
+    running.callback(lambda: stop_all(bus.close for bus in buses.values()))
     for cell, url in declared_cells(conf).items():
         try:
             buses[cell] = oslo_bus.connect(conf, url, critical=False)
@@ -180,8 +180,8 @@ def connect_cells(conf: ConfigOpts, running: ExitStack) -> dict[str, Bus]:
     return buses
 
 
-def side_by_side(stops: Iterable[Callable[[], None]]) -> None:
-    """A frozen broker takes seconds to let go of, and there may be many."""
+def stop_all(stops: Iterable[Callable[[], None]]) -> None:
+    """In parallel, since a frozen broker takes seconds to let go of, and there may be many."""
     waiting = list(stops)
     if len(waiting) == 1:
         waiting[0]()

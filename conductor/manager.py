@@ -41,7 +41,7 @@ class ConductorManager:
 
     def delete_image(self, image_id: str) -> None:
         self.ledger.write(lambda tx: delete_image(tx, image_id))
-        self.servers.call_off_builds(image_id)
+        self.servers.cancel_builds(image_id)
 
     def audit(self) -> Report:
         return audit(self.ledger, self.conf)

@@ -31,11 +31,7 @@ class AgentEndpoint:
     """For the agents on one cell's broker."""
 
     def __init__(self, manager: ConductorManager, cell: str = DEFAULT_CELL) -> None:
-        self._servers, self._dispatcher, self._cell = (
-            manager.servers,
-            manager.dispatcher,
-            cell,
-        )
+        self._servers, self._dispatcher, self._cell = manager.servers, manager.dispatcher, cell
         self._conf, self._ledger = manager.conf, manager.ledger
         self._default_zone: str = self._conf.default_availability_zone
         self._registrar = Registrar(manager.transitions, self._conf.enable_new_services)

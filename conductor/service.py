@@ -18,7 +18,7 @@ from prometheus_client.core import Metric
 from conductor import metrics
 from conductor.api.app import build_app
 from conductor.api.framework.middleware import instrumented
-from conductor.cells import CellHealth, CellSenders, connect_cells, connect_default, side_by_side
+from conductor.cells import CellHealth, CellSenders, connect_cells, connect_default, stop_all
 from conductor.hosts.fencing import FenceCommand, Fencer
 from conductor.hosts.ownership import Liveness
 from conductor.images.store import SWEEP_SECONDS
@@ -73,7 +73,7 @@ class ConductorService(Service):
         app = instrumented(build_app(conf, ledger, manager))
         purger = Purger(conf, ledger)
         periodics: list[Periodic] = []
-        running.callback(lambda: side_by_side(each.stop for each in periodics))
+        running.callback(lambda: stop_all(each.stop for each in periodics))
         for name, interval, work in (
             *periodic_tasks,
             ("Purging", conf.retention.purge_interval, purger.purge),
@@ -113,11 +113,6 @@ class PeriodicTask(NamedTuple):
     work: Callable[[], object]
 
 
-class Parts(NamedTuple):
-    manager: ConductorManager
-    periodic_tasks: list[PeriodicTask]
-
-
 def assemble(
     conf: ConfigOpts,
     ledger: Ledger,
@@ -125,7 +120,7 @@ def assemble(
     random: Random,
     running: ExitStack,
     cells: Mapping[str, Bus] = {},
-) -> Parts:
+) -> tuple[ConductorManager, list[PeriodicTask]]:
     """The conductor listens to agents from now until `running` closes."""
     timeout = conf.rpc_response_timeout
     buses = {DEFAULT_CELL: bus, **cells}
@@ -144,7 +139,7 @@ def assemble(
     stops = [
         conductor_rpc.listen(b, AgentEndpoint(manager, cell)).stop for cell, b in buses.items()
     ]
-    running.callback(side_by_side, stops)
+    running.callback(stop_all, stops)
     running.callback(scheduler.stop_retrying)  # runs first, since the parts above await calls
 
     def tick() -> None:
@@ -175,4 +170,4 @@ def assemble(
         ping = conductor_rpc.ConductorClient(bus, timeout).ping
         fencer = Fencer(conf, ledger, manager, FenceCommand(conf).run, ping)
         periodic_tasks.append(PeriodicTask("Fencing", conf.report_interval, fencer.check))
-    return Parts(manager, periodic_tasks)
+    return manager, periodic_tasks

@@ -10,7 +10,6 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.api.framework.dispatch import Authenticator, Endpoint
 from conductor.api.framework.limiter import Limiter
-from conductor.api.framework.routes import Api, Route
 from conductor.api.policy import read_overrides
 from conductor.api.routes import APIS, IDENTITY, NO_IDENTITY
 from conductor.context import Backend
@@ -27,28 +26,22 @@ def build_app(conf: ConfigOpts, ledger: Ledger, manager: ConductorManager) -> WS
     apis = [NO_IDENTITY if keystone and each is IDENTITY else each for each in APIS]
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
-    endpoints = {}
+    endpoints: dict[str, Endpoint] = {}
     for api in apis:
-        for path, routes in _by_path(api).items():
-            endpoints[path] = endpoint_for(api, routes)
-            responders = {f"on_{route.method.lower()}": endpoints[path].respond for route in routes}
-            app.add_route(path, SimpleNamespace(**responders, on_options=endpoints[path].respond))
+        for route in api.routes:
+            endpoints.setdefault(api.prefix + route.path, endpoint_for(api)).routes.append(route)
+    for path, endpoint in endpoints.items():
+        responders = {f"on_{route.method.lower()}": endpoint.respond for route in endpoint.routes}
+        app.add_route(path, SimpleNamespace(**responders, on_options=endpoint.respond))
 
     def refuse(raw: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
         """Answer for an unknown path or method in the API's own words, and not in falcon's."""
         api = next(a for a in apis if not a.prefix or f"{raw.path}/".startswith(f"{a.prefix}/"))
-        endpoint = endpoints.get(raw.uri_template or "") or endpoint_for(api, ())
+        endpoint = endpoints.get(raw.uri_template or "") or endpoint_for(api)
         endpoint.respond(raw, response)
 
     app.add_error_handler(falcon.HTTPError, refuse)
     return app
-
-
-def _by_path(api: Api) -> dict[str, list[Route]]:
-    grouped: dict[str, list[Route]] = {}
-    for route in api.routes:
-        grouped.setdefault(api.prefix + route.path, []).append(route)
-    return grouped
 
 
 def keystone_authenticator(conf: ConfigOpts) -> Authenticator | None:

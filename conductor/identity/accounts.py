@@ -76,7 +76,7 @@ def save_project(context: Context, project_id: str | None, changes: Fields) -> P
             raise Conflict(f"There is already a project named {project.name}.")
         (identity.add_project if old is blank else identity.save_project)(tx, project)
     if project_id and not project.enabled:
-        context.manager.servers.call_off_builds(project_id)
+        context.manager.servers.cancel_builds(project_id)
     return project
 
 
@@ -111,9 +111,8 @@ def save_user(context: Context, user_id: str | None, changes: Fields) -> User:
     """With no id, it is a new one. `changes` may have a `password`, and None removes that."""
     stored = dict(changes)
     password = stored.pop("password", None)
-    password_hash = (
-        None if password is None else hash_password(password)
-    )  # slow, so not under the lock
+    # Hashing is slow, so it is not done under the lock.
+    password_hash = None if password is None else hash_password(password)
     with changing(context) as tx:
         blank = User(id=uuid.uuid4().hex, name="", password_hash=password_hash)
         old = blank if user_id is None else find_user(context, tx, user_id)

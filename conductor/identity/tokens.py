@@ -12,7 +12,7 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound, Unauthorized
 from hostler.model.identity import Project, User, with_implied
 
-MOST_TRADES = 16
+MOST_RESCOPES = 16
 
 Key = Mapping[str, str] | None  # an id or a name to look up; None finds nothing
 
@@ -29,20 +29,20 @@ def log_in(context: Context, key: Key, password: str, address: str) -> tuple[Use
     )
 
 
-def trade(context: Context, text: str) -> tuple[User, Token]:
+def rescope(context: Context, text: str) -> tuple[User, Token]:
     with snapshot(context) as db:
         old = context.backend.tokens.verify_afresh(db, text)
         if old is None:
             raise Unauthorized("The token is not valid.")
         (user,) = identity.find_users(db, id=old.user_id)
-    if len(old.ancestors) >= MOST_TRADES:
-        raise Unauthorized(f"The token comes of {MOST_TRADES} trades in a row. Log in again.")
+    if len(old.ancestors) >= MOST_RESCOPES:
+        raise Unauthorized(f"The token comes of {MOST_RESCOPES} trades in a row. Log in again.")
     return user, Token(
         user_id=user.id,
         user_epoch=old.user_epoch,
         methods=("token", "password"),
         issued_at=context.now,
-        expires_at=old.expires_at,  # trading must not put off the end
+        expires_at=old.expires_at,  # rescoping must not put off the end
         ancestors=(*old.ancestors, old.audit_id),
     )
 

@@ -69,7 +69,7 @@ def update(context: Context, image_id: str, change: Callable[[Image], Image]) ->
         _check_edit(context, image, edited := change(image))
         saved = image if edited == image else images.save(tx, edited)
     if not saved.public and (image.public or image.project_id != saved.project_id):
-        context.manager.servers.call_off_builds(image.id)
+        context.manager.servers.cancel_builds(image.id)
     return saved
 
 
@@ -81,7 +81,7 @@ def set_status(status: ImageStatus, context: Context, image_id: str) -> None:
         if image.status is not status:
             images.save(tx, replace(image, status=status))
     if status is ImageStatus.DEACTIVATED:
-        context.manager.servers.call_off_builds(image.id)
+        context.manager.servers.cancel_builds(image.id)
 
 
 def delete(context: Context, image_id: str) -> None:

@@ -8,7 +8,6 @@ from cryptography.fernet import InvalidToken
 from oslo_config.cfg import ConfigOpts
 
 from hostler.auth.keys import decrypt, fernet, load_keys
-from hostler.ledger.session import Reader
 from hostler.model.guest_specs import ImageSource
 from hostler.model.servers import Server
 
@@ -39,7 +38,7 @@ class ImageSources:
         # A build may wait for its turn on the host for as long as it may last.
         self._lifetime: float = conf.instance_build_timeout + _CLOCK_SKEW_SECONDS
 
-    def of(self, db: Reader, making: Sequence[Server]) -> dict[str, ImageSource]:
+    def of(self, making: Sequence[Server]) -> dict[str, ImageSource]:
         """By image id. An image with no data is left out.
 
         A server has its own copy of its image's record, which serves after the image is deleted.

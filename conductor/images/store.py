@@ -143,7 +143,7 @@ class ImageStore:
     def _extend(self, image_id: str, file_id: str, room: int) -> int:
         with self._ledger.transaction() as tx:
             if (image := _advance(tx, image_id, file_id, FileState.UPLOADING)) is None:
-                raise _overtaken()
+                raise _cancelled()
             room += min(self._left(tx, image), STEP_BYTES)
             image_files.set_size(tx, file_id, room)
         return room
@@ -260,11 +260,11 @@ def _privately(path: str, flags: int) -> int:
 def _until(lost: threading.Event, chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         if lost.is_set():
-            raise _overtaken()
+            raise _cancelled()
         yield chunk
 
 
-def _overtaken() -> Conflict:
+def _cancelled() -> Conflict:
     return Conflict("The image was deleted, or its upload was given up, while its data arrived.")
 
 
@@ -277,7 +277,7 @@ def _advance(tx: Transaction, image_id: str, file_id: str, state: FileState) -> 
 def _complete(tx: Transaction, image_id: str, file_id: str, data: ImageData) -> None:
     image = _advance(tx, image_id, file_id, FileState.KEPT)
     if image is None:
-        raise _overtaken()
+        raise _cancelled()
     image_files.set_size(tx, file_id, data.size)
     images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data))
 

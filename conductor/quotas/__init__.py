@@ -34,28 +34,22 @@ class QuotaCharges:
             tx, {request.group_id for request in requests if request.group_id}
         )
         self._members = {group_id: len(ids) for group_id, ids in members.items()}
-        self._limits, self._user_limits = quotas.project_and_user_limits(tx, owners, default_limits)
-        self._usage = quotas.usage(tx, self._limits)
+        self.limits, self._user_limits = quotas.project_and_user_limits(tx, owners, default_limits)
+        self.usage = quotas.usage(tx, self.limits)
         self._user_usage = {
             owner: quotas.user_usage(tx, *owner) for owner in owners if self._user_limits[owner]
         }
 
-    def limits_of(self, project_id: str) -> Limits:
-        return self._limits[project_id]
-
-    def usage_of(self, project_id: str) -> Usage:
-        return self._usage[project_id]
-
     def charge(self, request: CreateRequest, flavor: Flavor) -> int:
         """For as many servers as the quotas allow. It says how many those are."""
         project_id, owner = request.caller.project_id, _owner(request)
-        count = self._count(request, flavor, self._limits[project_id], self._usage[project_id])
+        count = self._count(request, flavor, self.limits[project_id], self.usage[project_id])
         if (used := self._user_usage.get(owner)) is not None:
             count = min(count, self._count(request, flavor, self._user_limits[owner], used, True))
             self._user_usage[owner] = used.plus(flavor, count)
         if request.group_id:
             self._members[request.group_id] += count
-        self._usage[project_id] = self._usage[project_id].plus(flavor, count)
+        self.usage[project_id] = self.usage[project_id].plus(flavor, count)
         return count
 
     def _count(
@@ -104,20 +98,21 @@ class ProjectLimits:
         self._unbuilt: dict[str, int] = {}
         self._added: Counter[str] = Counter()
 
-    def check(self, request: CreateRequest, spec: Spec, limits: Limits, usage: Usage) -> None:
+    def check(self, request: CreateRequest, spec: Spec, charges: QuotaCharges) -> None:
         project_id = request.caller.project_id
         if project_id in self._overrun:
             raise Overloaded(
                 "The project deletes servers faster than they can be purged ([retention] "
                 "max_deleted_servers). Nothing was created; try again later."
             )
-        errors, allowed = self._errors.get(project_id, 0), self._errors_allowed(limits)
+        errors = self._errors.get(project_id, 0)
+        allowed = self._errors_allowed(charges.limits[project_id])
         if errors >= allowed:
             raise OverQuota(
                 f"Quota exceeded for servers in ERROR: the project has {errors}, and can create "
                 f"none while it has {allowed} or more. Delete some of them."
             )
-        if request.terms and usage.instances >= self._most_waiting:
+        if request.terms and charges.usage[project_id].instances >= self._most_waiting:
             self._check_waiting(project_id)
         if request.max_count > 1:
             _check_size(request.max_count, spec)

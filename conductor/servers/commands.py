@@ -85,7 +85,7 @@ class CommandBuilder:
     ) -> dict[tuple[str, int], GuestSpec]:
         fitted = [server.id for server in making if server.spec.needs.numa]
         fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
-        sources, drives = self._images.of(db, making), self._drives.of(db, making)
+        sources, drives = self._images.of(making), self._drives.of(db, making)
         specs = {}
         for server in making:
             flavor, needs = server.spec.flavor, server.spec.needs

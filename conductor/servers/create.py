@@ -69,9 +69,7 @@ class ServerCreator:
                     request = replace(request, min_count=request.max_count)
                 spec = validator.spec_of(request)
                 public_key = validator.public_key_of(request)
-                limits.check(
-                    request, spec, charges.limits_of(project_id), charges.usage_of(project_id)
-                )
+                limits.check(request, spec, charges)
                 if builds_now:
                     self._backlog.require_room(tx, project_id, request.max_count)
                 offers = ports.offers(request)

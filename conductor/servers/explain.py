@@ -13,7 +13,7 @@ from conductor.lifecycle.table import times_out
 from conductor.policy import ADMIN, define
 from conductor.servers.operations import with_rights
 from conductor.servers.queries import find, fit_of
-from conductor.servers.validate import CreateRequest
+from conductor.servers.validate import CreateRequest, dry_run_of
 from hostler.ledger import hosts, leases, moves, server_groups
 from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.servers import placements
@@ -79,7 +79,9 @@ def dry_run(context: Context, request: CreateRequest) -> DryRunResult:
             raise Invalid(f"group_id: server group {group_id} could not be found.")
         # Only its project can join it.
         request = replace(request, caller=replace(request.caller, project_id=group.project_id))
-    return context.manager.servers.dry_run(with_rights(context, request))
+    with read(context) as db:
+        asked = dry_run_of(db, with_rights(context, request), context.conf)
+    return context.manager.dispatcher.scheduler.dry_run(asked)
 
 
 def _move(
@@ -116,14 +118,14 @@ class _Waits:
         last_seen = processes.last_seen(self._db, Role.SCHEDULER)
         if last_seen is None or last_seen < self._silent_before:
             since = "" if last_seen is None else f" since {iso_time(last_seen)}"
-            cure = "Start a scheduler. If one runs, read its log, and run `hostler check` there."
+            remedy = "Start a scheduler. If one runs, read its log, and run `hostler check` there."
             waits_for += f" No scheduler has reported{since}."
-            return Wait(waits_for, self._since, self._advice(cure))
+            return Wait(waits_for, self._since, self._advice(remedy))
         if self._group_is_moving():
             waits_for = "It waits for a member of its affinity group to finish moving."
             return Wait(waits_for, self._since, "Explain that member, to see what holds it up.")
-        cure = "read the scheduler's log" if self._for_admin else "tell an operator"
-        return Wait(waits_for, self._since, f"This takes seconds. If it lasts, {cure}.")
+        remedy = "read the scheduler's log" if self._for_admin else "tell an operator"
+        return Wait(waits_for, self._since, f"This takes seconds. If it lasts, {remedy}.")
 
     def _group_is_moving(self) -> bool:
         if self._server.move or (group_id := self._server.group_id) is None:
@@ -137,27 +139,27 @@ class _Waits:
         waits_for = f"It waits for {self._called(name)} to {goal}."
         end = server.idle_since + self._conf.instance_build_timeout
         times_out_at = end if times_out(server) else None
-        if trouble := self._trouble(name):
-            waits_for, advice = f"{waits_for} {trouble.waits_for}", trouble.advice
+        if problem := self._host_problem(name):
+            waits_for, advice = f"{waits_for} {problem.waits_for}", problem.advice
         elif server.move and server.move.failures:
             waits_for += f" Failed tries so far: {server.move.failures}."
             advice = self._advice(f"It is tried again. The agent's log on {name} has the cause.")
         else:
-            cure = f"read the agent's log on {name}" if self._for_admin else "tell an operator"
+            remedy = f"read the agent's log on {name}" if self._for_admin else "tell an operator"
             advice = (
-                f"The host is up, and the command is sent until it answers. If it lasts, {cure}."
+                f"The host is up, and the command is sent until it answers. If it lasts, {remedy}."
             )
         return Wait(waits_for, self._since, advice, name, times_out_at)
 
     def _while_idle(self) -> Wait | None:
         server = self._server
-        if trouble := self._trouble(server.host):
-            waits_for = f"It waits for {self._called(server.host)} to return. {trouble.waits_for}"
-            return trouble._replace(waits_for=waits_for)
+        if problem := self._host_problem(server.host):
+            waits_for = f"It waits for {self._called(server.host)} to return. {problem.waits_for}"
+            return problem._replace(waits_for=waits_for)
         if server.power is Power.DISK_FULL:
             waits_for = f"It is paused, because the disk of {self._called(server.host)} is full."
-            cure = f"Free some space on {server.host}, and it goes on by itself."
-            return Wait(waits_for, server.updated_at, self._advice(cure), server.host)
+            remedy = f"Free some space on {server.host}, and it goes on by itself."
+            return Wait(waits_for, server.updated_at, self._advice(remedy), server.host)
         if server.state is State.RESIZED and server.move:
             advice = "Run `openstack server resize confirm` or `openstack server resize revert`."
             waits_for = "It waits for its move to be confirmed or reverted."
@@ -167,7 +169,7 @@ class _Waits:
             return Wait("It waits for its lease to run.", server.updated_at, advice)
         return None
 
-    def _trouble(self, name: str | None) -> Wait | None:
+    def _host_problem(self, name: str | None) -> Wait | None:
         """Why a host cannot do its part, if it cannot."""
         if name is None or (host := hosts.get_many(self._db, [name]).get(name)) is None:
             return None
@@ -186,7 +188,7 @@ class _Waits:
                 "Its guests may still run."
             )
         since = self._since if host.forced_down and host.in_touch else heard_at
-        return Wait(cause, since, self._advice(_cure(host)), name)
+        return Wait(cause, since, self._advice(_remedy(host)), name)
 
     def _called(self, name: str | None) -> str:
         if self._for_admin:
@@ -200,7 +202,7 @@ class _Waits:
         return for_admin if self._for_admin else _ASK_AN_OPERATOR
 
 
-def _cure(host: Host) -> str:
+def _remedy(host: Host) -> str:
     service = f"{host.name} nova-compute`"
     if host.forced_down:
         return (

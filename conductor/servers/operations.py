@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from conductor.context import Context, read, transaction
 from conductor.policy import ADMIN, MEMBER, bound_by, define
-from conductor.quotas import default_limits
+from conductor.quotas.operations import limits_of
 from conductor.servers.queries import Details, details_of, find, get
 from conductor.servers.validate import CreateRequest
-from hostler.ledger import quotas, servers
+from hostler.ledger import servers
 from hostler.ledger.servers import config_drives, events
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid, bad_field
@@ -154,7 +154,5 @@ def _check_size(context: Context, tx: Transaction, server: Server, new: Metadata
     if len(new) > MOST_METADATA_ITEMS:
         raise bad_field("metadata", f"at most {MOST_METADATA_ITEMS} items in all")
     if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
-        limits = quotas.limits_on_user(
-            tx, server.project_id, server.user_id, default_limits(context.conf)
-        )
+        limits = limits_of(context, tx, server.project_id, server.user_id)
         allowance(limits, "metadata_items", 0, 1, len(new), len(new))

@@ -91,12 +91,8 @@ def show(
 def details_of(
     db: Reader, server: Server, with_tags: bool = True, with_user_data: bool = True
 ) -> Details:
-    (found,) = _details(db, [server], with_tags)
-    return (
-        found._replace(user_data=config_drives.user_data_of(db, server))
-        if with_user_data
-        else found
-    )
+    user_data = config_drives.user_data_of(db, server) if with_user_data else None
+    return _details(db, [server], with_tags)[0]._replace(user_data=user_data)
 
 
 @contextmanager

@@ -40,7 +40,7 @@ def write(server: Server, group: Group | None, drive: ConfigDrive) -> bytes | No
 
 
 def read(server_id: str, encoded: bytes | None) -> RecoveryMetadata | None:
-    """None if they are missing, damaged or another server's."""
+    """None if it is missing, damaged or another server's."""
     try:
         metadata = _decode(encoded or b"")
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -10,18 +10,13 @@ from conductor.lifecycle.events import Event, Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.purge import Trimmer
 from conductor.servers.create import ServerCreator
-from conductor.servers.validate import (
-    CreateRequest,
-    Validator,
-    dry_run_of,
-    other_machine_type,
-)
+from conductor.servers.validate import CreateRequest, Validator, other_machine_type
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.decisions import DryRunResult, RebuildCheck
+from hostler.model.decisions import RebuildCheck
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import Operation
 from hostler.model.identity import Caller
@@ -48,11 +43,6 @@ class ServerService:
         accepted: list[Server] = self._ledger.write_batched(self._creator.accept, request)
         self._dispatcher.drive(accepted)
         return accepted
-
-    def dry_run(self, request: CreateRequest) -> DryRunResult:
-        with self._ledger.read() as db:
-            dry_run = dry_run_of(db, request, self._conf)
-        return self._dispatcher.scheduler.dry_run(dry_run)
 
     def act(
         self, caller: Caller, server_id: str, operation: Operation, by_admin: bool = False
@@ -105,7 +95,7 @@ class ServerService:
             raise Conflict(f"{refusal}: it has no guest.")
         return output
 
-    def call_off_builds(self, blocker_id: str) -> None:
+    def cancel_builds(self, blocker_id: str) -> None:
         """Call it once an image's withdrawal, or a project's disabling, is committed.
 
         No new build begins from then on, so the search needs no lock. If this conductor dies part
@@ -148,6 +138,6 @@ def _as_rules_see(spec: Spec) -> object:
     return spec.image.id, spec.image.properties, spec.needs
 
 
-def _differences(former: Spec, wanted: Spec) -> str:
-    changed = former.image.properties.items() ^ wanted.image.properties.items()
+def _differences(old: Spec, new: Spec) -> str:
+    changed = old.image.properties.items() ^ new.image.properties.items()
     return ", ".join(sorted({key for key, _ in changed if key.startswith(("hw_", "trait:"))}))

@@ -217,8 +217,8 @@ def _check_disk_is_claimed(request: CreateRequest, flavor: Flavor, image: Image)
         )
 
 
-def other_machine_type(server: Server, wanted: Spec) -> str | None:
+def other_machine_type(server: Server, new: Spec) -> str | None:
     """The one that this spec asks for, if the server cannot have it. It keeps its first."""
-    had, asked = (wanted_machine_type(dict(spec.needs.devices)) for spec in (server.spec, wanted))
+    had, asked = (wanted_machine_type(dict(spec.needs.devices)) for spec in (server.spec, new))
     kept = server.machine.machine_type if server.machine else None
     return asked if kept and asked not in (had, kept, family_of(kept)) else None

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec.structs import replace
 
-from conductor.cells import CellSenders, Load
+from conductor.cells import CellSenders, Commands
 from conductor.tasks.handler import Handlers, Resource
 from conductor.tasks.send_windows import SendWindows
 from hostler.ledger.hosts import ownership
@@ -111,7 +111,7 @@ class Dispatcher:
                     commands += handler.commands(db, [r for r in waiting if r.kind == kind])
                 commands += [item for item in items if isinstance(item, Command)]
                 owners |= ownership.of_hosts(db, {c.host for c in commands} - owners.keys())
-            loads: defaultdict[str, Load] = defaultdict(list)
+            loads: defaultdict[str, Commands] = defaultdict(list)
             for command in commands:
                 # A silent host's commands wait for its return, and do not pile up in its queue.
                 if (owner := owners.get(command.host)) and owner.heard and not owner.cut_off:

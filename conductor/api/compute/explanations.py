@@ -1,9 +1,11 @@
 """Hostler's own routes: what a server waits for, why it went where it did, and dry runs.
 
-Their JSON is public, and the model's values behind it are not.
+Their JSON is public. Of the model's values, only `Machine` and `Suggestion` are shown as they are.
 """
 
 from collections.abc import Iterable
+
+from msgspec.structs import asdict
 
 from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.views import awaits_lease, status_on
@@ -12,20 +14,15 @@ from conductor.api.framework.routes import Json, Request, Route
 from conductor.leases import operations as leases
 from conductor.policy import READER, define
 from conductor.servers import explain
-from conductor.servers.explain import EXPLAIN_RULE, Wait
+from conductor.servers.explain import EXPLAIN_RULE, Explained, Wait
 from conductor.servers.validate import CreateRequest
 from hostler.model.decisions import (
     BookingConflict,
     Candidate,
-    DryRunResult,
-    Explanation,
     Miss,
     MoveSummary,
     Refusal,
-    Suggestion,
 )
-from hostler.model.guest_specs import Machine
-from hostler.model.hosts import Host
 from hostler.model.leases import Estimate, Lease
 from hostler.model.servers import Move, Server, Task
 from hostler.model.text.times import iso_time
@@ -45,7 +42,7 @@ _DRY_RUN = fields.record(
 
 def show(request: Request, server_id: str) -> Json:
     found = explain.explain(request, server_id)
-    body = _decision(found.server, found.host, found.explanation, found.fit) | {
+    body = _decision(found) | {
         "waiting": found.wait and _wait(found.server, found.wait, request.now),
         "move": found.move and _move(*found.move),
         "lease": found.lease and _lease(found.lease, leases.estimate(request, found.lease)),
@@ -67,7 +64,16 @@ def dry_run(request: Request) -> Json:
     )
     refusal = "A dry run needs a scheduler, and none answered in {:g} s."
     with faults.needing_a_scheduler(refusal.format(request.conf.rpc_response_timeout)):
-        return _dry_run(count, explain.dry_run(request, asked))
+        found = explain.dry_run(request, asked)
+    return {
+        "count": count,
+        "outcome": "refused" if found.refusal else "placed",
+        "hosts": list(found.hosts),
+        "room": found.room,
+        "room_is_exact": found.room_is_exact,
+        "ranking": _ranking(found.ranking),
+        "refusal": found.refusal and _refusal(found.refusal),
+    }
 
 
 def _wait(server: Server, wait: Wait, now: float) -> Json:
@@ -82,9 +88,8 @@ def _wait(server: Server, wait: Wait, now: float) -> Json:
     }
 
 
-def _decision(
-    server: Server, host: Host | None, explanation: Explanation | None, fit: Fit | None
-) -> Json:
+def _decision(found: Explained) -> Json:
+    server, explanation = found.server, found.explanation
     if server.task in (Task.SCHEDULING, Task.MOVE_SCHEDULING) or (
         server.lease_id and awaits_lease(server.state, server.task)
     ):
@@ -98,15 +103,15 @@ def _decision(
             "id": server.id,
             "name": server.name,
             "project_id": server.project_id,
-            "status": status_on(server, host),
+            "status": status_on(server, found.host),
             "host": server.host,
             "fault": server.fault and server.fault.message,
         },
         "outcome": outcome,
         "decided_at": explanation and iso_time(explanation.at),
         "ranking": _ranking(explanation.ranking if explanation else ()),
-        "numa": fit and _numa(fit),
-        "machine": server.machine and _machine(server.machine),
+        "numa": found.fit and _numa(found.fit),
+        "machine": server.machine and asdict(server.machine),
         "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
     }
 
@@ -156,26 +161,6 @@ def _lease(lease: Lease, estimate: Estimate) -> Json:
     }
 
 
-def _dry_run(count: int, found: DryRunResult) -> Json:
-    return {
-        "count": count,
-        "outcome": "refused" if found.refusal else "placed",
-        "hosts": list(found.hosts),
-        "room": found.room,
-        "room_is_exact": found.room_is_exact,
-        "ranking": _ranking(found.ranking),
-        "refusal": found.refusal and _refusal(found.refusal),
-    }
-
-
-def _machine(machine: Machine) -> Json:
-    return {
-        "machine_type": machine.machine_type,
-        "cpu_mode": machine.cpu_mode,
-        "cpu_model": machine.cpu_model,
-    }
-
-
 def _ranking(candidates: Iterable[Candidate]) -> list[Json]:
     return [
         {"host": each.host, "total": round(sum(each.scores.values()), 6), "scores": each.scores}
@@ -211,7 +196,7 @@ def _refusal(refusal: Refusal) -> Json:
         "hosts": refusal.hosts,
         "removed": [{"rule": rule, "hosts": count} for rule, count in refusal.removed.items()],
         "misses": [_miss(miss) for miss in refusal.misses],
-        "suggestion": refusal.suggestion and _suggestion(refusal.suggestion),
+        "suggestion": refusal.suggestion and asdict(refusal.suggestion),
         "booking": refusal.booking and _booking(refusal.booking),
     }
 
@@ -242,10 +227,6 @@ def _miss(miss: Miss) -> Json:
         for reason in reasons
     ]
     return {"host": miss.host, "unmet": unmet}
-
-
-def _suggestion(suggestion: Suggestion) -> Json:
-    return {"setting": suggestion.setting, "value": suggestion.value, "phrase": suggestion.phrase}
 
 
 _SERVER_RULE = define(f"{EXPLAIN_RULE}:server", f"{READER} or rule:{EXPLAIN_RULE}")

@@ -6,6 +6,7 @@ from functools import partial
 
 from conductor import flavors
 from conductor.api.framework import fields, paging, wire
+from conductor.api.framework.query import check_choice
 from conductor.api.framework.routes import Json, Request, Route, action
 from conductor.policy import ADMIN, ANY_READER, READER, family
 from hostler.model.errors import bad_field, bad_parameter
@@ -150,8 +151,7 @@ def _parse(body: Json) -> Flavor:
 def _search(request: Request) -> FlavorSearch:
     query = request.query
     sort_key, sort_dir = query.text("sort_key") or "flavorid", query.text("sort_dir") or "asc"
-    if sort_key not in _SORT_FIELDS:
-        raise bad_parameter("sort_key", f"one of: {', '.join(_SORT_FIELDS)}")
+    check_choice("sort_key", sort_key, _SORT_FIELDS)
     if sort_dir not in ("asc", "desc"):
         raise bad_parameter("sort_dir", "asc or desc")
     # As in Nova, a flavor that is granted to the project is listed with the public ones.
@@ -219,13 +219,7 @@ ROUTES = [
     Route("DELETE", _ONE, _manage("delete", ADMIN), flavors.delete, status=202),
     _read(_SPECS, SPECS_RULE, show_specs),
     _read(_SPEC, _specs("show", READER), show_specs),
-    Route(
-        "POST",
-        _SPECS,
-        _specs("create", ADMIN),
-        set_specs,
-        body=_SPECS_BODY,
-    ),
+    Route("POST", _SPECS, _specs("create", ADMIN), set_specs, body=_SPECS_BODY),
     Route("PUT", _SPEC, _specs("update", ADMIN), set_specs, body=SPECS),
     Route("DELETE", _SPEC, _specs("delete", ADMIN), flavors.delete_extra_spec),
     _read(f"{_ONE}/os-flavor-access", _ACCESS_RULE, show_access),

@@ -17,12 +17,12 @@ _UPDATE_BODY = fields.record({"status": _SWITCH, "maintenance_mode": _SWITCH})
 
 def index(request: Request) -> Json:
     """As in Nova, a disabled host is left out."""
-    zone, default_zone = request.query.text("zone"), request.conf.default_availability_zone
+    zone = request.query.text("zone")
     views = [
         {
             "host_name": service.name,
             "service": _TOPICS[service.role],
-            "zone": services.zone_of(service, default_zone),
+            "zone": services.zone_of(request, service),
         }
         for service in hosts.find_services(request)
         if not service.disabled
@@ -35,7 +35,7 @@ def show(request: Request, host: str) -> Json:
     rows = {
         "(total)": hypervisors.total(found),
         "(used_now)": hypervisors.used(found),
-        "(used_max)": hypervisors.claimed(found),
+        "(used_max)": hypervisors.in_units(hypervisors.claimed(found)),
     } | {project: hypervisors.in_units(held) for project, held in by_project.items()}
     views = [{"host": host, "project": name, **units._asdict()} for name, units in rows.items()]
     return {"host": [{"resource": view} for view in views]}

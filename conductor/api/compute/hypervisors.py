@@ -170,10 +170,6 @@ def total(host: Host) -> Units:
     return Units(host.inventory.vcpus, host.inventory.memory_mb, host.inventory.disk_gb)
 
 
-def claimed(host: Host) -> Units:
-    return in_units(_claimed(host))
-
-
 def used(host: Host) -> Units:
     """As in Nova, what the host keeps for itself counts as used."""
     inventory = host.inventory
@@ -184,10 +180,10 @@ def used(host: Host) -> Units:
         inventory.reserved_host_memory_mb + reserved_huge_mb,
         inventory.reserved_host_disk_mb,
     )
-    return in_units(_claimed(host) + reserved)
+    return in_units(claimed(host) + reserved)
 
 
-def _claimed(host: Host) -> Amounts:
+def claimed(host: Host) -> Amounts:
     return host.used + Amounts(len(host.held.cpus) * MILLI, host.huge_kib[0] // KIB_PER_MB)
 
 

@@ -1,7 +1,6 @@
 """Hostler's own routes for leases. Their JSON names no host, and nothing of other projects."""
 
 import math
-import re
 from decimal import Decimal
 
 from conductor.api.compute import flavors
@@ -18,6 +17,7 @@ from hostler.model.allocations import MILLI
 from hostler.model.errors import Conflict, Forbidden, Invalid, bad_field, unknown_marker
 from hostler.model.flavors import Flavor
 from hostler.model.idempotency_keys import Repeated
+from hostler.model.ids import is_uuid
 from hostler.model.leases import CLOSED, Estimate, Lease, LeaseState
 from hostler.model.needs import Hints
 from hostler.model.text import expressions
@@ -31,10 +31,8 @@ LEAST_MILLI_PER_VCPU = 50
 _GUEST_SPECS = "hw:"
 
 _rule = family("os_compute_api:hostler:leases")
-_OWN_SIZE_RULE, _HOST_SPECS_RULE = (
-    _rule("create:own_size", MEMBER),
-    _rule("create:host_specs", ADMIN),
-)
+_OWN_SIZE_RULE = _rule("create:own_size", MEMBER)
+_HOST_SPECS_RULE = _rule("create:host_specs", ADMIN)
 
 _CPU = f"a number from 0.001 to {MOST_VCPUS}, in thousandths at the finest"
 _RESOURCES = fields.record(
@@ -70,7 +68,7 @@ _LEASE = fields.record(
 
 def index(request: Request) -> Json:
     query, marker = request.query, request.query.text("marker")
-    if marker is not None and not re.fullmatch(fields.UUID["pattern"], marker):
+    if marker is not None and not is_uuid(marker):
         raise unknown_marker(marker)
     all_projects, closed_too = bool(query.flag("all_projects")), bool(query.flag("all"))
     most = paging.page_size(request)
@@ -92,8 +90,8 @@ def submit(request: Request) -> Reply:
     except Invalid as refusal:
         raise _in_own_words(refusal, asked) from None
     assert lease_id
-    patience = min(DECISION_SECONDS, request.conf.rpc_response_timeout)
-    lease = request.manager.leases.await_decision(lease_id, patience)
+    timeout = min(DECISION_SECONDS, request.conf.rpc_response_timeout)
+    lease = request.manager.leases.await_decision(lease_id, timeout)
     if lease.state is LeaseState.REFUSED:
         raise Conflict(lease.fault.message if lease.fault else "The lease was refused.")
     return Reply(

@@ -1,10 +1,11 @@
 """The list of all moves, and each server's live migration that is under way."""
 
 from conductor.api.framework import faults, paging, wire
+from conductor.api.framework.query import check_choice
 from conductor.api.framework.routes import Json, Request, Route, action
 from conductor.moves import operations as moves
 from conductor.policy import ADMIN, MANAGER, define, family
-from hostler.model.errors import NotFound, bad_parameter
+from hostler.model.errors import NotFound
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server
@@ -38,8 +39,7 @@ def _search(request: Request) -> MoveSearch:
     query, only = request.query, _only_project(request)
     since, before = query.period()
     kind, status = query.text("migration_type"), query.text("status") or ""
-    if kind not in (None, *MoveKind):
-        raise bad_parameter("migration_type", f"one of: {', '.join(MoveKind)}")
+    check_choice("migration_type", kind, tuple(MoveKind))
     server_id = query.text("instance_uuid")
     return MoveSearch(
         server_id=server_id and server_id.lower(),

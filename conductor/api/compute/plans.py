@@ -120,15 +120,15 @@ def booking_view(booked: BookedLease) -> Json:
 
 
 def _move(step: PlanStep) -> Json:
-    leg = step.move
+    move = step.move
     return {
-        "server_id": leg.server_id,
-        "name": leg.name,
-        "kind": leg.kind,
-        "source": leg.source,
-        "destination": leg.destination,
-        "with_group": leg.group_move,
-        "why": leg.why or None,
+        "server_id": move.server_id,
+        "name": move.name,
+        "kind": move.kind,
+        "source": move.source,
+        "destination": move.destination,
+        "with_group": move.group_move,
+        "why": move.why or None,
         "state": step.state,
         "reason": step.reason or None,
         "migration_uuid": step.move_id,

@@ -19,10 +19,10 @@ BINARIES = {
 }
 
 
-def zone_of(service: Service, default_zone: str) -> str:
+def zone_of(request: Request, service: Service) -> str:
     if service.role is not Role.AGENT:
         return INTERNAL_ZONE
-    return service.availability_zone or default_zone
+    return service.availability_zone or request.conf.default_availability_zone
 
 
 def public_id(request: Request, role: Role, row_id: int, uuid: str) -> int | str:
@@ -37,12 +37,10 @@ def health(up: bool, disabled: bool) -> Json:
 
 
 def index(request: Request) -> Json:
-    binary, default_zone = request.query.text("binary"), request.conf.default_availability_zone
+    binary = request.query.text("binary")
     found = hosts.find_services(request, name=request.query.text("host") or None)
     wanted = [service for service in found if not binary or BINARIES[service.role] == binary]
-    return {
-        "services": [_view(request, service, default_zone) for service in timeslice.paced(wanted)]
-    }
+    return {"services": [_view(request, service) for service in timeslice.paced(wanted)]}
 
 
 def update(request: Request, service_id: str) -> Json:
@@ -57,8 +55,7 @@ def update(request: Request, service_id: str) -> Json:
         hosts.set_disabled(request, name, status == "disabled", reason, keep_reason=not reason)
     if "forced_down" in body:
         request.manager.hosts.set_forced_down(name, fields.is_true(body["forced_down"]))
-    default_zone = request.conf.default_availability_zone
-    return {"service": _view(request, _by_id(request, service_id), default_zone)}
+    return {"service": _view(request, _by_id(request, service_id))}
 
 
 def set_status(status: str, request: Request) -> Json:
@@ -83,10 +80,9 @@ def list_zones(request: Request) -> Json:
 
 def list_zones_in_detail(request: Request) -> Json:
     """A zone exists while a service is in it, and lists those that are enabled."""
-    default_zone = request.conf.default_availability_zone
     zones: dict[str, Json] = {}
     for service in timeslice.paced(hosts.find_services(request)):
-        enabled = zones.setdefault(zone_of(service, default_zone), {})
+        enabled = zones.setdefault(zone_of(request, service), {})
         if not service.disabled:
             enabled.setdefault(service.name, {})[BINARIES[service.role]] = {
                 "available": service.up,
@@ -136,12 +132,12 @@ def _host_of(service: Service) -> str:
     return service.name
 
 
-def _view(request: Request, service: Service, default_zone: str) -> Json:
+def _view(request: Request, service: Service) -> Json:
     view: Json = {
         "id": public_id(request, service.role, service.id, service.uuid),
         "binary": BINARIES[service.role],
         "host": service.name,
-        "zone": zone_of(service, default_zone),
+        "zone": zone_of(request, service),
         **health(service.up, service.disabled),
         "disabled_reason": service.disabled_reason,
         "updated_at": wire.precise_time(service.last_seen),

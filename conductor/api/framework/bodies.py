@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import falcon
 import fastjsonschema
@@ -23,10 +23,12 @@ _TOO_DEEP = f"The request body is nested more than {MOST_DEPTH} deep."
 _INTEGER_FORMAT = re.compile(r'"(integer:(-?[0-9]+):(-?[0-9]+))"')
 
 
-def read(request: falcon.Request) -> Any:
-    """The decoded body, or None if there is none."""
-    raw = _read_bytes(request).removeprefix(codecs.BOM_UTF8)
-    if not raw:
+def read(request: falcon.Request, size: int) -> Any:
+    """The decoded body, or None if there is none. `size` is from `most_bytes`."""
+    raw = read_stream(request.env["wsgi.input"], size, "request body") if size else b""
+    if (len(raw) or request.content_length or 0) > MOST_BYTES:
+        raise HttpError(413, f"The request body is larger than {MOST_BYTES} bytes.")
+    if not (raw := raw.removeprefix(codecs.BOM_UTF8)):
         return None
     try:
         body = msgspec.json.decode(raw)  # it refuses lone surrogates
@@ -42,36 +44,20 @@ def read(request: falcon.Request) -> Any:
 
 def most_bytes(request: falcon.Request) -> int:
     """How much `read` may take in."""
-    length = _length(request)
-    if length is None:
-        return MOST_BYTES if "HTTP_TRANSFER_ENCODING" in request.env else 0
+    try:
+        length = request.content_length
+    except falcon.HTTPInvalidHeader:
+        raise Invalid("Content-Length must be a number of bytes.") from None
+    if length is None:  # one byte more shows that a chunked body is too large
+        return MOST_BYTES + 1 if "HTTP_TRANSFER_ENCODING" in request.env else 0
     return length if length <= MOST_BYTES else 0
 
 
-def _length(request: falcon.Request) -> int | None:
+def read_stream(stream: BinaryIO, size: int, what: str) -> bytes:
     try:
-        return request.content_length
-    except falcon.HTTPInvalidHeader:
-        raise Invalid("Content-Length must be a number of bytes.") from None
-
-
-def _read_bytes(request: falcon.Request) -> bytes:
-    length = _length(request)
-    if length is None and "HTTP_TRANSFER_ENCODING" in request.env:
-        raw = _read_stream(request, MOST_BYTES + 1)
-        length = len(raw)
-    else:
-        raw = _read_stream(request, length) if length and length <= MOST_BYTES else b""
-    if length and length > MOST_BYTES:
-        raise HttpError(413, f"The request body is larger than {MOST_BYTES} bytes.")
-    return raw
-
-
-def _read_stream(request: falcon.Request, size: int) -> bytes:
-    try:
-        return request.stream.read(size)
+        return stream.read(size)
     except (OSError, ValueError):
-        raise Invalid("The request body was cut short, or is badly chunked.") from None
+        raise Invalid(f"The {what} was cut short, or is badly chunked.") from None
 
 
 def _check_storable(value: Any, path: tuple[str, ...]) -> None:

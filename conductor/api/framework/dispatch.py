@@ -35,15 +35,10 @@ class Endpoint:
     """Answers every method on one path. With no routes, it answers for a path that is unknown."""
 
     def __init__(
-        self,
-        backend: Backend,
-        limiter: Limiter,
-        keystone: Authenticator | None,
-        api: Api,
-        routes: Sequence[Route],
+        self, backend: Backend, limiter: Limiter, keystone: Authenticator | None, api: Api
     ) -> None:
-        self._backend, self._limiter, self._keystone = backend, limiter, keystone
-        self._api, self._routes = api, routes
+        self._backend, self._limiter, self._keystone, self._api = backend, limiter, keystone, api
+        self.routes: list[Route] = []
         self._served: dict[tuple[str, int], list[Route]] = {}  # by method and microversion
         self._public_url: str = (backend.conf.api.public_url or "").rstrip("/")
 
@@ -54,12 +49,11 @@ class Endpoint:
             address = middleware.exact_address(self._backend.conf, raw.env)
             raw.env[middleware.KEY] = middleware.LoggedChange(address, path)
         try:
-            version = self._negotiate(raw.env, response, request_id)
-            self._serve(raw, response, path, version, request_id)
+            self._serve(raw, response, path, request_id)
         except Exception as error:
             fault = faults.to_http(error, request_id)
             body = self._api.error_shape(fault.status, str(fault))
-            _send(response, Reply(body, fault.headers, fault.status))
+            _send(response, Reply(body, fault.headers), fault.status)
             timeslice.trickle()  # no share bounds a flood of requests that are refused
 
     def _negotiate(self, env: Mapping[str, Any], response: falcon.Response, request_id: str) -> int:
@@ -73,19 +67,15 @@ class Endpoint:
         return version
 
     def _serve(
-        self,
-        raw: falcon.Request,
-        response: falcon.Response,
-        path: dict[str, str],
-        version: int,
-        request_id: str,
+        self, raw: falcon.Request, response: falcon.Response, path: dict[str, str], request_id: str
     ) -> None:
+        version = self._negotiate(raw.env, response, request_id)
         _check_path(raw.env["PATH_INFO"])
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
         routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
         change: middleware.LoggedChange | None = raw.env.get(middleware.KEY)
         if change and not routes[0].action:
-            change.of(routes[0])
+            change.set_action(routes[0])
         if public := routes[0].rule == PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
             owner = middleware.client_address(self._backend.conf, raw.env)
@@ -94,15 +84,15 @@ class Endpoint:
             caller = self._authenticate(raw.env, base_url, request_id)
             owner = caller.project_id or caller.user_id
             if change:
-                change.by(caller)
+                change.fields.update(user=caller.user_id, project=caller.project_id)
         size = 0 if routes[0].streamed else bodies.most_bytes(raw)
         # So a slow sender of a small body holds no permit, and a large body waits in its socket.
-        early = self._read(raw, routes) if size <= _SMALL_BYTES else None
+        early = self._read(raw, routes, size) if size <= _SMALL_BYTES else None
         load = Load.SINGLE if routes[0].action and not early else (early or routes)[0].kind
         permit = self._limiter.take(load, owner, size)
         try:
             timeslice.defer()
-            route, body = early or self._read(raw, routes)
+            route, body = early or self._read(raw, routes, size)
             request = Request(
                 self._backend,
                 caller,
@@ -119,11 +109,11 @@ class Endpoint:
                 permit,
             )
             if change:
-                change.asking(route, request)
+                change.add_request(route, request)
             reply = _handle(route, request)
             if change:
-                change.answered(reply.body)
-            _send(response, reply)
+                change.add_reply(reply.body)
+            _send(response, reply, route.status)
         except BaseException:
             permit.end()
             raise
@@ -132,16 +122,16 @@ class Endpoint:
         else:
             _end_once_sent(permit, response)
 
-    def _read(self, raw: falcon.Request, routes: Sequence[Route]) -> tuple[Route, Any]:
-        body = None if routes[0].streamed else bodies.read(raw)
+    def _read(self, raw: falcon.Request, routes: Sequence[Route], size: int) -> tuple[Route, Any]:
+        body = None if routes[0].streamed else bodies.read(raw, size)
         return self._action_in(body, routes) if routes[0].action else routes[0], body
 
     def _routes_for(self, raw: falcon.Request, version: int) -> list[Route]:
-        current = [route for route in self._routes if route.since <= version <= route.until]
+        current = [route for route in self.routes if route.since <= version <= route.until]
         if routes := [route for route in current if route.method == raw.method]:
             self._served[raw.method, version] = routes
             return routes
-        if others := [route for route in self._routes if route.method == raw.method]:
+        if others := [route for route in self.routes if route.method == raw.method]:
             since, until = min(r.since for r in others), max(r.until for r in others)
             raise NotFound(
                 f"{raw.method} {raw.path} is served at microversions 2.{since} to "
@@ -188,9 +178,7 @@ def _handle(route: Route, request: Request) -> Reply:
             answer = route.handler(request, **request.path)
     else:
         answer = route.handler(request, **request.path)
-    if isinstance(answer, Reply):
-        return Reply(answer.body, answer.headers, answer.status or route.status, answer.stream)
-    return Reply(answer, {}, route.status)
+    return answer if isinstance(answer, Reply) else Reply(answer)
 
 
 def _end_once_sent(permit: Permit, response: falcon.Response) -> None:
@@ -238,11 +226,11 @@ def _base_url(scheme: str, host: str) -> str:
     return f"{'https' if scheme == 'https' else 'http'}://{host}"
 
 
-def _send(response: falcon.Response, reply: Reply) -> None:
+def _send(response: falcon.Response, reply: Reply, usual_status: int) -> None:
     if reply.body is not None:
         response.data = _encode(reply.body)
     elif reply.stream is not None:
         response.stream = reply.stream
-    response.status = reply.status or 200
+    response.status = reply.status or usual_status
     if reply.headers:
         response.set_headers(reply.headers)

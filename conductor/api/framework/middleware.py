@@ -18,7 +18,6 @@ from oslo_config.cfg import ConfigOpts
 from prometheus_client import Counter, Histogram
 
 from conductor.api.framework.routes import Request, Route
-from hostler.model.identity import Caller
 from hostler.runtime.monitor import LATENCY_BUCKETS, healthcheck
 
 LOG = logging.getLogger(__name__)
@@ -63,16 +62,8 @@ def _note(
         request_id = next((text for name, text in headers if name == "x-openstack-request-id"), "-")
         path = quote(path[:200], safe="/:", encoding="latin-1", errors="replace")  # as it was sent
         change = f" {environ[KEY]}" if KEY in environ else ""
-        LOG.log(
-            level,
-            "[%s] %.20s %s: %s in %.3f s%s",
-            request_id,
-            method,
-            path,
-            status,
-            seconds,
-            change,
-        )
+        line = "[%s] %.20s %s: %s in %.3f s%s"
+        LOG.log(level, line, request_id, method, path, status, seconds, change)
 
 
 @cache
@@ -100,14 +91,11 @@ class LoggedChange:
         self.fields = dict.fromkeys(("user", "project", "address", "action", "target"), "")
         self.fields.update(address=address, target="/".join(path.values()))
 
-    def by(self, caller: Caller) -> None:
-        self.fields["user"], self.fields["project"] = caller.user_id, caller.project_id
-
-    def of(self, route: Route) -> None:
+    def set_action(self, route: Route) -> None:
         self.fields["action"] = f"{route.rule}({route.action})" if route.action else route.rule
 
-    def asking(self, route: Route, request: Request) -> None:
-        self.of(route)
+    def add_request(self, route: Route, request: Request) -> None:
+        self.set_action(route)
         given = _unwrapped(request.body)
         for name in filter(given.__contains__, _NAMING):
             value = given[name]
@@ -118,7 +106,7 @@ class LoggedChange:
         if "user_id" in request.query:
             self.fields["for_user"] = ",".join(request.query.texts("user_id"))
 
-    def answered(self, body: Mapping[str, Any] | None) -> None:
+    def add_reply(self, body: Mapping[str, Any] | None) -> None:
         """A thing that was created has no id before this."""
         if body and not self.fields["target"]:
             made = _unwrapped(body)

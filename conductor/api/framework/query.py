@@ -54,11 +54,7 @@ class Query:
 
     def time(self, name: str) -> float | None:
         value = self._last.get(name)
-        return (
-            None
-            if value is None
-            else parse_time(name, value, "a time such as 2030-01-31T12:00:00Z")
-        )
+        return None if value is None else parse_time(name, value, "a time")
 
     def period(self) -> tuple[float | None, float | None]:
         since, before = self.time("changes-since"), self.time("changes-before")
@@ -67,13 +63,18 @@ class Query:
         return since, before
 
 
-def parse_time(name: str, text: str, wanted: str) -> float:
+def parse_time(name: str, text: str, wanted: str, prefix: str = "") -> float:
     """Seconds since the epoch. A time with no zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
-        raise bad_parameter(name, wanted) from None
+        raise bad_parameter(name, f"{wanted} such as {prefix}2030-01-31T12:00:00Z") from None
+
+
+def check_choice(name: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise bad_parameter(name, f"one of: {', '.join(choices)}")
 
 
 def _parse(query_string: str) -> list[tuple[str, str]]:

@@ -28,7 +28,8 @@ def links(request: Request, collection: str, item_id: str) -> list[Json]:
 
 
 def bookmark(request: Request, collection: str, item_id: str) -> list[Json]:
-    return links(request, collection, in_url(item_id))[1:]
+    href = f"{request.base_url}/compute/{collection}/{in_url(item_id)}"
+    return [{"rel": "bookmark", "href": href}]
 
 
 @lru_cache(maxsize=1024)

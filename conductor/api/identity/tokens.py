@@ -78,7 +78,7 @@ def issue(request: Request) -> Reply:
         key = _key(given, "auth.identity.password.user")
         user, token = tokens.log_in(request, key, given["password"], address)
     else:
-        user, token = tokens.trade(request, identity[method]["id"])
+        user, token = tokens.rescope(request, identity[method]["id"])
     request.log_fields["user"] = user.id
     if not scope and user.default_project_id:  # if that will do
         project_key = {"id": user.default_project_id}

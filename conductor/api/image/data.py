@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from conductor.api.framework import bodies
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Reply, Request, Route
@@ -63,11 +64,7 @@ def _body(request: Request, length: int | None) -> Iterator[bytes]:
     stream, received = request.environ["wsgi.input"], 0
     while length is None or received < length:
         most = files.CHUNK_BYTES if length is None else min(files.CHUNK_BYTES, length - received)
-        try:
-            chunk = stream.read(most)
-        except (OSError, ValueError):
-            raise Invalid("The upload was cut short, or is badly chunked.") from None
-        if not chunk:
+        if not (chunk := bodies.read_stream(stream, most, "upload")):
             return
         received += len(chunk)
         yield chunk

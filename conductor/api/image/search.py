@@ -5,7 +5,7 @@ import math
 from urllib.parse import urlencode
 
 from conductor.api.framework import paging
-from conductor.api.framework.query import Query, parse_time
+from conductor.api.framework.query import Query, check_choice, parse_time
 from hostler.model.errors import bad_parameter
 from hostler.model.searches import ImageSearch, Range
 
@@ -60,10 +60,10 @@ def _narrow(search: ImageSearch, name: str, value: str) -> None:
     elif name == "tag":
         search.tags.append(value)
     elif name == "visibility":
-        _check_choice(name, value, tuple(_VISIBILITIES))
+        check_choice(name, value, _VISIBILITIES)
         search.choices.append((field, _VISIBILITIES[value]))
     elif name == "member_status":  # it narrows only shared images, and there are none
-        _check_choice(name, value, _MEMBER_STATUSES)
+        check_choice(name, value, _MEMBER_STATUSES)
     elif name in ("size_min", "size_max", *_NUMBERS):
         number = float(alone.integer(name, most=2**63 - 1) or 0)
         least = -math.inf if name == "size_max" else number
@@ -88,7 +88,7 @@ def _period(name: str, value: str) -> Range:
     """Times are compared as they are shown, in whole seconds."""
     word, _, rest = value.partition(":")
     word, text = (word, rest) if word in _COMPARISONS else ("eq", value)
-    seconds = parse_time(name, text, "a comparison such as gte:2030-01-31T12:00:00Z")
+    seconds = parse_time(name, text, "a comparison", "gte:")
     reached, passed = math.ceil(seconds), math.floor(seconds) + 1
     return {
         "gt": Range(name, least=passed),
@@ -113,15 +113,10 @@ def _order(query: Query) -> list[tuple[str, bool]]:
     if len(directions) != len(keys):
         raise bad_parameter("sort_dir", "given once, or once for each sort_key")
     for key, direction in zip(keys, directions, strict=True):
-        _check_choice("sort_key", key, _SORT_KEYS)
-        _check_choice("sort_dir", direction, ("asc", "desc"))
+        check_choice("sort_key", key, _SORT_KEYS)
+        check_choice("sort_dir", direction, ("asc", "desc"))
     order: dict[str, bool] = {}
     for key, direction in [*zip(keys, directions, strict=True), ("id", directions[-1])]:
         if "id" not in order:
             order.setdefault(_FIELDS.get(key, key), direction == "desc")
     return list(order.items())
-
-
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise bad_parameter(name, f"one of: {', '.join(choices)}")

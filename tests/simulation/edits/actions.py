@@ -98,7 +98,7 @@ def _block(world, blocker_id, block, lift):
             _edit(world, f"block {blocker_id}", block)
             world.insist(
                 f"call-off {blocker_id}",
-                lambda operations: operations.servers.call_off_builds(blocker_id),
+                lambda operations: operations.servers.cancel_builds(blocker_id),
             )
             for message in checks.builds_were_called_off(world, blocker_id):
                 raise Violation("builds were called off", message)

@@ -82,8 +82,7 @@ def build_api(conf, ledger, operations):
 
 def start_conductor(conf, ledger, bus, random):
     """Call each of these in a task of the process that is to run the service."""
-    parts = assemble(conf, ledger, bus, random, ExitStack())
-    return parts.manager, parts.periodic_tasks
+    return assemble(conf, ledger, bus, random, ExitStack())
 
 
 def keep_running(periodic_tasks):

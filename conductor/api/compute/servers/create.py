@@ -167,7 +167,12 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         max_count=max_count,
         group_id=hints.get("group", "").lower() or None,
         availability_zone=zone or None,
-        hints=_hints(host, hints),
+        hints=Hints(
+            host=host,
+            same_host=_ids(hints.get("same_host", [])),
+            different_host=_ids(hints.get("different_host", [])),
+            custom={name: _values(hints[name]) for name in hints if name not in _SERVED_HINTS},
+        ),
         terms=terms,
         keeps_errors=terms is not None,
         networks=_networks(request, given.get("networks")),
@@ -190,15 +195,6 @@ def terms_of(request: Request, given: Json) -> Terms:
         duration=read_duration(str(given.get("duration", "unlimited"))),
         preemptible=read_yes_no(str(given.get("preemptible", "no"))),
         limited=not request.may(_BEYOND_LIMITS_RULE),
-    )
-
-
-def _hints(host: str | None, given: Json) -> Hints:
-    return Hints(
-        host=host,
-        same_host=_ids(given.get("same_host", [])),
-        different_host=_ids(given.get("different_host", [])),
-        custom={name: _values(value) for name, value in given.items() if name not in _SERVED_HINTS},
     )
 
 

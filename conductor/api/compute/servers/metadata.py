@@ -20,14 +20,10 @@ def show(request: Request, server_id: str, key: str | None = None) -> Json:
     return {"meta": {key: metadata[_present("metadata item", key, metadata)]}}
 
 
-def merge(request: Request, server_id: str) -> Json:
+def update(request: Request, server_id: str, merge: bool = False) -> Json:
     given = request.body["metadata"]
-    return {"metadata": servers.change_metadata(request, server_id, lambda old: old | given)}
-
-
-def replace_all(request: Request, server_id: str) -> Json:
-    given = request.body["metadata"]
-    return {"metadata": servers.change_metadata(request, server_id, lambda _: given)}
+    new = servers.change_metadata(request, server_id, lambda old: old | given if merge else given)
+    return {"metadata": new}
 
 
 def set_item(request: Request, server_id: str, key: str) -> Json:
@@ -95,8 +91,8 @@ _tag_route = partial(Route, since=26)
 
 ROUTES = [
     Route("GET", _ITEMS, _rule("index", READER), show),
-    Route("POST", _ITEMS, _rule("create", _MAY_MERGE), merge, body=_MANY),
-    Route("PUT", _ITEMS, _rule("update_all", _MAY_REPLACE), replace_all, body=_MANY),
+    Route("POST", _ITEMS, _rule("create", _MAY_MERGE), partial(update, merge=True), body=_MANY),
+    Route("PUT", _ITEMS, _rule("update_all", _MAY_REPLACE), update, body=_MANY),
     Route("GET", _ITEM, _rule("show", READER), show),
     Route("PUT", _ITEM, _rule("update", MEMBER), set_item, body=_ONE),
     Route("DELETE", _ITEM, _rule("delete", MEMBER), delete_item, status=204),

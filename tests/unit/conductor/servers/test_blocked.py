@@ -54,13 +54,13 @@ def cloud(make_cloud):
 def withdraw(cloud, status=ImageStatus.DEACTIVATED, call_off=True):
     cloud.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, status=status)))
     if call_off:
-        cloud.operations.servers.call_off_builds(values.IMAGE.id)
+        cloud.operations.servers.cancel_builds(values.IMAGE.id)
 
 
 def disable(cloud):
     project = Project(id="project", name="project", enabled=False)
     cloud.ledger.write(lambda tx: identity.add_project(tx, project))
-    cloud.operations.servers.call_off_builds("project")
+    cloud.operations.servers.cancel_builds("project")
 
 
 def share_storage(cloud):

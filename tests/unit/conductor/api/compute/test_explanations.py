@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.api.compute import explanations
+from conductor.servers.explain import Explained
 from hostler.ledger import claims, hosts, server_groups, servers
 from hostler.ledger.servers import placements
 from hostler.model.allocations import Claim
@@ -157,4 +158,5 @@ def test_a_member_may_ask_for_no_dry_run(api):
 
 def test_a_server_that_runs_with_no_decision_on_record_was_adopted():
     server = replace(values.server(), state=State.ACTIVE, task=None, host="a", launched_at=1.0)
-    assert explanations._decision(server, None, None, None)["outcome"] == "adopted"
+    found = Explained(server, None, None, None, None, None, None, for_admin=True)
+    assert explanations._decision(found)["outcome"] == "adopted"

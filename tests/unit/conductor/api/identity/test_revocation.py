@@ -4,7 +4,7 @@ import pytest
 
 from conductor.identity import accounts
 from conductor.identity.roles import fixed_id
-from conductor.identity.tokens import MOST_TRADES
+from conductor.identity.tokens import MOST_RESCOPES
 from hostler.auth.tokens import TRUST_SECONDS
 from hostler.ledger import identity
 from hostler.model.errors import Unavailable
@@ -93,11 +93,11 @@ def test_deleting_a_role_ends_the_tokens_that_carry_it(api):
 
 def test_revoking_a_token_ends_those_that_it_was_traded_for(api):
     chain = [api.member]
-    for _ in range(MOST_TRADES):
+    for _ in range(MOST_RESCOPES):
         chain.append(client_from(api.app, trade_body(chain[-1].token, PROJECT)))
     assert "Log in again" in api.nobody.post(TOKENS, trade_body(chain[-1].token)).message
     revoke(api.member, chain[2].token)
-    assert [c.get("/servers").status for c in chain] == [200, 200] + [401] * (MOST_TRADES - 1)
+    assert [c.get("/servers").status for c in chain] == [200, 200] + [401] * (MOST_RESCOPES - 1)
 
 
 def test_a_disabled_admin_cannot_undo_it_through_another_conductor(api):

@@ -44,8 +44,7 @@ def progress(api, server_id, **changes):
 
 
 def source_for(api, server_id):
-    with api.ledger.read() as db:
-        [source] = ImageSources(api.conf).of(db, [server_of(api, server_id)]).values()
+    [source] = ImageSources(api.conf).of([server_of(api, server_id)]).values()
     return source
 
 
