@@ -72,7 +72,7 @@ def _disagreement(rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow], live:
         return f"counts {lease.count} servers and has {live}"
     for server in sound:
         if not _suits(lease.state, server):
-            task = f" ({server.task})" if server.task else ""
+            task = f" ({server.task.label})" if server.task else ""
             where = f" on {server.host}" if server.host else ""
             return f"its server {server.id} is {server.state}{task}{where}"
     if lease.state is LeaseState.RUNNING and lease.terms.preemptible and len(sound) == live:

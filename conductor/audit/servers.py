@@ -161,7 +161,7 @@ def _check_progress(
         return
     if since is not None and now - since > overdue_after:
         message = (
-            f"Server {server.id} has been {server.task} for {now - since:.0f} s, "
+            f"Server {server.id} has been {server.task.label} for {now - since:.0f} s, "
             f"and {overdue_after:g} s are allowed."
         )
         yield violation("task-overdue", message, [server.id], [name])
@@ -173,7 +173,7 @@ def _hosts_by_server(places: Iterable[ClaimRow | GuestRow]) -> dict[str, set[str
 
 
 def _described(server: ServerRow) -> str:
-    task = f" ({server.task})" if server.task else ""
+    task = f" ({server.task.label})" if server.task else ""
     state = "in error" if server.state is State.ERROR else server.state
     return f"Server {server.id} is {state}{task}"
 

@@ -159,7 +159,7 @@ TASKS = MOVE_TASKS | {
         Operation.DESTROY,
         "requeueing",
         "compute_requeue_instance",
-        "remove it, so that its lease can wait in line again",
+        "remove it, so that its lease can wait in the queue again",
     ),
 }
 POWER_TASKS = frozenset(task for task, row in TASKS.items() if row.power)
@@ -311,7 +311,8 @@ def check_allowed(server: Server, row: ActionRow, host_forced_down: bool = False
     if server.task and not interrupts:
         # The names of a move's steps mean nothing to a user.
         moving = server.move and server.task not in (Task.DELETING, Task.REQUEUEING)
-        raise Conflict(f"{cannot(row, server)} while it is {'moving' if moving else server.task}.")
+        doing = "moving" if moving else server.task.label
+        raise Conflict(f"{cannot(row, server)} while it is {doing}.")
     if server.host is None or server.launched_at is None:
         raise Conflict(f"{cannot(row, server)}: it has no guest on any host.")
     if host_forced_down:

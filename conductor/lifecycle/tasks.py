@@ -116,7 +116,7 @@ def retry_without(earlier: Retry | None, host: str, why: str, named: tuple[str, 
 def check_not_early(server: Server, report: PowerReport) -> None:
     """The result is older news and would overwrite it. Refused, it is reported again."""
     if report.generation == server.generation:
-        raise Conflict(f"The outcome of the last command for {server.id} is still due.")
+        raise Conflict(f"The result of the last command for {server.id} is still due.")
 
 
 def with_machine(server: Server, result: ServerResult) -> Server:

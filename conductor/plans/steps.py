@@ -148,7 +148,7 @@ def obstacle(plan: Plan, group: StepGroup, facts: Facts) -> str | None:
         if server is None or server.host != planned.source or source is None:
             return f"{who} has left {planned.source}."
         if server.task or server.move:
-            return f"{who} was busy ({server.task or server.state})."
+            return f"{who} was busy ({server.task.label if server.task else server.state})."
         if not (source.forced_down if planned.kind is MoveKind.EVACUATION else source.up):
             return f"Host {planned.source} has gone {'up' if source.up else 'down'}."
         if planned.loses_disks and not plan.request.may_lose_disks(planned.server_id):

@@ -34,7 +34,9 @@ class ServerRepair:
         """`suspended` is for the servers of a lease that is, or turns out to be, suspended."""
         server = servers.get_many(tx, [server_id]).get(server_id)
         if server and server.task:
-            raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
+            raise Unsafe(
+                f"The server is {server.task.label}. Run the repair again when that has ended."
+            )
         homes, done = reporting(tx, server_id), list[RepairStep]()
         if server and server.move:
             server, done = _end_move(tx, server, homes, self._evidence)

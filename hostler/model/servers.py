@@ -75,6 +75,11 @@ class Task(StrEnum):
     RESTORING = "restoring"
     AWAITING_GROUP = "awaiting-unit"  # no command is out: those that move with it are behind
 
+    @property
+    def label(self) -> str:
+        """For messages. Its value is a stored format, and need not match its name."""
+        return self.name.lower().replace("_", "-")
+
 
 # On a host that is forced down, any other task has ended, or is taking its server away.
 STRANDED_TASKS = (None, Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING)

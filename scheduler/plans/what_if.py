@@ -206,7 +206,7 @@ class WhatIfFleet(FleetView):
 
 def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
     if server.task:
-        return stuck(server, f"It is busy ({server.task}).", passing=True)
+        return stuck(server, f"It is busy ({server.task.label}).", passing=True)
     if server.state is State.RESIZED:
         return stuck(server, "Its resize or migration awaits a confirm or a revert.")
     if server.state is State.SUSPENDED:

@@ -144,7 +144,8 @@ def arrive_timed_out(server: Server, ctx: Context) -> Transition:
 def _timeout(server: Server, ctx: Context) -> tuple[str, str]:
     waited = ctx.now - server.idle_since
     message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
-    return message, f"Host {server.addressee}, while {server.task}."
+    assert server.task is not None
+    return message, f"Host {server.addressee}, while {server.task.label}."
 
 
 def group_event(group_move: Collection[Move]) -> GroupMoveReady | GroupMoveFailed | None:

@@ -166,3 +166,11 @@ def test_a_server_follows_its_guest(power, state):
 def test_a_guest_on_another_host_is_only_recorded():
     after = step(ACTIVE, PowerReported("b", PowerReport(ACTIVE.id, Power.OFF, 0)), AT)
     assert after == Transition(ACTIVE, (RecordGuest("b", Power.OFF),))
+
+
+@pytest.mark.parametrize(
+    ("task", "said"), [(Task.REQUEUEING, "requeueing"), (Task.AUTOSTARTING, "autostarting")]
+)
+def test_a_refusal_names_a_task_as_the_docs_do(task, said):
+    with pytest.raises(Conflict, match=f"while it is {said}"):
+        ask(replace(ACTIVE, task=task), Operation.PAUSE)
