@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from conductor.leases import states
-from conductor.lifecycle.tasks import awaits_lease, is_leaving
+from conductor.lifecycle.common import awaits_lease, is_deleting
 from hostler.ledger import leases
 from hostler.ledger import servers as server_rows
 from hostler.ledger.claims import bookings
@@ -27,19 +27,19 @@ class Change(NamedTuple):
 
     @property
     def alters_count(self) -> bool:
-        return is_leaving(self.before) != is_leaving(self.after)
+        return is_deleting(self.before) != is_deleting(self.after)
 
     def fails(self, lease: Lease) -> bool:
         """A server that never ran, or is lost in a requeue, takes the lease with it."""
         before, after = self
-        if after.state is not State.ERROR or after.fault is before.fault or is_leaving(before):
+        if after.state is not State.ERROR or after.fault is before.fault or is_deleting(before):
             return False
-        requeued = before.task is Task.REQUEUEING or states.is_requeuing(lease)
+        requeued = before.task is Task.REQUEUEING or states.is_requeueing(lease)
         return requeued or before.state is State.BUILDING
 
     def strands(self, lease: Lease) -> bool:
         """A delete has cut a wake short and then failed, so nothing would wake the server."""
-        stays = self.alters_count and not is_leaving(self.after)
+        stays = self.alters_count and not is_deleting(self.after)
         suspended = self.after.state is State.SUSPENDED
         return stays and suspended and lease.state is not LeaseState.SUSPENDED
 
@@ -67,7 +67,7 @@ def follow(tx: Transaction, changes: list[Change]) -> None:
         if lease.state not in CLOSED and any(c.alters_count for c in by_lease[lease.id])
     ]
     counts = {
-        lease_id: sum(not is_leaving(server) for server in servers)
+        lease_id: sum(not is_deleting(server) for server in servers)
         for lease_id, servers in leases.servers_of(tx, recounted).items()
     }
     followed = [
@@ -89,7 +89,7 @@ def save(tx: Transaction, changed: list[Lease]) -> None:
 
 def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease:
     if lease.state in CLOSED:
-        left = any(not (is_leaving(c.after) or states.keeps(lease, c.after)) for c in changes)
+        left = any(not (is_deleting(c.after) or states.keeps(lease, c.after)) for c in changes)
         if left and lease.due_at is None:
             return replace(lease, due_at=now + DELETE_AGAIN_SECONDS)
         return lease
@@ -101,7 +101,7 @@ def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease
         if change.fails(lease):
             return states.close(lease, LeaseState.FAILED, now, change.after.fault)
     if any(change.after.task is Task.REQUEUEING for change in changes):
-        return states.requeuing(lease, now)
+        return states.requeueing(lease, now)
     if lease.state is LeaseState.RUNNING and any(change.strands(lease) for change in changes):
         return states.suspending(lease, now)
     return replace(lease, due_at=now) if lease.state is LeaseState.VACATING else lease

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from conductor.leases import server_changes, states
 from conductor.leases.states import LeaseTransition
-from conductor.lifecycle.events import Dismissed, Event, Preempted
+from conductor.lifecycle.events import DeletedByLease, Event, Preempted
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
 from conductor.trigger import Trigger
@@ -54,14 +54,14 @@ class LeaseService:
 
         Of a large lease, the guests past the first few are left for `run_due`.
         """
-        dismissed: set[str] = set()
+        deleted: set[str] = set()
         while True:
             with self._ledger.transaction() as tx:
                 lease = _find(tx, lease_id)
                 members = leases.servers_of(tx, [lease])[lease_id]
-                left = [s for s in members if not dismissed or not (s.host or s.id in dismissed)]
+                left = [s for s in members if not deleted or not (s.host or s.id in deleted)]
                 cancelled = states.close(lease, LeaseState.CANCELLED, tx.now)
-                whole = states.clear(cancelled, left, tx.now, caller)
+                whole = states.delete_servers(cancelled, left, tx.now, caller)
                 if lease.state in CLOSED:
                     whole = LeaseTransition(lease, whole.events)
                 transition = _bounded(whole, tx.now)
@@ -70,7 +70,7 @@ class LeaseService:
             self._dispatcher.drive(waiting)
             if transition is whole:
                 return
-            dismissed.update(transition.events)
+            deleted.update(transition.events)
 
     def await_decision(self, lease_id: str, seconds: float) -> Lease:
         """The lease is still PENDING if no scheduler has decided in that time."""
@@ -228,7 +228,7 @@ def _log_changes(transitions: Iterable[LeaseTransition]) -> None:
 
 def _log_fields(event: Event) -> tuple[str, str, str, str, str]:
     match event:
-        case Dismissed(request_id, cause, caller):
+        case DeletedByLease(request_id, cause, caller):
             who = (caller.user_id, caller.project_id) if caller else ("-", "-")
             return request_id, *who, "delete", json.dumps(cause)
         case Preempted(requeue=True):

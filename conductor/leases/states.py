@@ -3,8 +3,8 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from conductor.lifecycle import power, tasks
-from conductor.lifecycle.events import Dismissed, Event, MoveDecided, Preempted
+from conductor.lifecycle import common, power
+from conductor.lifecycle.events import DeletedByLease, Event, MoveDecided, Preempted
 from hostler.model.identity import Caller
 from hostler.model.ids import request_id_for
 from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
@@ -15,7 +15,7 @@ SUSPENSION_GRACE_SECONDS = 10.0
 # A save that its host has reported as advancing within this long is not cut short.
 STALLED_SAVE_SECONDS = 30.0
 
-# What a lease that closes, or goes back in line, forgets of its turn.
+# What a lease that closes, or goes back in the queue, forgets of its turn.
 _NO_TURN = {"eviction": None, "first_since": None, "holds_until": None}
 _SPENT = "Its lease was preempted, and a failed rebuild had left it with no guest to keep."
 
@@ -30,11 +30,11 @@ class LeaseTransition(Struct, frozen=True):
 def advance(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
     """For a lease that is due. It goes by the rows alone, so it is safe to repeat."""
     if lease.state in CLOSED:
-        return clear(lease, servers, now)
+        return delete_servers(lease, servers, now)
     if lease.state is LeaseState.VACATING:
         return _vacate(lease, servers, now)
     if lease.ends_at is not None and lease.ends_at <= now:
-        return clear(close(lease, LeaseState.ENDED, now), servers, now)
+        return delete_servers(close(lease, LeaseState.ENDED, now), servers, now)
     if lease.eviction and lease.eviction.begin_at <= now:
         return _vacate(_vacating(lease, lease.eviction, now), servers, now)
     times = (lease.ends_at, lease.eviction.begin_at if lease.eviction else None)
@@ -44,20 +44,20 @@ def advance(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
 
 
 def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = None) -> Lease:
-    """It stays due until its servers have been dismissed."""
+    """It stays due until its servers have been deleted."""
     return replace(
         lease, state=state, fault=fault, due_at=now, closed_at=now, updated_at=now, **_NO_TURN
     )
 
 
-def clear(
+def delete_servers(
     lease: Lease, servers: list[Server], now: float, caller: Caller | None = None
 ) -> LeaseTransition:
     request_id = caller.request_id if caller else request_id_for(lease.id, now)
-    dismissal = Dismissed(request_id, _cause_of_closing(lease), caller)
+    deletion = DeletedByLease(request_id, _cause_of_closing(lease), caller)
     return LeaseTransition(
         replace(lease, due_at=None),
-        {s.id: dismissal for s in servers if not (keeps(lease, s) or tasks.is_leaving(s))},
+        {s.id: deletion for s in servers if not (keeps(lease, s) or common.is_deleting(s))},
     )
 
 
@@ -68,12 +68,12 @@ def keeps(closed: Lease, server: Server) -> bool:
     return shows_faults and server.state is State.ERROR and emptied
 
 
-def in_line(lease: Lease, state: LeaseState, due_at: float | None) -> Lease:
+def waiting(lease: Lease, state: LeaseState, due_at: float | None) -> Lease:
     """It has left its hosts, and waits for a scheduler."""
     return replace(lease, state=state, due_at=due_at, ends_at=None, **_NO_TURN)
 
 
-def requeuing(lease: Lease, now: float) -> Lease:
+def requeueing(lease: Lease, now: float) -> Lease:
     """All its guests are to be destroyed, and it will start afresh."""
     under_way = lease.eviction if lease.state is LeaseState.VACATING else None
     eviction = under_way or Eviction(begin_at=now, done_by=now, suspend=False)
@@ -87,7 +87,7 @@ def requeuing(lease: Lease, now: float) -> Lease:
     )
 
 
-def is_requeuing(lease: Lease) -> bool:
+def is_requeueing(lease: Lease) -> bool:
     return lease.state is LeaseState.VACATING and bool(lease.eviction and lease.eviction.requeue)
 
 
@@ -109,22 +109,22 @@ def _vacating(lease: Lease, eviction: Eviction, now: float) -> Lease:
 
 
 def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
-    staying = [server for server in servers if not tasks.is_leaving(server)]
+    staying = [server for server in servers if not common.is_deleting(server)]
     # One that a failed rebuild left with nothing has no quota with which to wait.
     if spent := [s for s in staying if not s.holds_quota or s.task is Task.ABANDONING]:
-        dismissal = Dismissed(request_id_for(lease.id, now), _SPENT)
+        deletion = DeletedByLease(request_id_for(lease.id, now), _SPENT)
         return LeaseTransition(
-            replace(lease, due_at=now), {server.id: dismissal for server in spent}
+            replace(lease, due_at=now), {server.id: deletion for server in spent}
         )
 
     # A lease of which no server has been built has nothing to keep.
     unbuilt = all(server.launched_at is None for server in staying)
-    requeued = any(s.task is Task.REQUEUEING or tasks.awaits_lease(s) for s in staying)
-    if requeue := is_requeuing(lease) or unbuilt or requeued:
-        undone = [server for server in staying if not tasks.awaits_lease(server)]
+    requeued = any(s.task is Task.REQUEUEING or common.awaits_lease(s) for s in staying)
+    if requeue := is_requeueing(lease) or unbuilt or requeued:
+        undone = [server for server in staying if not common.awaits_lease(server)]
         destroy = Preempted(suspend=False, requeue=True)
         transition = LeaseTransition(
-            replace(requeuing(lease, now), due_at=None),
+            replace(requeueing(lease, now), due_at=None),
             {server.id: destroy for server in undone if server.task is not Task.REQUEUEING},
         )
     else:
@@ -133,7 +133,7 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
     if undone or len(staying) < len(servers):
         return transition
     state = LeaseState.QUEUED if requeue else LeaseState.SUSPENDED
-    return LeaseTransition(replace(in_line(transition.lease, state, None), updated_at=now))
+    return LeaseTransition(replace(waiting(transition.lease, state, None), updated_at=now))
 
 
 def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, CountBuild, ReleaseClaim, Transition
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Blocker, Rebuild, Server, Spec, State, Task
@@ -11,46 +11,46 @@ from hostler.model.tasks import ResultStatus
 
 def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.done:
-        built = tasks.with_power(server, result.power, State.ACTIVE)
+        built = common.with_power(server, result.power, State.ACTIVE)
         lines = server.task_event(ctx.now), CountBuild(result.host, succeeded=True)
         return Transition(built.end_task(ctx.now, launched_at=ctx.now), lines)
 
     failed = result.status is ResultStatus.FAILED
     counted = [CountBuild(result.host, succeeded=False)] if failed else []
     if result.power is not None:
-        return tasks.abandon(server, result.message, result.detail, ctx).after(*counted)
+        return common.abandon(server, result.message, result.detail, ctx).after(*counted)
 
-    effects = (tasks.result_event(server, result, ctx), *counted, ReleaseClaim(result.host))
+    effects = (common.result_event(server, result, ctx), *counted, ReleaseClaim(result.host))
     if server.attempt >= ctx.max_attempts:
         message = (
             f"Exceeded maximum number of retries. Attempt {server.attempt} of {ctx.max_attempts} "
             f"ended with: {result.message}"
         )
-        return Transition(tasks.give_up(server, message, result.detail, ctx), effects)
-    retry = tasks.retry_without(server.retry, result.host, result.message, result.named_hosts)
+        return Transition(common.give_up(server, message, result.detail, ctx), effects)
+    retry = common.retry_without(server.retry, result.host, result.message, result.named_hosts)
     again = server.begin_task(Task.SCHEDULING, ctx.now, host=None, retry=retry)
     return Transition(again, effects)
 
 
 def timed_out(server: Server, ctx: Context) -> Transition:
     """The host may yet build the guest."""
-    return tasks.abandon(server, *tasks.timeout(server, "build", ctx), ctx)
+    return common.abandon(server, *common.timeout(server, "build", ctx), ctx)
 
 
 def host_forced_down(server: Server, ctx: Context) -> Transition:
-    return tasks.give_up_on_host(server, "The build was given up: its host was forced down.", ctx)
+    return common.give_up_on_host(server, "The build was given up: its host was forced down.", ctx)
 
 
 def blocked(server: Server, blocker: Blocker, ctx: Context) -> Transition:
     """One that waits for its lease goes on waiting, unless the block is for good."""
     under_way = server.task in (Task.SCHEDULING, Task.SPAWNING)
-    if not (under_way or (blocker.final and tasks.awaits_lease(server))):
+    if not (under_way or (blocker.final and common.awaits_lease(server))):
         return Transition(server)
     message = f"The build was given up: {blocker.cause}."
     if server.host is not None:
-        return tasks.abandon(server, message, "", ctx)
+        return common.abandon(server, message, "", ctx)
     return Transition(
-        tasks.give_up(server, message, "", ctx), (server.task_event(ctx.now, message),)
+        common.give_up(server, message, "", ctx), (server.task_event(ctx.now, message),)
     )
 
 
@@ -80,13 +80,13 @@ def rebuilt(server: Server, result: ServerResult, ctx: Context) -> Transition:
             replace(server, power=result.power), result.message, result.detail, ctx
         )
     fresh = replace(server, spec=server.rebuild.new_spec, rebuild=None, unrestored=None, fault=None)
-    fresh = tasks.with_power(fresh, result.power, State.ACTIVE)
+    fresh = common.with_power(fresh, result.power, State.ACTIVE)
     line = replace(server.task_event(ctx.now), step=Task.REBUILDING)
     return Transition(fresh.end_task(ctx.now, launched_at=ctx.now), (line,))
 
 
 def rebuild_timed_out(server: Server, ctx: Context) -> Transition:
-    return _fail_rebuild(server, *tasks.timeout(server, "rebuild", ctx), ctx)
+    return _fail_rebuild(server, *common.timeout(server, "rebuild", ctx), ctx)
 
 
 def rebuild_forced_down(server: Server, ctx: Context) -> Transition:
@@ -97,6 +97,6 @@ def rebuild_forced_down(server: Server, ctx: Context) -> Transition:
 def _fail_rebuild(server: Server, message: str, detail: str, ctx: Context) -> Transition:
     """The server shows the last image that it is known to have been made from."""
     assert server.rebuild is not None
-    fault = tasks.fault(message, detail, ctx)
+    fault = common.fault(message, detail, ctx)
     failed = server.end_task(ctx.now, state=State.ERROR, spec=server.rebuild.old_spec, fault=fault)
     return Transition(failed, (server.task_event(ctx.now, message, detail),))

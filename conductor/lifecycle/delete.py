@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from hostler.model.guests import ServerResult
 from hostler.model.servers import ActionEvent, Server, State, Task
@@ -24,20 +24,20 @@ def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     server = replace(server, power=result.power)
     if server.task is Task.REQUEUEING:
         # The lease fails. Whatever is left of the guest must not outlast it.
-        return tasks.abandon(server, result.message, result.detail, ctx)
+        return common.abandon(server, result.message, result.detail, ctx)
     line = server.task_event(ctx.now, result.message, result.detail)
-    stuck = server.end_task(ctx.now, fault=tasks.fault(result.message, result.detail, ctx))
-    if server.state is not State.SUSPENDED or result.power in tasks.IN_MEMORY:
+    stuck = server.end_task(ctx.now, fault=common.fault(result.message, result.detail, ctx))
+    if server.state is not State.SUSPENDED or result.power in common.IN_MEMORY:
         return Transition(replace(stuck, state=State.ERROR), (line,))
     # From ERROR a hard reboot would start a guest that claims only its disk. The delete may have
     # cut short a wake, for which the claim had grown.
-    return Transition(stuck, (line, tasks.keep_only_disk(server, result.host)))
+    return Transition(stuck, (line, common.keep_only_disk(server, result.host)))
 
 
 def host_forced_down(server: Server, ctx: Context) -> Transition:
     assert server.host is not None
     if server.task is Task.REQUEUEING:
-        return tasks.give_up_on_host(server, LOST_IN_A_REQUEUE, ctx, *_disks_lost(server, ctx))
+        return common.give_up_on_host(server, LOST_IN_A_REQUEUE, ctx, *_disks_lost(server, ctx))
     return _gone(server, ctx).after(ReleaseClaim(server.host), LeaveBehind(server.host))
 
 
@@ -46,7 +46,7 @@ def _gone(server: Server, ctx: Context) -> Transition:
     if server.task is Task.REQUEUEING:
         lines = (line, *_disks_lost(server, ctx)) if server.host else ()
         return Transition(_waiting(server, ctx), lines)
-    emptied = tasks.without_claim(server).end_task(ctx.now)
+    emptied = common.without_claim(server).end_task(ctx.now)
     if server.task is Task.DELETING:
         deleted = replace(emptied, state=State.DELETED, deleted_at=ctx.now, group_id=None)
         return Transition(deleted, (line,))
@@ -56,7 +56,7 @@ def _gone(server: Server, ctx: Context) -> Transition:
 
 def _disks_lost(server: Server, ctx: Context) -> tuple[ActionEvent, ...]:
     """The history's line for the disks that a requeue has destroyed, if it had any."""
-    return () if server.launched_at is None else (tasks.disks_lost(server, _REQUEUED, ctx),)
+    return () if server.launched_at is None else (common.disks_lost(server, _REQUEUED, ctx),)
 
 
 def _waiting(server: Server, ctx: Context) -> Server:

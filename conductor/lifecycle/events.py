@@ -65,7 +65,7 @@ class Preempted(Event, frozen=True):
     requeue: bool = False  # its guest is destroyed, with its disks
 
 
-class Dismissed(Event, frozen=True):
+class DeletedByLease(Event, frozen=True):
     """The server's lease has no more use for it. No lock holds against this."""
 
     request_id: str

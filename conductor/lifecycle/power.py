@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
@@ -12,18 +12,18 @@ from hostler.model.servers import Action, ActionEvent, Server, State, Task
 def changed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     recovered = result.done and server.state is State.ERROR
     known = replace(server, state=State.ACTIVE, fault=None) if recovered else server
-    known = tasks.with_power(known, result.power).end_task(ctx.now)
-    return Transition(known, (tasks.result_event(server, result, ctx),))
+    known = common.with_power(known, result.power).end_task(ctx.now)
+    return Transition(known, (common.result_event(server, result, ctx),))
 
 
 def unanswered(server: Server, ctx: Context) -> Transition:
     """The generation stays, so that an answer that comes after all is still believed."""
-    return Transition(server.end_task(ctx.now), (server.task_event(ctx.now, tasks.NO_ANSWER),))
+    return Transition(server.end_task(ctx.now), (server.task_event(ctx.now, common.NO_ANSWER),))
 
 
 def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -> Transition:
     """`request_id` is for the history, if the server is serving no request."""
-    seen = tasks.with_power(server, power)
+    seen = common.with_power(server, power)
     if server.task and (again := TASKS[server.task].after_reboot):
         return Transition(seen.begin_task(again, ctx.now))
     if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
@@ -70,13 +70,13 @@ def suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 
 def suspend_timed_out(server: Server, ctx: Context) -> Transition:
-    event = server.task_event(ctx.now, tasks.NO_ANSWER)
+    event = server.task_event(ctx.now, common.NO_ANSWER)
     return _vacate(server, Task.SHUTTING_DOWN, ctx).after(event)
 
 
 def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """A guest that still runs keeps its room, and is asked again."""
-    if result.power not in tasks.IN_MEMORY:
+    if result.power not in common.IN_MEMORY:
         return _now_suspended(server, result, ctx)
     again = server.begin_task(Task.SHUTTING_DOWN, ctx.now, power=result.power)
     return Transition(
@@ -92,7 +92,7 @@ def woken(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 
 def wake_timed_out(server: Server, ctx: Context) -> Transition:
-    event = server.task_event(ctx.now, tasks.NO_ANSWER)
+    event = server.task_event(ctx.now, common.NO_ANSWER)
     return _awake(server, server.power, Task.HARD_REBOOTING, ctx).after(event)
 
 
@@ -103,14 +103,14 @@ def _vacate(server: Server, task: Task, ctx: Context) -> Transition:
 def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
     suspended = server.end_task(ctx.now, state=State.SUSPENDED, power=result.power)
     return Transition(
-        suspended, (server.task_event(ctx.now), tasks.keep_only_disk(server, result.host))
+        suspended, (server.task_event(ctx.now), common.keep_only_disk(server, result.host))
     )
 
 
 def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
-    runs = power in tasks.IN_MEMORY
-    awake = tasks.with_power(server, power, State.ACTIVE if runs else State.STOPPED)
+    runs = power in common.IN_MEMORY
+    awake = common.with_power(server, power, State.ACTIVE if runs else State.STOPPED)
     awake = awake.end_task(ctx.now, fault=None, start_on_wake=None)
     return Transition(
         awake.begin_task(boot, ctx.now) if _should_run(server) and not runs else awake
@@ -123,7 +123,7 @@ def _should_run(server: Server) -> bool:
         return server.start_on_wake
     if server.state is State.SUSPENDED:
         return server.power is Power.SUSPENDED
-    runs = server.state is State.ACTIVE or server.power in tasks.IN_MEMORY
+    runs = server.state is State.ACTIVE or server.power in common.IN_MEMORY
     return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
 
 

@@ -7,7 +7,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.writes import Writes
@@ -41,7 +41,7 @@ def adopt(
         adopted = steps.forget_unrestored(adopted, guest.power)
     if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
         adopted = replace(adopted, state=State.ACTIVE, fault=None)
-    adopted = tasks.with_power(adopted, guest.power, State.SUSPENDED if suspended else None)
+    adopted = common.with_power(adopted, guest.power, State.SUSPENDED if suspended else None)
     return _store(tx, server, adopted, by)
 
 
@@ -53,14 +53,14 @@ def requeue(tx: Transaction, server: Server, by: Caller) -> None:
 
 def release(tx: Transaction, server: Server, by: Caller) -> None:
     """It has no guest, and will never have one."""
-    emptied = tasks.without_claim(server)
+    emptied = common.without_claim(server)
     if server.state is State.BUILDING:
         emptied = replace(emptied, state=State.ERROR, fault=Fault(message=_LOST_BUILD, at=tx.now))
     _store(tx, server, emptied, by)
 
 
 def mark_deleted(tx: Transaction, server: Server, by: Caller) -> None:
-    emptied = tasks.without_claim(server)
+    emptied = common.without_claim(server)
     _store(tx, server, replace(emptied, state=State.DELETED, deleted_at=tx.now), by)
 
 

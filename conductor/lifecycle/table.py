@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, delete, events, power, tasks
+from conductor.lifecycle import actions, build, common, delete, events, power
+from conductor.lifecycle.common import wait
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import delete as move_delete
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves import table as moving
-from conductor.lifecycle.tasks import wait
 from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, Power, ServerResult
 from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
@@ -57,7 +57,7 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
             return moving.decide(server, event, ctx)
         case events.CommandFinished(result) if awaits(server, result):
             finished = row.finished if row else _finished_late
-            taken = finished(tasks.with_machine(server, result), result, ctx)
+            taken = finished(common.with_machine(server, result), result, ctx)
             return taken.after(RecordGuest(result.host, result.power))
         case events.PowerReported(host, report):
             guest = RecordGuest(host, report.power)
@@ -65,17 +65,17 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
                 return Transition(server, (guest,))
             if server.task is None:
                 return _observed(server, report.power, ctx).after(guest)
-            tasks.check_not_early(server, report)  # if it is not, the result will tell
+            common.check_not_early(server, report)  # if it is not, the result will tell
         case events.Blocked(by_image):
             return build.blocked(server, by_image or PROJECT_DISABLED, ctx)
         case events.HostRebooted(seen, request_id):
             return power.host_rebooted(server, seen, request_id, ctx)
-        case events.Preempted(requeue=True) if not tasks.is_leaving(server):
+        case events.Preempted(requeue=True) if not common.is_deleting(server):
             return _destroy(server, Task.REQUEUEING, ctx)
-        case events.Preempted(suspend) if not (tasks.is_leaving(server) or power.is_busy(server)):
+        case events.Preempted(suspend) if not (common.is_deleting(server) or power.is_busy(server)):
             return power.preempt(server, suspend, ctx)
-        case events.Dismissed() if not tasks.is_leaving(server):
-            return _dismissed(server, event, ctx)
+        case events.DeletedByLease() if not common.is_deleting(server):
+            return _deleted_by_lease(server, event, ctx)
         case events.TimedOut() if row:
             return row.timed_out(server, ctx)
         case events.HostForcedDown() if row:
@@ -107,7 +107,7 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
     starts = may_start_a_guest(request.operation) and not runs_on
     if starts and server.project_id in ctx.disabled_projects:
         raise Conflict(f"{actions.cannot(row, server)}: {PROJECT_DISABLED.cause}.")
-    accepted = tasks.asked(server, row.action, caller, ctx)
+    accepted = common.asked(server, row.action, caller, ctx)
     server = replace(server, request_id=caller.request_id)
     if row.task is Task.DELETING:
         return _destroy(server, Task.DELETING, ctx).after(accepted)
@@ -119,13 +119,13 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
     return Transition(server.begin_task(row.task, ctx.now), (accepted,))
 
 
-def _dismissed(server: Server, dismissal: events.Dismissed, ctx: Context) -> Transition:
+def _deleted_by_lease(server: Server, deletion: events.DeletedByLease, ctx: Context) -> Transition:
     accepted = ActionEvent.accepted(
-        server.id, Action.DELETE, dismissal.request_id, ctx.now, dismissal.caller
+        server.id, Action.DELETE, deletion.request_id, ctx.now, deletion.caller
     )
-    step = _destroy(replace(server, request_id=dismissal.request_id), Task.DELETING, ctx)
+    step = _destroy(replace(server, request_id=deletion.request_id), Task.DELETING, ctx)
     if server.host and server.launched_at is not None:
-        step = step.after(tasks.disks_lost(server, dismissal.cause, ctx))
+        step = step.after(common.disks_lost(server, deletion.cause, ctx))
     return step.after(accepted)
 
 
@@ -145,4 +145,4 @@ def _finished_late(server: Server, result: ServerResult, ctx: Context) -> Transi
 def _observed(server: Server, seen: Power | None, ctx: Context) -> Transition:
     if seen == server.power:
         return Transition(server)
-    return Transition(tasks.with_power(server, seen).end_task(ctx.now))
+    return Transition(common.with_power(server, seen).end_task(ctx.now))

@@ -8,7 +8,7 @@ from conductor.lifecycle.events import (
     Blocked,
     CommandFinished,
     Context,
-    Dismissed,
+    DeletedByLease,
     Event,
     MoveDecided,
     MoveRequested,
@@ -28,7 +28,7 @@ from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Server, State
 
-_ASKING = (Requested, MoveRequested, Preempted, Dismissed)
+_ASKING = (Requested, MoveRequested, Preempted, DeletedByLease)
 
 
 class ServerEvent(NamedTuple):

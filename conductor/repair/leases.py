@@ -46,7 +46,7 @@ class LeaseRepair:
             settled = lease
             if lease.state not in _UNSTARTED:
                 require_all_back(tx)
-                settled = replace(states.in_line(lease, LeaseState.QUEUED, tx.now), remaining=None)
+                settled = replace(states.waiting(lease, LeaseState.QUEUED, tx.now), remaining=None)
         else:
             suspended = _is_suspended(lease, members, powers)
             steps = [done for s in members for done in self._servers.settle(tx, s.id, suspended)]
@@ -131,7 +131,7 @@ def _suspended(lease: Lease, now: float) -> Lease:
     if lease.state is LeaseState.SUSPENDED:
         return lease
     return replace(
-        states.in_line(lease, LeaseState.SUSPENDED, now),
+        states.waiting(lease, LeaseState.SUSPENDED, now),
         remaining=lease.time_left if lease.ends_at is None else max(lease.ends_at - now, 1.0),
         started_at=lease.started_at or now,
         preemptions=lease.preemptions + 1,

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
@@ -21,7 +21,7 @@ def conclude(server: Server, ctx: Context) -> Transition:
     server = steps.change_move(
         server, ctx, status=MoveStatus.FINISHED, addressee=None, resume=False
     )
-    return Transition(steps.rest(replace(server, state=State.RESIZED), move.resume, ctx))
+    return Transition(steps.end_task(replace(server, state=State.RESIZED), move.resume, ctx))
 
 
 def confirm(server: Server, ctx: Context) -> Transition:
@@ -32,7 +32,7 @@ def confirm(server: Server, ctx: Context) -> Transition:
 def discard(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if move.destination is None or move.in_place:
-        return _go_on(server, ctx)
+        return _after_discard(server, ctx)
     other = move.source if server.host == move.destination else move.destination
     return steps.begin_step(server, Task.DISCARDING, other, ctx)
 
@@ -40,9 +40,9 @@ def discard(server: Server, ctx: Context) -> Transition:
 def discarded(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.done and result.power is None:
         line = server.task_event(ctx.now)
-        if _is_setting_out(server):
+        if _is_about_to_return(server):
             return steps.begin_step(server, Task.PREPARING, result.host, ctx).after(line)
-        return _go_on(server, ctx).after(line, ReleaseClaim(result.host))
+        return _after_discard(server, ctx).after(line, ReleaseClaim(result.host))
     if result.power is None and not steps.may_retry(server, ctx):
         return leave_behind(server, ctx)  # only files are left
     return steps.retry(server, result, ctx)
@@ -52,12 +52,14 @@ def leave_behind(server: Server, ctx: Context) -> Transition:
     """The end that is to discard its copy must do so later, and holds no claim meanwhile."""
     host = server.addressee
     assert host is not None
-    if _is_setting_out(server):
+    if _is_about_to_return(server):
         server = steps.record_fault(
             server, "Its former host cannot take it back.", f"Host {host}.", ctx
         )
         server = steps.change_move(server, ctx, ending=MoveStatus.ERROR)
-    return _go_on(server, ctx).after(ReleaseClaim(host), LeaveBehind(host, Operation.DISCARD))
+    return _after_discard(server, ctx).after(
+        ReleaseClaim(host), LeaveBehind(host, Operation.DISCARD)
+    )
 
 
 def committed(server: Server, result: ServerResult, ctx: Context) -> Transition:
@@ -65,20 +67,20 @@ def committed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if not result.done and steps.may_retry(server, ctx):
         return steps.retry(server, result, ctx)
     confirmed = finish_confirmed(replace(server, power=result.power), ctx)
-    return confirmed.after(tasks.result_event(server, result, ctx))
+    return confirmed.after(common.result_event(server, result, ctx))
 
 
 def finish_confirmed(server: Server, ctx: Context) -> Transition:
     return steps.finish(steps.settled(server, server.power), ctx)
 
 
-def _is_setting_out(server: Server) -> bool:
+def _is_about_to_return(server: Server) -> bool:
     """A server that goes back first has its old copy discarded, under the claim that it kept."""
     move = move_of(server)
     return move.returning and not move.prepared and move.ending is None
 
 
-def _go_on(server: Server, ctx: Context) -> Transition:
+def _after_discard(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if move.ending is None and not move.arrived:
         if not move.resume:

@@ -5,7 +5,7 @@ The move then ends, and what is left on the destination is removed as any server
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import delete, tasks
+from conductor.lifecycle import common, delete
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
@@ -44,7 +44,7 @@ def source_lost(server: Server, ctx: Context) -> Transition:
         return _turn_to_destination(server, Task.DELETING, ctx).after(left)
     # It does not wait again: if the host is alive after all, the guest would run twice.
     message = delete.LOST_IN_A_REQUEUE
-    fault = tasks.fault(message, f"Host {move.source}.", ctx)
+    fault = common.fault(message, f"Host {move.source}.", ctx)
     failed = replace(server, state=State.ERROR, fault=fault)
     line = server.task_event(ctx.now, message)
     return _turn_to_destination(failed, Task.ABANDONING, ctx).after(line, left)

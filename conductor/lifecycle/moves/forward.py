@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, GroupMoveFailed, GroupMoveReady, Transition
 from conductor.lifecycle.moves import cleanup, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
@@ -24,7 +24,7 @@ _GROUP_FAILED = "The move was given up: another member of its group could not mo
 
 
 def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    line = tasks.result_event(server, result, ctx)
+    line = common.result_event(server, result, ctx)
     if move_of(server).in_place:
         server = steps.with_power(server, result.power, ctx)
     if not result.done:
@@ -46,7 +46,7 @@ def send(server: Server, ctx: Context) -> Transition:
 
 
 def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    move, line = move_of(server), tasks.result_event(server, result, ctx)
+    move, line = move_of(server), common.result_event(server, result, ctx)
     may_have_left = result.power is None or result.status is ResultStatus.UNSURE
     if move.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.change_move(server, ctx, sent=result.done), ctx).after(line)
@@ -66,11 +66,11 @@ def ask_destination(server: Server, ctx: Context) -> Transition:
 
 
 def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    move, line = move_of(server), tasks.result_event(server, result, ctx)
+    move, line = move_of(server), common.result_event(server, result, ctx)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
         return rollback.fail(server, _DISKS_KEPT, "", ctx)
     if result.done:
-        return take_over(tasks.with_machine(server, result), result.power, ctx).after(line)
+        return take_over(common.with_machine(server, result), result.power, ctx).after(line)
     if move.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, result.message, result.detail, ctx)
     if move.kind is MoveKind.LIVE and result.power is not None:
@@ -97,7 +97,7 @@ def _failed_to_stay(server: Server, result: ServerResult, ctx: Context) -> Trans
     undecided = steps.change_move(
         server, ctx, request=replace(move.request, auto_confirm=False), resume=False
     )
-    return take_over(undecided, result.power, ctx).after(tasks.result_event(server, result, ctx))
+    return take_over(undecided, result.power, ctx).after(common.result_event(server, result, ctx))
 
 
 def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
@@ -108,7 +108,7 @@ def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
     if move.kind is not MoveKind.EVACUATION:
         return (await_group if moves_with_group(server) else cleanup.conclude)(server, ctx)
     server = replace(steps.settled(server, power), fault=None, unrestored=None, launched_at=ctx.now)
-    lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
+    lost = () if move.shared else (common.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
     return cleanup.conclude(server, ctx).after(*lost)
 
 

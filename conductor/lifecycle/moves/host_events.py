@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import power, tasks
+from conductor.lifecycle import common, power
 from conductor.lifecycle.events import Context, PowerReported, RecordGuest, Transition
 from conductor.lifecycle.moves import cleanup, delete, forward, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
@@ -20,7 +20,7 @@ _UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.AUTOS
 def reported(server: Server, seen: PowerReported, ctx: Context) -> Transition:
     move, power = move_of(server), seen.report.power
     if seen.host == server.addressee and server.task not in _NO_COMMAND:
-        tasks.check_not_early(server, seen.report)
+        common.check_not_early(server, seen.report)
         return Transition(server)
     guest = RecordGuest(seen.host, power)
     elsewhere = seen.host != server.host or move.kind is MoveKind.EVACUATION
@@ -111,7 +111,7 @@ def restoring(server: Server, ctx: Context) -> Transition | None:
         return None
     line = server.task_event(ctx.now, "Its former host was forced down.", f"Host {move.source}.")
     if move.arrived and move.destination not in ctx.lost:
-        return rollback.stay_after_all(server, ctx).after(line)
+        return rollback.stay_on_destination(server, ctx).after(line)
     # The ledger says of it what it said before the move, so that it can be evacuated.
     power = Power.RUNNING if move.was_running else Power.OFF
     server = steps.settled(replace(steps.with_old_spec(server), host=move.source), power)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, steps
 from conductor.lifecycle.moves.steps import move_of
@@ -36,7 +36,7 @@ def try_elsewhere(
     """A group move is placed whole, so one member cannot look for another host."""
     move = move_of(server)
     assert move.destination is not None
-    retry = tasks.retry_without(move.retry, move.destination, message, named_hosts)
+    retry = common.retry_without(move.retry, move.destination, message, named_hosts)
     server = steps.change_move(server, ctx, retry=retry)
     if move.request.host or move.request.group_move or len(retry.failed_hosts) >= ctx.max_attempts:
         return fail(server, message, detail, ctx)
@@ -66,24 +66,24 @@ def restore(server: Server, ctx: Context) -> Transition:
 
 
 def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    move, line = move_of(server), tasks.result_event(server, result, ctx)
+    move, line = move_of(server), common.result_event(server, result, ctx)
     if not result.done:
         if steps.may_retry(server, ctx):
             return steps.retry(server, result, ctx)
         if move.arrived and result.power in steps.NOT_RUNNING:
-            return stay_after_all(server, ctx).after(line)
+            return stay_on_destination(server, ctx).after(line)
         if result.power is None and move.sent and not move.in_place:
             return steps.retry(server, result, ctx)  # the destination may have the only whole copy
     server = steps.settled(replace(steps.with_old_spec(server), host=move.source), result.power)
     if not result.done and result.power is None:
-        fault = tasks.fault(result.message, result.detail, ctx)
+        fault = common.fault(result.message, result.detail, ctx)
         server = replace(server, state=State.ERROR, fault=fault)
     if not result.done and result.power in steps.NOT_RUNNING:
         server = steps.note_unrestored(server, f"{result.message} {result.detail}".strip(), ctx)
     return cleanup.discard(server, ctx).after(line)
 
 
-def stay_after_all(server: Server, ctx: Context) -> Transition:
+def stay_on_destination(server: Server, ctx: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
     request = replace(move_of(server).request, group_move=None)
     server = steps.change_move(server, ctx, request=request, ending=None, fault=None)

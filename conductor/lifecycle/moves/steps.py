@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, EndMove, ShrinkClaim, Transition
 from hostler.model.guests import PAUSES, Power, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
@@ -62,7 +62,7 @@ def arrive(server: Server, ctx: Context, **changes: Any) -> Transition:
 def retry(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures
-    events = () if failures else (tasks.result_event(server, result, ctx),)
+    events = () if failures else (common.result_event(server, result, ctx),)
     counted = change_move(server, ctx, failures=failures + 1)
     return Transition(replace(counted, generation=server.generation + 1), events, paced=True)
 
@@ -74,20 +74,20 @@ def may_retry(server: Server, ctx: Context) -> bool:
 def record_fault(server: Server, message: str, detail: str, ctx: Context) -> Server:
     """The first cause is the one that is kept."""
     return change_move(
-        server, ctx, fault=move_of(server).fault or tasks.fault(message, detail, ctx)
+        server, ctx, fault=move_of(server).fault or common.fault(message, detail, ctx)
     )
 
 
 def settled(server: Server, power: Power | None) -> Server:
     """Its guest is known again, whatever state it was in meanwhile."""
-    return tasks.with_power(server, power, State.ACTIVE)
+    return common.with_power(server, power, State.ACTIVE)
 
 
 def with_power(server: Server, power: Power | None, ctx: Context) -> Server:
     """For a change that the move did not cause."""
     if power == server.power:
         return server
-    move, server = move_of(server), replace(tasks.with_power(server, power), updated_at=ctx.now)
+    move, server = move_of(server), replace(common.with_power(server, power), updated_at=ctx.now)
     if move.sent or move.resume or move.ending:
         return server
     return change_move(server, ctx, was_running=server.state is State.ACTIVE)
@@ -108,15 +108,15 @@ def finish(server: Server, ctx: Context) -> Transition:
     """Call it when only the server's own host holds anything of it."""
     move = move_of(server)
     closed = close(server, move.ending or success_of(move), ctx)
-    return Transition(rest(closed.server, move.resume, ctx), closed.effects)
+    return Transition(end_task(closed.server, move.resume, ctx), closed.effects)
 
 
-def rest(server: Server, resume: bool, ctx: Context) -> Server:
+def end_task(server: Server, resume: bool, ctx: Context) -> Server:
     """An answer that said "running" may be from before the reboot, so a start is sent anyway.
 
     Not to a server in error, which no reboot of a host starts: the start would end its error.
     """
-    server = tasks.with_power(server, server.power)
+    server = common.with_power(server, server.power)
     startable = server.state is not State.ERROR and server.power not in (None, *PAUSES)
     if resume and startable and server.host not in ctx.lost:
         return server.begin_task(Task.AUTOSTARTING, ctx.now)
@@ -139,7 +139,7 @@ def note_unrestored(server: Server, detail: str, ctx: Context) -> Server:
     move = move_of(server)
     if not (move.in_place and move.sent):
         return server
-    fault = tasks.fault(_SIZE_UNKNOWN, detail, ctx)
+    fault = common.fault(_SIZE_UNKNOWN, detail, ctx)
     return replace(server, state=State.ERROR, fault=fault, unrestored=move)
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, events, power, tasks
+from conductor.lifecycle import actions, common, events, power
+from conductor.lifecycle.common import wait
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import cleanup, delete, forward, host_events, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
-from conductor.lifecycle.tasks import wait
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
@@ -49,7 +49,7 @@ def step(server: Server, event: Event, ctx: Context) -> Transition | None:
             awaited = (result.host, result.generation) == (server.addressee, server.generation)
             if row.finished is None or not awaited:
                 return Transition(server)
-            taken = row.finished(server, _believable(result, server.task), ctx)
+            taken = row.finished(server, _failed_if_no_guest(result, server.task), ctx)
             return taken.after(RecordGuest(result.host, result.power))
         case events.PowerReported():
             return host_events.reported(server, event, ctx)
@@ -96,7 +96,7 @@ def begin(server: Server, asked: events.MoveRequested, ctx: Context) -> Transiti
     check_allowed(server, move.kind, asked.by_admin, server.host in ctx.lost)
     row, cut_short = actions.MOVES[move.kind], "It was cut short by an evacuation."
     lines = [server.task_event(ctx.now, cut_short)] if server.task else []
-    lines.append(tasks.asked(server, row.action, move.caller, ctx))
+    lines.append(common.asked(server, row.action, move.caller, ctx))
     running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
     move = replace(move, was_running=running and not move.request.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
@@ -121,7 +121,7 @@ def _restrict(server: Server, blocked: events.Blocked, ctx: Context) -> Transiti
 
 def decide(server: Server, decided: events.MoveDecided, ctx: Context) -> Transition:
     actions.check_may_change(server, decided.by_admin)
-    accepted = tasks.asked(server, decided.action, decided.caller, ctx)
+    accepted = common.asked(server, decided.action, decided.caller, ctx)
     if decided.action is Action.ABORT_MIGRATION:
         return _abort(server, ctx).after(accepted)
     confirms = decided.action is Action.CONFIRM_RESIZE
@@ -158,7 +158,7 @@ def _abort(server: Server, ctx: Context) -> Transition:
     return Transition(server) if server.task is Task.DISCARDING else cleanup.discard(server, ctx)
 
 
-def _believable(result: ServerResult, task: Task | None) -> ServerResult:
+def _failed_if_no_guest(result: ServerResult, task: Task | None) -> ServerResult:
     """The other copy is removed on the strength of these, so they must show a guest."""
     takes_over = task in (Task.ARRIVING, Task.RESTORING)
     if takes_over and result.done and result.power is None:

@@ -1,4 +1,4 @@
-"""Members of hard groups that move, alone or as one unit."""
+"""Members of hard groups that move, alone or together."""
 
 import pytest
 
@@ -51,7 +51,7 @@ def test_of_two_that_must_stay_apart_only_one_gets_the_last_host(cloud, kind):
     ]
 
 
-def unit(cloud, kind, count=2):
+def move_group(cloud, kind, count=2):
     group = add_group(cloud, "affinity")
     ids = [boot(cloud, group_id=group) for _ in range(count)]
     if kind is EVACUATION:
@@ -63,7 +63,7 @@ def unit(cloud, kind, count=2):
 
 
 def with_one_arrived(cloud, kind):
-    x, y = unit(cloud, kind)
+    x, y = move_group(cloud, kind)
     take_step(cloud, x)
     take_step(cloud, y)
     run_all(cloud, x)
@@ -74,7 +74,7 @@ def with_one_arrived(cloud, kind):
 
 @each("kind", [COLD, LIVE, EVACUATION])
 def test_none_leaves_before_all_are_prepared(cloud, kind):
-    x, y = unit(cloud, kind)
+    x, y = move_group(cloud, kind)
     assert (run_all(cloud, x), get_server(cloud, x).task) == ("prepare b", Task.AWAITING_GROUP)
     run_all(cloud, x, y)
     assert [end_of_move(cloud, id_)[1:] for id_ in (x, y)] == [("b", "active")] * 2
@@ -82,7 +82,7 @@ def test_none_leaves_before_all_are_prepared(cloud, kind):
 
 @each("kind", [COLD, LIVE, EVACUATION])
 def test_none_leaves_if_one_cannot_be_prepared(cloud, kind):
-    x, y, z = unit(cloud, kind, 3)
+    x, y, z = move_group(cloud, kind, 3)
     take_step(cloud, x)
     take_step(cloud, y, fail=True)
     assert "send" not in run_all(cloud, x, y, z)
@@ -106,7 +106,7 @@ def test_one_that_has_arrived_goes_back_if_another_fails(cloud, kind, way_back):
 
 
 def test_one_that_left_too_soon_to_be_stopped_goes_back(cloud):
-    x, y = unit(cloud, LIVE)
+    x, y = move_group(cloud, LIVE)
     take_step(cloud, x)
     take_step(cloud, y)
     perform(cloud, x)

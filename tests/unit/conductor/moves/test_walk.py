@@ -153,7 +153,7 @@ class Walk:
 )
 def test_the_invariants_hold_after_every_step(make_cloud, seed):
     walk = Walk(cloud_for_moves(make_cloud), seed)
-    # A unit is split if a host is lost, or the way back fails, once a member has arrived.
+    # A group is split if a host is lost, or the way back fails, once a member has arrived.
     walk.cloud.tolerated = {"affinity-broken"}
     walk.take(300)
     walk.settle()

@@ -123,8 +123,8 @@ def test_a_member_that_lands_while_the_plan_is_made_moves_with_its_group(cloud):
     group, propose = add_group(cloud, "affinity"), cloud.dispatcher.scheduler.propose
     members = [run_on(cloud, "a", "first", group_id=group)]
 
-    def overtaken(aim):
-        cloud.dispatcher.scheduler.propose, proposal = propose, propose(aim)
+    def overtaken(request):
+        cloud.dispatcher.scheduler.propose, proposal = propose, propose(request)
         members.append(run_on(cloud, "a", "second", group_id=group))
         return proposal
 

@@ -1,4 +1,4 @@
-"""The running of a rebalance's legs, which the tests propose."""
+"""The running of a rebalance's moves, which the tests propose."""
 
 import pytest
 
@@ -20,25 +20,25 @@ from tests.unit.conductor.plans.steps import (
 )
 
 
-def leg(server, destination, unit=None):
+def planned(server, destination, group_move=None):
     return PlannedMove(
         server_id=server.id,
         name=server.name,
         kind=MoveKind.LIVE,
         source=server.host,
         destination=destination,
-        group_move=unit,
+        group_move=group_move,
     )
 
 
-def rebalance(cloud, *legs, dry_run=False, **aim):
-    cloud.proposals.append(Proposal(moves=legs))
-    return cloud.operations.plans.rebalance(ADMIN, dry_run, **aim)
+def rebalance(cloud, *moves, dry_run=False, **request):
+    cloud.proposals.append(Proposal(moves=moves))
+    return cloud.operations.plans.rebalance(ADMIN, dry_run, **request)
 
 
 def test_a_leg_waits_for_the_one_that_makes_its_room(cloud):
     first, second = run_on(cloud, "b", "first", gib=10), run_on(cloud, "a", "second", gib=10)
-    plan = advance_plan(cloud, rebalance(cloud, leg(first, "c"), leg(second, "b")))
+    plan = advance_plan(cloud, rebalance(cloud, planned(first, "c"), planned(second, "b")))
 
     assert moving_names(cloud) == ["first"]
     assert run_plan(cloud, plan).state is PlanState.DONE
@@ -46,7 +46,7 @@ def test_a_leg_waits_for_the_one_that_makes_its_room(cloud):
 
 
 def test_legs_that_do_not_depend_on_each_other_run_together(cloud):
-    advance_plan(cloud, rebalance(cloud, *(leg(run_on(cloud, "a", to), to) for to in "bc")))
+    advance_plan(cloud, rebalance(cloud, *(planned(run_on(cloud, "a", to), to) for to in "bc")))
     assert moving_names(cloud) == ["b", "c"]
 
 
@@ -59,7 +59,9 @@ def test_a_failure_skips_only_the_legs_that_counted_on_it(cloud):
     )
     cloud.failing_sends.add(bad.id)
 
-    plan = run_plan(cloud, rebalance(cloud, leg(bad, "c"), leg(after, "b"), leg(apart, "d")))
+    plan = run_plan(
+        cloud, rebalance(cloud, planned(bad, "c"), planned(after, "b"), planned(apart, "d"))
+    )
 
     assert plan.state is PlanState.INCOMPLETE
     assert states(plan) == [("bad", "failed"), ("after", "skipped"), ("apart", "done")]
@@ -67,7 +69,7 @@ def test_a_failure_skips_only_the_legs_that_counted_on_it(cloud):
 
 def test_a_server_goes_to_its_planned_host_or_stays(cloud):
     server = run_on(cloud, "a")
-    plan = rebalance(cloud, leg(server, "b"))
+    plan = rebalance(cloud, planned(server, "b"))
     set_disabled(cloud, "b")
 
     plan = run_plan(cloud, plan)
@@ -78,7 +80,7 @@ def test_a_server_goes_to_its_planned_host_or_stays(cloud):
 
 def test_a_busy_server_is_skipped(cloud):
     server = run_on(cloud, "a")
-    plan = rebalance(cloud, leg(server, "b"))
+    plan = rebalance(cloud, planned(server, "b"))
     cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
 
     plan = advance_plan(cloud, plan)
@@ -88,7 +90,7 @@ def test_a_busy_server_is_skipped(cloud):
 
 def test_a_server_that_was_stopped_meanwhile_moves_cold(cloud):
     server = run_on(cloud, "a")
-    plan = rebalance(cloud, leg(server, "b"))
+    plan = rebalance(cloud, planned(server, "b"))
     cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
     finish_moves(cloud)
 
@@ -99,12 +101,14 @@ def test_a_server_that_was_stopped_meanwhile_moves_cold(cloud):
 
 @pytest.mark.parametrize(("budget", "moves"), [(1, 1), (2, 1), (3, 3), (4, 3)])
 def test_the_budget_holds_and_cuts_no_affinity_group_in_two(cloud, budget, moves):
-    legs = [leg(run_on(cloud, "a"), "b", unit) for unit in (None, "group", "group")]
-    assert len(rebalance(cloud, *legs, dry_run=True, budget=budget).steps) == moves
+    proposed = [
+        planned(run_on(cloud, "a"), "b", group_move) for group_move in (None, "group", "group")
+    ]
+    assert len(rebalance(cloud, *proposed, dry_run=True, budget=budget).steps) == moves
 
 
 def test_a_second_request_joins_the_first_unless_it_asks_for_something_else(cloud):
-    first = rebalance(cloud, leg(run_on(cloud, "a"), "b"), goal=Goal.PACK, budget=5)
+    first = rebalance(cloud, planned(run_on(cloud, "a"), "b"), goal=Goal.PACK, budget=5)
 
     assert cloud.operations.plans.rebalance(ADMIN, False) == first
     for other in ({"goal": Goal.SPREAD}, {"budget": 6}):

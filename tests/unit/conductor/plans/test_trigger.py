@@ -43,11 +43,11 @@ def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(cloud, trigger, 
     begin_drain(cloud)
     finish_task(cloud, building)
 
-    def flaky(aim):
+    def flaky(request):
         if len(refused) < 3:
-            refused.append(aim)
+            refused.append(request)
             raise Unavailable("No scheduler.")
-        return propose(aim)
+        return propose(request)
 
     cloud.dispatcher.scheduler.propose = flaky
     until(lambda: trigger.tick() or moving_names(cloud), "the move to begin")

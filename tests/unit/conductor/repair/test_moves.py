@@ -29,8 +29,8 @@ WIDE = values.flavor(2, 2048)
 def resize(cloud, server, host, until):
     """Takes the ledger as far as this task. The hosts' guests are the test's to set."""
     cloud.ledger.write(lambda tx: flavors.add(tx, WIDE))
-    wish = MoveRequest(kind=MoveKind.RESIZE, flavor_id=WIDE.id, host=host)
-    cloud.operations.moves.begin(MEMBER, server.id, wish)
+    request = MoveRequest(kind=MoveKind.RESIZE, flavor_id=WIDE.id, host=host)
+    cloud.operations.moves.begin(MEMBER, server.id, request)
     cloud.conf.set_override("allow_resize_to_same_host", True)
     build.placer(cloud.ledger, cloud.conf).place([[server.id]])
     powers = {Task.SENDING: Power.OFF, Task.ARRIVING: Power.RUNNING}

@@ -154,12 +154,12 @@ def test_it_is_made_safe_once_however_many_notice(cloud, ledger_url):
         assert get_host(cloud, "b").heard
 
 
-@pytest.mark.parametrize("told_by", ["heartbeat", "registration", "outcome"])
+@pytest.mark.parametrize("told_by", ["heartbeat", "registration", "result"])
 def test_a_delete_goes_on_past_the_generations_that_were_lost(cloud, told_by):
     server = boot(cloud, "a")
     with lost(cloud, restart=True):
         ahead = stop(cloud, server)
-        if told_by != "outcome":
+        if told_by != "result":
             cloud.operations.servers.act(MEMBER, server.id, Operation.HARD_REBOOT)
             ahead = get_server(cloud, server)
     cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
@@ -238,7 +238,7 @@ def test_a_user_is_told_why_a_create_is_refused(cloud):
     assert (answer.status, "is being repaired" in str(answer)) == (503, True)
 
 
-@pytest.mark.parametrize("told_by", ["heartbeat", "registration", "outcome"])
+@pytest.mark.parametrize("told_by", ["heartbeat", "registration", "result"])
 def test_a_command_that_a_host_makes_up_puts_nothing_on_hold(cloud, told_by):
     server = boot(cloud, "a")
     cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)

@@ -1,4 +1,4 @@
-"""The small changes that transitions are made of."""
+"""The small changes that all transitions are made of."""
 
 from msgspec.structs import replace
 
@@ -29,7 +29,8 @@ def awaits_lease(server: Server) -> bool:
     return server.state is State.BUILDING and server.task is None and server.lease_id is not None
 
 
-def is_leaving(server: Server) -> bool:
+def is_deleting(server: Server) -> bool:
+    """Or is deleted already."""
     return server.state is State.DELETED or server.task is Task.DELETING
 
 
