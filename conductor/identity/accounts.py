@@ -47,7 +47,7 @@ def search_projects(context: Context, equal: Fields, marker: str | None) -> Iter
     only = {} if context.may(context.rule, ANY) else {"id": context.caller.project_id}
 
     def read_after(db: Reader, after: str, most: int, **wanted: Any) -> list[Project]:
-        found = identity.projects_after(db, after, most, **only | wanted)
+        found = identity.find_projects(db, after, most, **only | wanted)
         return [project for project in found if only.get("id") in (None, project.id)]
 
     return _search(context, read_after, equal, marker)
@@ -58,7 +58,7 @@ def projects_of(
 ) -> Iterator[Project]:
     with read(context) as db:
         find_user(context, db, user_id)
-    return _search(context, partial(identity.projects_after, of_user=user_id), equal, marker)
+    return _search(context, partial(identity.find_projects, of_user=user_id), equal, marker)
 
 
 def get_project(context: Context, project_id: str) -> Project:
@@ -96,7 +96,7 @@ def search_users(context: Context, equal: Fields, marker: str | None) -> Iterato
     """A manager gets its project's users, or the one of a given name, whom it may wish to add."""
     whole = context.may(context.rule, ANY)
     project_id = None if whole or "name" in equal else context.caller.project_id
-    found = _search(context, partial(identity.users_after, in_project=project_id), equal, marker)
+    found = _search(context, partial(identity.find_users, in_project=project_id), equal, marker)
     return found if whole else map(_name_only, found)
 
 

@@ -127,7 +127,7 @@ class ServerRepair:
         if server and server.state in _BUILT:
             return self._mark_deleted(tx, server)
         stranded = server is not None and server.state is State.BUILDING
-        if stranded or holds.addresses_of(tx, server_id):
+        if stranded or addresses.of_server(tx, server_id):
             require_all_back(tx)
         released = self._release(tx, server_id, server)
         held = bool(released)
@@ -135,7 +135,7 @@ class ServerRepair:
             repairs.release(tx, server, self._caller)
             held = True
         if not holds.has_leftover(tx, server_id):
-            held = holds.free_addresses(tx, server_id) or held
+            held = addresses.free_all(tx, server_id) or held
         elif server:
             held = _claim_addresses(tx, server) or held
         if stranded:
@@ -317,10 +317,10 @@ def _is_disk_alone(claim: Claim) -> bool:
 def _claim_addresses(tx: Transaction, server: Server) -> bool:
     """Have it hold exactly those of its NICs. Returns whether that changed anything."""
     wanted = {bare(address) for nic in server.nics for address in nic.addresses}
-    if wanted == holds.addresses_of(tx, server.id):
+    if wanted == addresses.of_server(tx, server.id):
         return False
-    holds.free_addresses(tx, server.id)
-    for address, holder in sorted(holds.holders_of(tx, wanted).items()):
+    addresses.free_all(tx, server.id)
+    for address, holder in sorted(addresses.holders_of(tx, wanted).items()):
         raise Unsafe(
             f"Its address {address} is held by server {holder}. "
             "Remove one of the two, and run the repair again."

@@ -70,12 +70,6 @@ class ServerRow(NamedTuple):
     progressed_at: float | None = None
 
 
-class PowerRow(NamedTuple):
-    server_id: str
-    host: str
-    power: Power
-
-
 class LeaseRow(NamedTuple):
     id: str
     project_id: str
@@ -165,7 +159,7 @@ def read(db: Reader) -> Rows:
     """
     metadata = {row.id: row.metadata for row in db.execute(sa.select(schema.aggregates))}
     members = db.execute(sa.select(schema.aggregate_hosts)).all()
-    guests = _fetch(db, schema.guests, PowerRow)
+    guests = PacedList(timeslice.paced(db.execute(sa.select(schema.guests))))
     return Rows(
         hosts=PacedDict((row.name, row) for row in _fetch(db, schema.hosts, HostRow)),
         servers=PacedDict(

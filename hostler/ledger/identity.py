@@ -30,6 +30,8 @@ add_project, add_user, add_role = _PROJECTS.add, _USERS.add, _ROLES.add
 remove_grants = _GRANTS.delete
 
 _REVOKED = sa.select(revoked_tokens.c.audit_id).where(among(revoked_tokens.c.audit_id))
+_USER_NAMES = sa.select(users.c.id, users.c.name).where(among(users.c.id))
+_PROJECT_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
 _granted = role_assignments.c
 _ACCOUNT_STATUS = (
     sa.select(users.c.epoch, projects.c.epoch, _granted.id)
@@ -71,9 +73,18 @@ def delete_project(tx: Transaction, project_id: str) -> None:
     quotas.set_limits(tx, project_id, {"instances": 0, "server_groups": 0})
 
 
-def find_projects(db: Reader, **equal: Any) -> list[Project]:
-    """Those whose fields have the given values, by name."""
-    return _PROJECTS.page(db, by="name", **equal)
+def find_projects(
+    db: Reader,
+    after: str | None = None,
+    most: int | None = None,
+    *,
+    of_user: str | None = None,
+    **equal: Any,
+) -> list[Project]:
+    """Those whose fields have the given values, by name, from the one after that name."""
+    joined = sa.select(_granted.project_id).where(_granted.user_id == of_user)
+    theirs = [] if of_user is None else [projects.c.id.in_(joined)]
+    return _PROJECTS.page(db, *theirs, by="name", after=after, most=most, **equal)
 
 
 def save_user(tx: Transaction, user: User) -> None:
@@ -97,9 +108,18 @@ def _delete_marked(tx: Transaction, mark: schema.Mark, owner_id: str) -> None:
         tx.delete(column.table, column == owner_id)
 
 
-def find_users(db: Reader, **equal: Any) -> list[User]:
-    """Those whose fields have the given values, by name."""
-    return _USERS.page(db, by="name", **equal)
+def find_users(
+    db: Reader,
+    after: str | None = None,
+    most: int | None = None,
+    *,
+    in_project: str | None = None,
+    **equal: Any,
+) -> list[User]:
+    """Those whose fields have the given values, by name, from the one after that name."""
+    members = sa.select(_granted.user_id).where(_granted.project_id == in_project)
+    inside = [] if in_project is None else [users.c.id.in_(members)]
+    return _USERS.page(db, *inside, by="name", after=after, most=most, **equal)
 
 
 def delete_role(tx: Transaction, name: str) -> None:
@@ -161,24 +181,6 @@ def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
     return {kind: count for kind, count in counts.items() if count}
 
 
-def users_after(
-    db: Reader, after: str, most: int, *, in_project: str | None = None, **equal: Any
-) -> list[User]:
-    """By name, from the one after that name."""
-    members = sa.select(_granted.user_id).where(_granted.project_id == in_project)
-    inside = sa.true() if in_project is None else users.c.id.in_(members)
-    return _USERS.page(db, inside, by="name", after=after, most=most, **equal)
-
-
-def projects_after(
-    db: Reader, after: str, most: int, *, of_user: str | None = None, **equal: Any
-) -> list[Project]:
-    """By name, from the one after that name."""
-    joined = sa.select(_granted.project_id).where(_granted.user_id == of_user)
-    theirs = sa.true() if of_user is None else projects.c.id.in_(joined)
-    return _PROJECTS.page(db, theirs, by="name", after=after, most=most, **equal)
-
-
 def grants_after(db: Reader, after: tuple[str, str], most: int, **equal: str) -> list[Grant]:
     """All the grants of the next `most` pairs of a project and a user."""
     key = _granted.project_id, _granted.user_id
@@ -192,11 +194,9 @@ def grants_after(db: Reader, after: tuple[str, str], most: int, **equal: str) ->
 
 def names_in(db: Reader, grants: Collection[Grant]) -> dict[str, str]:
     """Of their users and projects, by id."""
-    names: dict[str, str] = {}
-    for table, ids in (
-        (users, {grant.user_id for grant in grants}),
-        (projects, {grant.project_id for grant in grants}),
-    ):
-        query = sa.select(table.c.id, table.c.name).where(among(table.c.id))
-        names |= dict(rows_for(db, query, ids))
-    return names
+    names = dict(rows_for(db, _USER_NAMES, {grant.user_id for grant in grants}))
+    return names | project_names(db, {grant.project_id for grant in grants})
+
+
+def project_names(db: Reader, project_ids: Collection[str]) -> dict[str, str]:
+    return dict(rows_for(db, _PROJECT_NAMES, project_ids))

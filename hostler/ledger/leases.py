@@ -9,7 +9,7 @@ from hostler.ledger import claims as claim_rows
 from hostler.ledger import servers as server_rows
 from hostler.ledger.engine import bulk
 from hostler.ledger.records import Records, among, given, grouped, rows_for
-from hostler.ledger.schema import claims, leases, projects, servers
+from hostler.ledger.schema import claims, leases, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Claim
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
@@ -45,7 +45,6 @@ _CLAIMS = (
     .select_from(claim_rows.WITH_SERVERS)
     .where(among(servers.c.reservation_id))
 )
-_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
 
 get_many = RECORDS.get_many
 
@@ -110,10 +109,6 @@ def claims_by_lease(db: Reader, reservation_ids: Collection[str]) -> dict[str, l
     return defaultdict(list, grouped((id_, claim_rows.from_row(*claim)) for id_, *claim in rows))
 
 
-def project_names(db: Reader, project_ids: Collection[str]) -> dict[str, str]:
-    return dict(rows_for(db, _NAMES, project_ids))
-
-
 def page(
     db: Reader,
     project_id: str | None,
@@ -123,7 +118,6 @@ def page(
     user_id: str | None = None,
 ) -> list[Lease]:
     """Oldest first, which is the order of their ids. The lease `after` need no longer exist."""
-    equal = given(project_id=project_id, user_id=user_id) | (
-        {} if closed_too else {"closed_at": None}
-    )
-    return RECORDS.page(db, after=after, most=most, **equal)
+    is_open = [] if closed_too else [leases.c.closed_at.is_(None)]
+    owner = given(project_id=project_id, user_id=user_id)
+    return RECORDS.page(db, *is_open, after=after, most=most, **owner)

@@ -1,6 +1,6 @@
 """Moves: the open ones on their servers' rows, the list of all, and what planning them reads."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from hostler.ledger import servers as server_rows
 from hostler.ledger.engine import bulk
 from hostler.ledger.records import among, grouped, rows_for
 from hostler.ledger.schema import claims, leftovers, moves, plans, servers
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guest_specs import Machine
 from hostler.model.moves import SUCCEEDED, MoveKind, MoveStage, MoveStatus, stage_of
 from hostler.model.plans import Goal
@@ -50,18 +50,22 @@ def save(tx: Transaction, changed: Collection[Server], ended: Collection[Move] =
 
 
 def get_many(db: Reader, uuids: Collection[str]) -> dict[str, Move]:
-    return {move.uuid: replace(move, id=id_) for id_, move in rows_for(db, _BY_UUID, uuids)}
+    return {move.uuid: move for move in _numbered(rows_for(db, _BY_UUID, uuids))}
 
 
 def of_server(db: Reader, server_id: str) -> list[Move]:
     """Oldest first."""
     query = _SELECT.where(moves.c.server_id == server_id).order_by(moves.c.id)
-    return [replace(move, id=id_) for id_, move in db.execute(query)]
+    return _numbered(db.execute(query))
 
 
 def of_group_moves(db: Reader, group_moves: Collection[str]) -> list[Move]:
     """Those that are over are among them."""
-    return [replace(move, id=id_) for id_, move in rows_for(db, _OF_GROUP_MOVES, group_moves)]
+    return _numbered(rows_for(db, _OF_GROUP_MOVES, group_moves))
+
+
+def _numbered(rows: Iterable[Row]) -> list[Move]:
+    return [replace(move, id=id_) for id_, move in rows]
 
 
 def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
@@ -168,7 +172,7 @@ def find(db: Reader, search: MoveSearch) -> list[Move]:
     if search.older_than is not None:
         conditions.append(moves.c.id < search.older_than)
     select = _SELECT.where(*conditions).order_by(moves.c.id.desc()).limit(search.limit)
-    return [replace(move, id=id_) for id_, move in db.execute(select)]
+    return _numbered(db.execute(select))
 
 
 def servers_at(stages: Collection[MoveStage]) -> sa.SelectBase:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from hostler.ledger import claims, leases
+from hostler.ledger import claims, identity
 from hostler.model.allocations import Amounts
 from hostler.model.leases import IN_LINE, Estimate, Lease, LeaseState
 from scheduler.explain.refusals import bare_message
@@ -81,7 +81,7 @@ class FairShare:
         disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
         self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
         given = self._ctx.options.project_weights
-        names = leases.project_names(self._ctx.db, self._projects if given else ())
+        names = identity.project_names(self._ctx.db, self._projects if given else ())
         self._weights = {
             id_: given.get(id_) or given.get(names.get(id_, ""), 1.0) for id_ in self._projects
         }

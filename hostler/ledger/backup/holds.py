@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from ipaddress import ip_address
 
 import sqlalchemy as sa
 from msgspec.structs import astuple
@@ -11,17 +10,14 @@ from hostler.ledger import claims as claim_rows
 from hostler.ledger import hosts as host_rows
 from hostler.ledger import quotas, schema
 from hostler.ledger import servers as server_rows
-from hostler.ledger.records import among, rows_for
-from hostler.ledger.schema import addresses, claims, guests, hosts, leftovers, servers
+from hostler.ledger.schema import claims, guests, hosts, leftovers, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts
-from hostler.model.networks import number_of
 from hostler.model.quotas import Usage
 from hostler.model.recovery import ON_HOLD
 from hostler.model.servers import State
 from hostler.model.topology import NOTHING_HELD
 
-_HOLDERS = sa.select(addresses.c.address, addresses.c.server_id).where(among(addresses.c.number))
 _UNHEARD = (
     sa.select(hosts.c.name)
     .where(hosts.c.boot_id.is_(None), ~hosts.c.heard, ~hosts.c.forced_down)
@@ -66,19 +62,6 @@ def claimants(db: Reader, host: str) -> set[str]:
 
 def has_leftover(db: Reader, server_id: str) -> bool:
     return db.exists(leftovers, server_id=server_id)
-
-
-def addresses_of(db: Reader, server_id: str) -> set[str]:
-    return set(db.scalars(sa.select(addresses.c.address).filter_by(server_id=server_id)))
-
-
-def holders_of(db: Reader, wanted: Collection[str]) -> dict[str, str]:
-    numbers = [f"{number_of(ip_address(address)):032x}" for address in wanted]
-    return dict(rows_for(db, _HOLDERS, numbers))
-
-
-def free_addresses(tx: Transaction, server_id: str) -> bool:
-    return bool(tx.delete(addresses, addresses.c.server_id == server_id))
 
 
 def waiting_with_a_guest(db: Reader) -> str | None:

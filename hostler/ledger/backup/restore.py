@@ -23,20 +23,18 @@ from hostler.ledger.schema import (
     servers,
 )
 from hostler.ledger.servers import events, state_changes
-from hostler.ledger.session import Condition, Reader, Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.moves import MoveStatus
 from hostler.model.plans import PlanState
 from hostler.model.recovery import Recovery, generation_after
-from hostler.model.servers import ActionEvent, Fault, Task
+from hostler.model.servers import Fault, Server, Task
 
 _UNDECIDED = "The ledger was restored to a time at which it had yet to be decided."
 _UNDER_WAY = "The ledger was restored to a time at which it was under way."
 _CUT_SHORT = "The database lost its last writes, so this step was given up. It may have been done."
-
-_HAS_TASK = servers.c.task.is_not(None)
 
 
 class Restored(NamedTuple):
@@ -52,7 +50,7 @@ def highest_generation_in(db: Reader) -> int:
 
 
 def after_restore(tx: Transaction, replaced_generation: int, backed_up_at: float) -> Restored:
-    dropped = _make_safe(tx, _HAS_TASK, replaced_generation, backed_up_at)
+    dropped = _make_safe(tx, _busy_servers(tx), replaced_generation, backed_up_at)
     names = tx.scalars(sa.select(hosts.c.name))
     _hold_hosts(tx, names, Recovery.RESTORED)
     living = tx.count(servers, ~servers.c.deleted)
@@ -61,9 +59,8 @@ def after_restore(tx: Transaction, replaced_generation: int, backed_up_at: float
 
 def after_rewind(tx: Transaction, highest_generation: int) -> None:
     """Nobody reads a list of dropped tasks, so owners are told, and their deletes go on."""
-    deletes = sa.and_(servers.c.task == Task.DELETING, servers.c.move.is_(None))
-    dropping = _HAS_TASK & ~deletes
-    _tell_owners(tx, dropping)
+    dropping = [each for each in _busy_servers(tx) if each.task is not Task.DELETING or each.move]
+    events.add(tx, [server.task_event(tx.now, _CUT_SHORT) for server in dropping])
     _make_safe(tx, dropping, highest_generation, tx.now)
     # Waiting for a host that was down already would stop the cloud.
     heard = tx.scalars(sa.select(hosts.c.name).where(hosts.c.heard))
@@ -76,14 +73,14 @@ def end_recovery(tx: Transaction) -> None:
 
 
 def _make_safe(
-    tx: Transaction, dropping: Condition, highest_generation: int, true_at: float
+    tx: Transaction, dropping: list[Server], highest_generation: int, true_at: float
 ) -> list[tuple[str, Task]]:
-    """`dropping` picks the servers whose tasks end."""
-    dropped = _tasks(tx, dropping)
-    _drop_moves(tx)
+    """`dropping` are the servers whose tasks end."""
+    dropped = [(server.id, server.task) for server in dropping if server.task]
+    _drop_moves(tx, [server for server in dropping if server.move])
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
-    state_changes.drop_tasks(tx, [server_id for server_id, _ in dropped])
-    _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
+    state_changes.drop_tasks(tx, [server.id for server in dropping])
+    _finish_closed_leases(tx, {server.lease_id for server in dropping if server.lease_id})
     dropped += _postpone_leases(tx, true_at)
     _raise_generations(tx, max(highest_generation, highest_generation_in(tx)))
     _spare_uploads(tx)
@@ -96,40 +93,21 @@ def _make_safe(
     return dropped
 
 
-def _drop_moves(tx: Transaction) -> None:
+def _drop_moves(tx: Transaction, moving: list[Server]) -> None:
     """With the plans and fences. A move that awaits a confirm has no step to repeat, and stays."""
-    in_flight = server_rows.RECORDS.select.where(servers.c.move.is_not(None), _HAS_TASK)
-    moving = server_rows.load(tx, tx.execute(in_flight).all())
     state_changes.drop_moves(tx, moving, MoveStatus.ERROR, Fault(message=_UNDER_WAY, at=tx.now))
     for plan in plans.get_open(tx):
         plans.save(tx, replace(plan, state=PlanState.CANCELLED, note=_UNDER_WAY, closed_at=tx.now))
     tx.delete(fences)
 
 
-def _tasks(db: Reader, which: Condition) -> list[tuple[str, Task]]:
-    query = sa.select(servers.c.id, servers.c.task).where(which).order_by(servers.c.id)
-    return [(row.id, row.task) for row in db.execute(query)]
+def _busy_servers(db: Reader) -> list[Server]:
+    query = server_rows.RECORDS.select.where(servers.c.task.is_not(None)).order_by(servers.c.id)
+    return server_rows.load(db, db.execute(query).all())
 
 
-def _tell_owners(tx: Transaction, dropping: Condition) -> None:
-    query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(dropping)
-    lines = [
-        ActionEvent(
-            server_id=row.id,
-            request_id=row.request_id,
-            started_at=row.task_started_at or tx.now,
-            step=row.task,
-            finished_at=tx.now,
-            failure=_CUT_SHORT,
-        )
-        for row in tx.execute(query)
-    ]
-    events.add(tx, lines)
-
-
-def _finish_closed_leases(tx: Transaction, server_ids: list[str]) -> None:
+def _finish_closed_leases(tx: Transaction, ids: set[str]) -> None:
     """A lease never opens again, so its deletes are the one kind of task that is still right."""
-    ids = {s.lease_id for s in server_rows.get_many(tx, server_ids).values() if s.lease_id}
     closed = (lease for lease in leases.get_many(tx, ids).values() if lease.closed_at is not None)
     leases.save_progress(tx, [replace(lease, due_at=tx.now) for lease in closed])
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -39,18 +40,16 @@ def of_hosts(db: Reader, names: Collection[str]) -> dict[str, StoragePool]:
 
 
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, StoragePool]:
-    shared: Counter[str] = Counter()
-    for storage, _, disk_mb in rows_for(db, _SHARED, ids):
-        shared[storage] += disk_mb
+    shared = shared_disk(db, ids, "storage")
     return {
         storage: StoragePool(storage, count, capacity, int(used) - shared[storage])
         for storage, count, capacity, used in rows_for(db, _TOTALS, ids)
     }
 
 
-def shared_by_host(db: Reader, ids: Collection[str]) -> Counter[str]:
-    """`Host.shared_disk_mb`, for the hosts of these pools."""
+def shared_disk(db: Reader, ids: Collection[str], by: Literal["storage", "host"]) -> Counter[str]:
+    """The MiB that both ends of a move claim in these pools, by pool or by destination."""
     shared: Counter[str] = Counter()
-    for _, host, disk_mb in rows_for(db, _SHARED, ids):
-        shared[host] += disk_mb
+    for row in rows_for(db, _SHARED, ids):
+        shared[getattr(row, by)] += row.disk_mb
     return shared

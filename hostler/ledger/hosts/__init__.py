@@ -65,8 +65,7 @@ _WORKLOADS = (
 
 
 def _from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
-    pools = {row[0] for row in rows if row[0]}
-    shared = storage_pools.shared_by_host(db, pools) if pools else {}
+    shared = storage_pools.shared_disk(db, {row[0] for row in rows if row[0]}, "host")
     found = []
     for row in timeslice.paced(rows):
         fields = dict(zip(_FIELDS, row[7:], strict=True))
@@ -75,14 +74,10 @@ def _from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
     return found
 
 
-def _find(db: Reader, *conditions: Condition, most: int | None = None) -> list[Host]:
+def get_all(db: Reader, *conditions: Condition, most: int | None = None) -> list[Host]:
     """In the order in which they joined."""
     query = _SELECT.where(*conditions).order_by(hosts.c.id).limit(most)
     return _from_rows(db, db.execute(query).all())
-
-
-def get_all(db: Reader) -> list[Host]:
-    return _find(db)
 
 
 def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
@@ -216,7 +211,7 @@ class Resident(NamedTuple):
 def get(db: Reader, key: int | str) -> Host | None:
     """By its number or its UUID."""
     column = hosts.c.id if isinstance(key, int) else hosts.c.uuid
-    return next(iter(_find(db, column == key)), None)
+    return next(iter(get_all(db, column == key)), None)
 
 
 def page(
@@ -224,7 +219,7 @@ def page(
 ) -> list[Host]:
     """`name_part` matches in any letter case."""
     named = [hosts.c.name.icontains(name_part, autoescape=True)] if name_part else []
-    return _find(db, *named, hosts.c.id > (after.id if after else 0), most=most)
+    return get_all(db, *named, hosts.c.id > (after.id if after else 0), most=most)
 
 
 def residents(db: Reader, names: Collection[str]) -> dict[str, list[Resident]]:

@@ -19,6 +19,7 @@ _FIRST_PAGE, _LARGEST_PAGE = 16, 4096
 _BETWEEN = addresses.c.number.between(sa.bindparam("start"), sa.bindparam("last"))
 _COUNT_BETWEEN = sa.select(sa.func.count()).where(_BETWEEN)
 _HELD_BETWEEN = sa.select(addresses.c.number).where(_BETWEEN)
+_HOLDERS = sa.select(addresses.c.address, addresses.c.server_id).where(among(addresses.c.number))
 _LEFT_BEHIND = sa.exists().where(leftovers.c.server_id == servers.c.id)
 _DELETE = addresses.delete().where(among(addresses.c.server_id))
 _RELEASE = _DELETE.where(~sa.exists().where(leftovers.c.server_id == addresses.c.server_id))
@@ -50,10 +51,7 @@ def unheld(db: Reader, numbers: range) -> Iterator[int]:
 def claim(tx: Transaction, new: Iterable[Server]) -> None:
     """The table's key refuses an address that is already held."""
     held = [(s.id, bare(address)) for s in new for nic in s.nics for address in nic.addresses]
-    rows = [
-        {"number": _text(number_of(ip_address(address))), "address": address, "server_id": id_}
-        for id_, address in held
-    ]
+    rows = [{"number": _key_of(ip), "address": ip, "server_id": id_} for id_, ip in held]
     bulk.insert(tx, addresses, rows)
 
 
@@ -120,3 +118,20 @@ def move_cursor(tx: Transaction, name: str, number: int) -> None:
 
 def _text(number: int) -> str:
     return f"{number:032x}"
+
+
+def of_server(db: Reader, server_id: str) -> set[str]:
+    return set(db.scalars(sa.select(addresses.c.address).filter_by(server_id=server_id)))
+
+
+def holders_of(db: Reader, wanted: Collection[str]) -> dict[str, str]:
+    return dict(rows_for(db, _HOLDERS, [_key_of(address) for address in wanted]))
+
+
+def free_all(tx: Transaction, server_id: str) -> bool:
+    """For a repair: even if a guest that was left behind has them. Whether it held any."""
+    return bool(tx.delete(addresses, server_id=server_id))
+
+
+def _key_of(address: str) -> str:
+    return _text(number_of(ip_address(address)))

@@ -35,19 +35,13 @@ def of_images(db: Reader, some: Collection[Server | Lease]) -> dict[str, Blocker
     return found
 
 
-def of_builds(db: Reader, some: Collection[Server | Lease]) -> dict[str, Blocker]:
-    """By id, those that may not be built now."""
-    disabled = disabled_projects(db, {each.project_id for each in some})
-    found = {each.id: PROJECT_DISABLED for each in some if each.project_id in disabled}
-    return found | of_images(db, some)
-
-
 def of_leases(db: Reader, some: Collection[Lease]) -> dict[str, Blocker]:
     """By id, those that wait and may not start. A suspended one needs no image."""
     asleep = [lease for lease in some if lease.state is LeaseState.SUSPENDED]
-    disabled = disabled_projects(db, {lease.project_id for lease in asleep})
-    found = {lease.id: PROJECT_DISABLED for lease in asleep if lease.project_id in disabled}
-    return found | of_builds(db, [lease for lease in some if lease.state in _UNBUILT])
+    unbuilt = [lease for lease in some if lease.state in _UNBUILT]
+    disabled = disabled_projects(db, {lease.project_id for lease in asleep + unbuilt})
+    found = {each.id: PROJECT_DISABLED for each in asleep + unbuilt if each.project_id in disabled}
+    return found | of_images(db, unbuilt)
 
 
 def unbuilt_servers(db: Reader, blocker_id: str) -> list[str]:

@@ -16,14 +16,25 @@ _LONG_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 
 
 def upgrade() -> None:
-    _forget_releases_of_services()
+    op.drop_column("processes", "known_schema")
     _prepare_for_failover()
     _index_hosts_by_storage()
-    _record_progress_of_tasks()
-    _remember_preempted_guests()
-    _index_images()
-    _share_metadata()
-    _count_by_project()
+    op.add_column("servers", sa.Column("progressed_at", sa.Double()))
+    # What a preempted guest wakes with.
+    op.add_column("claims", sa.Column("former_fit", _LONG_TEXT))
+    op.add_column("servers", sa.Column("start_on_wake", sa.Boolean()))
+    op.create_index("ix_images_name", "images", ["name"])
+    op.create_index("ix_images_project_id", "images", ["project_id"])
+    op.create_index("ix_images_created_at_id", "images", ["created_at", "id"])
+    _create_table(
+        "shared_metadata",
+        sa.Column("reservation_id", sa.String(64), primary_key=True),
+        sa.Column("metadata", _LONG_TEXT, nullable=False),
+    )
+    # For the limits on each project.
+    op.add_column("receipts", sa.Column("project_id", sa.String(64)))
+    op.create_index("ix_receipts_project_id_created_at", "receipts", ["project_id", "created_at"])
+    op.create_index("ix_leases_project_id_closed_at", "leases", ["project_id", "closed_at"])
     _build_in_the_manager_role()
     _store_usage_by_resource()
 
@@ -36,10 +47,6 @@ def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_nopad_bin",
     )
-
-
-def _forget_releases_of_services() -> None:
-    op.drop_column("processes", "known_schema")
 
 
 def _prepare_for_failover() -> None:
@@ -61,25 +68,6 @@ def _prepare_for_failover() -> None:
     )
 
 
-def _remember_preempted_guests() -> None:
-    op.add_column("claims", sa.Column("former_fit", _LONG_TEXT))
-    op.add_column("servers", sa.Column("start_on_wake", sa.Boolean()))
-
-
-def _index_images() -> None:
-    op.create_index("ix_images_name", "images", ["name"])
-    op.create_index("ix_images_project_id", "images", ["project_id"])
-    op.create_index("ix_images_created_at_id", "images", ["created_at", "id"])
-
-
-def _share_metadata() -> None:
-    _create_table(
-        "shared_metadata",
-        sa.Column("reservation_id", sa.String(64), primary_key=True),
-        sa.Column("metadata", _LONG_TEXT, nullable=False),
-    )
-
-
 def _index_hosts_by_storage() -> None:
     op.add_column("hosts", sa.Column("storage", sa.String(255)))
     op.create_index("ix_hosts_storage", "hosts", ["storage"])
@@ -87,16 +75,6 @@ def _index_hosts_by_storage() -> None:
     for name, inventory in op.get_bind().execute(sa.select(*hosts.c["name", "inventory"])).all():
         if storage := json.loads(inventory).get("storage"):
             op.execute(hosts.update().where(hosts.c.name == name).values(storage=storage))
-
-
-def _record_progress_of_tasks() -> None:
-    op.add_column("servers", sa.Column("progressed_at", sa.Double()))
-
-
-def _count_by_project() -> None:
-    op.add_column("receipts", sa.Column("project_id", sa.String(64)))
-    op.create_index("ix_receipts_project_id_created_at", "receipts", ["project_id", "created_at"])
-    op.create_index("ix_leases_project_id_closed_at", "leases", ["project_id", "closed_at"])
 
 
 def _build_in_the_manager_role() -> None:
