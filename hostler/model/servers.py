@@ -285,16 +285,7 @@ class Server(Struct, frozen=True, kw_only=True):
         return 1 + len(self.retry.failed_hosts) if self.retry else 1
 
     def begin_task(self, task: Task, now: float, **changes: Any) -> "Server":
-        """The new generation fences off every answer to an earlier task."""
-        return replace(
-            self,
-            task=task,
-            generation=self.generation + 1,
-            task_started_at=now,
-            task_sent_at=now,
-            updated_at=now,
-            **changes,
-        )
+        return replace(self, **task_begun(task, self.generation, now), **changes)
 
     def end_task(self, now: float, **changes: Any) -> "Server":
         return replace(
@@ -313,6 +304,12 @@ class Server(Struct, frozen=True, kw_only=True):
             failure=failure,
             detail=detail or None,
         )
+
+
+def task_begun(task: Task, generation: int, now: float) -> dict[str, Any]:
+    """A server's new fields. The next generation fences off every answer to an earlier task."""
+    times = {"task_started_at": now, "task_sent_at": now, "updated_at": now}
+    return {"task": task, "generation": generation + 1, **times}
 
 
 class Waiting(Struct, frozen=True):

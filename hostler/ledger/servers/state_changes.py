@@ -15,7 +15,7 @@ from hostler.ledger.schema import servers
 from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
-from hostler.model.servers import Fault, Move, Server, State, Task, Waiting
+from hostler.model.servers import Fault, Move, Server, State, Task, Waiting, task_begun
 
 _END_TASKS = (
     servers.update()
@@ -25,11 +25,9 @@ _END_TASKS = (
 
 
 def begin_builds(tx: Transaction, homes: Iterable[tuple[Waiting, str]]) -> None:
-    """`Server.begin_task` as one update, since a scheduler reads only part of each row."""
-    now = tx.now
-    alike = {"task": Task.SPAWNING, "task_started_at": now, "task_sent_at": now, "updated_at": now}
+    """One update of just these fields, since a scheduler reads only part of each row."""
     rows = [
-        {"id": server.id, "host": host, "generation": server.generation + 1, **alike}
+        {"id": server.id, "host": host, **task_begun(Task.SPAWNING, server.generation, tx.now)}
         for server, host in homes
     ]
     bulk.update(tx, servers, "id", rows)
