@@ -11,7 +11,6 @@ import os
 import resource
 import select
 import signal
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
@@ -19,6 +18,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 import msgspec
+import psutil
+from cachetools import TTLCache
 
 from hostler.model.servers import Spec
 from hostler.runtime import green
@@ -35,7 +36,7 @@ VERDICT_SECONDS = 600.0
 _SUSPECT_AFTER_SECONDS = 0.5
 _TICK_SECONDS = 0.05
 _OUTSIDE_THE_LOCK = 4  # work there may take this many times as long
-_MOST_CLEARED = 100_000
+_MOST_KEYS = 100_000
 _MB = 1024 * 1024
 _CHILD_ADDRESS_SPACE = 1024 * _MB  # beyond its parent's
 _CHILD_WALL_SECONDS = 60.0
@@ -77,11 +78,14 @@ _armed = False
 def arm() -> None:
     """For a process of green threads. The timer counts CPU time, so an idle one is not woken."""
     global _armed
-    _, resident = _memory()
+    process = psutil.Process()
+    resident = process.memory_info().rss
 
     def tick(*_signal: object) -> None:
         nonlocal resident
-        before, (_, resident) = resident, _memory()
+        before = resident
+        with suppress(OSError):  # no descriptor is free, and a later tick will see the growth
+            resident = process.memory_info().rss
         if work := _work.get():
             work.seconds -= _TICK_SECONDS
             work.grown += resident - before
@@ -118,7 +122,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._cleared: set[int] = set()
-        self._verdicts: dict[int, tuple[str, float]] = {}
+        self._verdicts: TTLCache[int, str] = TTLCache(_MOST_KEYS, VERDICT_SECONDS)
 
     def limiting(self, key: int | None, seconds: float = 0) -> AbstractContextManager[None]:
         """By default to one server's time. With a key, work that overruns gets a verdict."""
@@ -130,8 +134,7 @@ class Watchdog:
 
     def verdict(self, key: int) -> str | None:
         """Why such a request has lately failed, so that asking again costs nothing."""
-        cause, until = self._verdicts.get(key, (None, 0.0))
-        return cause if cause and time.monotonic() < until else None
+        return self._verdicts.get(key)
 
     def suspects(self, key: int, waited: float) -> bool:
         """Whether a scheduler may have died of it."""
@@ -157,16 +160,14 @@ class Watchdog:
             self._ban(keys.pop(0), _CAUSES.get(status, _CRASHED))
 
     def _clear(self, key: int) -> None:
-        if len(self._cleared) >= _MOST_CLEARED:
+        if len(self._cleared) >= _MOST_KEYS:
             self._cleared.clear()
         self._cleared.add(key)
 
     def _ban(self, key: int, cause: str) -> None:
         LOG.error("Requests like one fail for %.0f s, since %s", VERDICT_SECONDS, cause)
-        now = time.monotonic()
         self._cleared.discard(key)
-        self._verdicts = {k: each for k, each in self._verdicts.items() if now < each[1]}
-        self._verdicts[key] = cause, now + VERDICT_SECONDS
+        self._verdicts[key] = cause
 
 
 def _try_in_child(planner: Planner, trials: Sequence[RequestSpec]) -> tuple[int, int]:
@@ -200,8 +201,9 @@ def _be_child(planner: Planner, trials: Sequence[RequestSpec], pipe: int) -> NoR
         os.closerange(0, pipe)
         os.closerange(pipe + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        most = psutil.Process().memory_info().vms + _CHILD_ADDRESS_SPACE
         with suppress(ValueError):  # it has a lower limit already
-            resource.setrlimit(resource.RLIMIT_AS, (_memory()[0] + _CHILD_ADDRESS_SPACE,) * 2)
+            resource.setrlimit(resource.RLIMIT_AS, (most, most))
         planner.pause = planner.vacant().pause = no_pause
         # In a thread of its own, a rule that waits lets none of the parent's green threads run.
         green.start_natively(lambda: _try_each(planner, trials, pipe))
@@ -237,14 +239,3 @@ def _try(planner: Planner, req_spec: RequestSpec) -> None:
         raise
     except Exception:  # the parent will meet it too, and survive it
         return
-
-
-def _memory() -> tuple[int, int]:
-    """The bytes that are mapped, and those that are resident."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as figures:  # noqa: PTH123
-            mapped, resident, *_ = figures.read().split()
-    except OSError:  # no descriptor is free
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        return peak, peak
-    return int(mapped) * resource.getpagesize(), int(resident) * resource.getpagesize()
