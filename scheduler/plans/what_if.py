@@ -30,7 +30,6 @@ from scheduler.moves import other_members, place_together, request_to_move
 from scheduler.pacing import InTime, pages
 from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import NO_MEMBERS, RequestSpec
-from scheduler.rules import Request
 
 # How much is read between two pauses. A boot yields several times, and may wait for a page at each.
 PAGE = 50  # of hosts or groups
@@ -136,7 +135,7 @@ class WhatIfFleet(FleetView):
         if len(unit) > 1:
             return self.best_trial(unit, Counter([name]))[0]
         with self.calendar.showing(self._window(unit)):
-            taken = self.planner.allocate(Request(self.req_spec(unit[0]).shape), row)
+            taken = self.planner.allocate(self.planner.request(self._largest(unit)), row)
         return TrialMove(unit, (Claim.of(unit[0].server.id, name, taken),)) if taken else None
 
     def best_trial(

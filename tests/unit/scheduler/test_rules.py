@@ -10,11 +10,13 @@ from hostler.model.allocations import Amounts
 from hostler.model.decisions import DryRunRequest, Outlook, Reason
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints, Needs
+from hostler.model.plans import Goal, PlanRequest
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.specs.conditions import HOST_ATTRIBUTES
 from scheduler.filters.base import AllocatingFilter
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.plans.steps import put_server
 from tests.unit.scheduler.steps import add_hosts, boot_servers
 
 DEBIAN = replace(values.IMAGE, properties={"os_distro": "debian"})
@@ -154,6 +156,21 @@ class CardFilter(AllocatingFilter):
     def allocate(self, host, request, so_far, planned):
         free = (card for card in CARDS if card not in planned.held.resources)
         return next((replace(so_far, resources=((card, 1),)) for card in free), None)
+
+
+def test_a_rebalance_tells_an_allocating_filter_whose_server_it_is(cloud):
+    projects = set()
+
+    class NotingFilter(CardFilter):
+        def allocate(self, host, request, so_far, planned):
+            projects.add(request.project_id)
+            return super().allocate(host, request, so_far, planned)
+
+    add_hosts(cloud, "a", "b", resources=tuple((card, 1) for card in CARDS))
+    servers = [put_server(cloud, "a") for _ in range(2)]
+    placer = build.placer(cloud.ledger, rule_set=build.rules(filters={"cards": NotingFilter(None)}))
+    assert placer.plan_service().propose(PlanRequest(goal=Goal.SPREAD, budget=1)).moves
+    assert projects == {servers[0].project_id}
 
 
 def test_what_a_filter_allocates_is_counted_stored_and_not_given_twice(cloud):
