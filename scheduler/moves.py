@@ -75,9 +75,9 @@ class MovePlacer:
             for unit in done.while_in_time(group_by(waiting, unit_of).values(), in_time):
                 view.forget_groups()
                 first, req_specs = unit[0], _req_specs(view, unit)
-                former = {claim.server_id: claim for claim in claims.of_servers(tx, ids_of(unit))}
+                old_claims = {c.server_id: c for c in claims.of_servers(tx, ids_of(unit))}
                 given = (diagnoses or {}).get(first.id, UNDIAGNOSED)
-                decision = self._decide(view, unit, req_specs, former[first.id], given)
+                decision = self._decide(view, unit, req_specs, old_claims[first.id], given)
                 # A diagnosis is about one server, so a larger unit is refused without.
                 if decision.refusal and diagnoses is None and len(unit) == 1:
                     aside = SetAside(
@@ -90,7 +90,7 @@ class MovePlacer:
                 if decision.refusal:
                     refuse_moves(tx, unit, decision.refusal)
                 else:
-                    _record(tx, view, zip(unit, decision.placed, strict=True), former)
+                    _record(tx, view, zip(unit, decision.placed, strict=True), old_claims)
         return done
 
     def _decide(
@@ -98,17 +98,17 @@ class MovePlacer:
         view: FleetView,
         unit: list[Server],
         req_specs: list[RequestSpec],
-        former: Claim,
+        old: Claim,
         diagnosis: Diagnosis,
     ) -> Decision:
         """A resize that could stay where it is has its request changed to say so."""
         first, own = req_specs[0], []
         window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
         resizes = _move(unit[0]).request.kind is MoveKind.RESIZE
-        if self._may_stay and resizes and _could_stay(view, first, former, window):
+        if self._may_stay and resizes and _could_stay(view, first, old, window):
             assert first.departure is not None
             req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
-            own.append(Placement(former.host, former.allocation, shares_disk=True))
+            own.append(Placement(old.host, old.allocation, shares_disk=True))
         preferred = [_move(server).request.preferred_host for server in unit]
         with view.calendar.showing(window):
             view.planner.undo(own)
@@ -219,13 +219,13 @@ def _record(
     tx: Transaction,
     view: FleetView,
     placed: Iterable[tuple[Server, Placement]],
-    former: Mapping[str, Claim],
+    old_claims: Mapping[str, Claim],
 ) -> None:
     """In the ledger, each table once, and in the view for the units that follow."""
     added, grown, preparing, explained, pools = [], [], [], {}, view.fleet.pools
     by_lease: defaultdict[str | None, list[Claim]] = defaultdict(list)  # what is newly taken
     for server, placement in placed:
-        old, occasion = former[server.id], MoveSummary.of(_move(server))
+        old, occasion = old_claims[server.id], MoveSummary.of(_move(server))
         taken = claim = placement.claim(server.id)
         if claim.host == old.host:
             grown.append(Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation)))
@@ -288,12 +288,12 @@ def _req_specs(view: FleetView, unit: list[Server]) -> list[RequestSpec]:
     return found
 
 
-def _could_stay(view: FleetView, req_spec: RequestSpec, former: Claim, window: Window) -> bool:
+def _could_stay(view: FleetView, req_spec: RequestSpec, old: Claim, window: Window) -> bool:
     """One claim cannot hold two sets of pins, pages or custom resources."""
-    if not (former.allocation.is_plain and req_spec.spec.needs.is_plain):
+    if not (old.allocation.is_plain and req_spec.spec.needs.is_plain):
         return False
-    growth = req_spec.spec.allocation().growth_over(former.allocation)
-    return view.calendar.first_clash([Claim.of("", former.host, growth)], window) is None
+    growth = req_spec.spec.allocation().growth_over(old.allocation)
+    return view.calendar.first_clash([Claim.of("", old.host, growth)], window) is None
 
 
 def _log(unit: list[Server], decision: Decision) -> None:

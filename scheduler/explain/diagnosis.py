@@ -2,6 +2,7 @@
 
 import logging
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
 from operator import itemgetter
 from typing import Any
@@ -77,10 +78,7 @@ def diagnose(
 
 def last_that_fits(fitting: int, too_far: int, fits: Callable[[int], bool]) -> int:
     """A bisection that returns only `fitting`, or a number that it has tried."""
-    while too_far - fitting > 1:
-        middle = (fitting + too_far) // 2
-        fitting, too_far = (middle, too_far) if fits(middle) else (fitting, middle)
-    return fitting
+    return fitting + bisect_left(range(fitting + 1, too_far), True, key=lambda n: not fits(n))
 
 
 def _other_settings(req_spec: RequestSpec, page_sizes: Collection[int]) -> Iterator[_Variation]:

@@ -9,6 +9,7 @@ from hostler.model.images import Image
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Spec
 from scheduler.explain.diagnosis import diagnose, find_conflict
+from scheduler.filters.base import BEYOND_ANY_HOST
 from scheduler.fleet.cache import FleetView
 from scheduler.fleet.columns import Ints
 from scheduler.fleet.timeline import FOREVER, Load, Window
@@ -16,8 +17,6 @@ from scheduler.pacing import InTime
 from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import RequestSpec
 from scheduler.rules import Request
-
-_BEYOND_ANY_HOST = 1_000_000
 
 
 def dry_run(
@@ -41,7 +40,7 @@ def dry_run(
 
 
 def _room(planner: Planner, request: Request, in_time: InTime) -> tuple[int, bool]:
-    room, group = planner.scorer.room(request, _BEYOND_ANY_HOST), request.group
+    room, group = planner.scorer.room(request, BEYOND_ANY_HOST), request.group
     exact = not planner.needs_a_fit(request) or _count_fits(planner, request, room, in_time)
     if group is None or not group.policy.hard or not room.any():
         return int(room.sum()), exact
@@ -83,8 +82,8 @@ def objections(planner: Planner, check: RebuildCheck) -> list[Reason]:
         failed = (rule for rule in rules if not rule.passes(host, request)[0])
         return [reason for rule in failed for reason in rule.reasons(host, request)]
 
-    standing = set(unmet(check.old_spec)).intersection(unmet(_bare(check.new_spec)))
-    return [reason for reason in unmet(check.new_spec) if reason not in standing]
+    regardless = set(unmet(check.old_spec)).intersection(unmet(_bare(check.new_spec)))
+    return [reason for reason in unmet(check.new_spec) if reason not in regardless]
 
 
 def _bare(spec: Spec) -> Spec:

@@ -11,6 +11,8 @@ from scheduler.rules import Filter, Hosts, Ints, Mask, Reason, Request, Scores
 
 V = TypeVar("V")
 
+BEYOND_ANY_HOST = 1 << 20  # servers
+
 
 class AllocatingFilter(Filter):
     """It also chooses which of a host's things a server gets, such as the very CPUs."""

@@ -8,10 +8,9 @@ import numpy as np
 
 from hostler.model.allocations import MILLI
 from hostler.model.specs.conditions import Value, matches
+from scheduler.filters.base import BEYOND_ANY_HOST
 from scheduler.fleet.columns import Platform
 from scheduler.rules import CPU, DISK, MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request
-
-_BEYOND_ANY_HOST = 1 << 20
 
 _OF_PLATFORM: dict[str, Callable[[Platform], Value]] = {
     "hypervisor_type": lambda platform: platform.hypervisor_type,
@@ -59,7 +58,7 @@ class CapabilitiesFilter(Filter):
         return unmet
 
     def room(self, hosts: Hosts, request: Request) -> Ints:
-        room = np.full(len(hosts), _BEYOND_ANY_HOST)
+        room = np.full(len(hosts), BEYOND_ANY_HOST)
         for path, condition in request.shape.needs.capabilities:
             if step := _steps(request).get(path):
                 starts, which = np.unique(_OF_LOAD[path](hosts), return_inverse=True)
@@ -110,7 +109,7 @@ def _steps(request: Request) -> dict[str, int]:
 
 def _steps_within(start: int, step: int, condition: str) -> int:
     """A number of claims after which the condition fails: the least, if it is a bound."""
-    counts = range(_BEYOND_ANY_HOST)
+    counts = range(BEYOND_ANY_HOST)
     return bisect_left(counts, True, key=lambda count: not matches(start + count * step, condition))
 
 

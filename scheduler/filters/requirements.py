@@ -13,10 +13,9 @@ from hostler.model.text.expressions import (
     nodes_in,
     parse_requirements,
 )
+from scheduler.filters.base import BEYOND_ANY_HOST
 from scheduler.fleet.expressions import FIXED, RESOURCE_OF, figure, meets, values_of
 from scheduler.rules import CPU, MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request
-
-_BEYOND_ANY_HOST = 1 << 20
 
 
 class RequirementsFilter(Filter):
@@ -39,12 +38,12 @@ class RequirementsFilter(Filter):
         }
         if request.shape.needs.numa and {RESOURCE_OF.get(one) for one, _ in bounds} & {CPU, MEMORY}:
             return None  # what a claim takes depends on its fit
-        room = np.full(len(hosts), _BEYOND_ANY_HOST)
+        room = np.full(len(hosts), BEYOND_ANY_HOST)
         for which, bound in bounds:
             start = figure(hosts, which)
             step = figure(hosts, which, 1, each) - start
             reached = np.divide(bound - start, step, out=np.zeros(len(hosts)), where=step != 0)
-            nearest = reached.round().clip(1, _BEYOND_ANY_HOST).astype(np.int64)
+            nearest = reached.round().clip(1, BEYOND_ANY_HOST).astype(np.int64)
             for claims in (nearest, nearest + 1):
                 passing = meets(tree, hosts, partial(figure, hosts, claims=claims, each=each))
                 room = np.where(passing, room, np.minimum(room, claims))

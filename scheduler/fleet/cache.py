@@ -48,7 +48,7 @@ class FleetCache:
     def __init__(self, ledger: Ledger, new_planner: Callable[[Pause], Planner]) -> None:
         self._ledger, self._new_planner = ledger, new_planner
         self.pacer = Pacer()
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()  # held by whoever uses the fleet
         self._held: _Held | None = None
         self._dropped = False
 
@@ -58,14 +58,8 @@ class FleetCache:
 
     def await_batch(self) -> None:
         """Return once whoever uses the fleet now has finished."""
-        with self._lock:
+        with self.lock:
             pass
-
-    @contextmanager
-    def unused(self) -> Iterator[None]:
-        """Others wait to use the fleet."""
-        with self._lock:
-            yield
 
     def follow(self) -> None:
         """Load or catch up, holding up no writer."""
@@ -77,7 +71,7 @@ class FleetCache:
         """Without the calendar, the caller must store just the claims that it plans, and change no
         host otherwise. With it, what the caller writes is read back like any other change.
         """
-        with self._lock:
+        with self.lock:
             for attempt, most_rows in enumerate(_MOST_ROWS):
                 if attempt or self._held is None or self._dropped:
                     self._held = self._take(with_calendar=True)
@@ -94,7 +88,7 @@ class FleetCache:
     @contextmanager
     def trial(self) -> Iterator[Planner]:
         """The fleet as it is now, holding up no writer. The caller undoes all that it plans."""
-        with self._lock:
+        with self.lock:
             held = self._take(with_calendar=False)
             yield held.planner
             self._held = held
@@ -102,7 +96,7 @@ class FleetCache:
     @contextmanager
     def planning(self) -> Iterator[FleetView]:
         """As `trial`, with the calendar. No snapshot lasts so long, so its reads may be newer."""
-        with self._lock:
+        with self.lock:
             held = self._take(with_calendar=True)
             with self._ledger.read() as db:
                 yield FleetView(db, self._ledger.clock(), held.planner, held.cache)

@@ -107,7 +107,7 @@ class LeaseService:
         try:
             with ExitStack() as alone:
                 if self._conflicts >= _MOST_CONFLICTS:
-                    alone.enter_context(self._context.fleet_cache.unused())
+                    alone.enter_context(self._context.fleet_cache.lock)
                     alone.enter_context(self.fleet_cache.pacer.uninterrupted())
                 return self._plan_and_commit()
         except _Failed:

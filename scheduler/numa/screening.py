@@ -20,7 +20,7 @@ _ALL_LACKING = 4  # a host cell, and its dedicated CPUs, shared CPUs and memory
 
 
 def fits(guest: Guest, cells: Cells, free_memory_mb: Ints) -> Mask:
-    """The exact twin of `fit_guest`."""
+    """True for just those hosts on which `fit_guest` finds a fit."""
     found = np.zeros(len(free_memory_mb), np.bool_)
     if len(guest.cells) > cells.width:
         return found

@@ -1,9 +1,8 @@
 """Loads the rules and runs them, sharing their work between equal requests."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from importlib import metadata
 from operator import add
 from typing import NamedTuple, TypeVar, cast
@@ -177,9 +176,9 @@ class Scorer:
         self._by_host = _HostScores(fleet, [each for each in weighings if each.name in by_host])
         others = [each for each in weighings if each.name not in by_host]
         self._all = _Rules(list(self._filters.values()), others)
-        self._by_shape = self._all.that(is_kept)
         self._by_request = self._all.that(lambda rule: not is_kept(rule))
-        self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
+        most_shapes = min(_MOST_SHAPES, 1 + _MOST_KEPT_SCORES // (1 + len(fleet)))
+        self._kept = lru_cache(most_shapes)(partial(_keep, self._all.that(is_kept)))
         in_use = (*self._all.filters, *(each.rule for each in weighings))
         self.allocators = [r for r in self._all.filters if isinstance(r, AllocatingFilter)]
         self.reads_builds = any(rule.reads_builds for rule in in_use)
@@ -228,9 +227,7 @@ class Scorer:
         return own.sift(everyone, request, own.weigh(everyone, request, shared))
 
     def _weighed(self, shape: Shape) -> _Kept:
-        fleet = self._fleet
-        kept = self._kept.get(shape) or self._keep(shape)
-        self._kept.move_to_end(shape)
+        fleet, kept = self._fleet, self._kept(shape)
         self._by_host.catch_up()
         rows, sums = _few_changed(fleet, kept.version), self._by_host.sums
         if rows is None:
@@ -257,14 +254,10 @@ class Scorer:
             kept.unsifted.clear()
         return kept.scores
 
-    def _keep(self, shape: Shape) -> _Kept:
-        most = min(_MOST_SHAPES, 1 + _MOST_KEPT_SCORES // (1 + len(self._fleet)))
-        while len(self._kept) >= most:
-            self._kept.popitem(last=False)
-        request = Request(shape)
-        rules = self._by_shape.for_request(request)
-        kept = self._kept[shape] = _Kept(request, rules, np.zeros(0), set())
-        return kept
+
+def _keep(by_shape: _Rules, shape: Shape) -> _Kept:
+    request = Request(shape)
+    return _Kept(request, by_shape.for_request(request), np.zeros(0), set())
 
 
 def _weighing(fleet: Hosts, name: str, rule: Weigher) -> _Weighing | None:

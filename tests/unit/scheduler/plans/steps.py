@@ -86,7 +86,7 @@ def carry_out(cloud, proposal, plan_id=None):
             moves.save(tx, done, [replace(s.move, status=MoveStatus.COMPLETED) for s in placed])
 
 
-def _begun(server, request):
+def _begun(server, request, new_spec=None):
     move = Move(
         uuid=values.new_id(),
         server_id=server.id,
@@ -95,7 +95,7 @@ def _begun(server, request):
         request=request,
         source=server.host,
         old_spec=server.spec,
-        new_spec=server.spec,
+        new_spec=new_spec or server.spec,
         created_at=0,
         updated_at=0,
     )
@@ -109,21 +109,8 @@ def boot_on(cloud, host, size=None, **fields):
 
 def place_move(cloud, *some, kind=MoveKind.COLD, wanted=None, **request):
     """The moves as the scheduler leaves them. Of a group move, it is asked about the first."""
-    begun = []
-    for server in some:
-        move = Move(
-            uuid=values.new_id(),
-            server_id=server.id,
-            project_id=server.project_id,
-            caller=ADMIN,
-            request=MoveRequest(kind=kind, **request),
-            source=server.host,
-            old_spec=server.spec,
-            new_spec=build.spec(wanted) if wanted else server.spec,
-            created_at=0,
-            updated_at=0,
-        )
-        begun.append(replace(server, state=State.ACTIVE, task=Task.MOVE_SCHEDULING, move=move))
+    asked, spec = MoveRequest(kind=kind, **request), wanted and build.spec(wanted)
+    begun = [replace(_begun(server, asked, spec), state=State.ACTIVE) for server in some]
     with cloud.ledger.transaction() as tx:
         save_states(tx, begun)
         moves.save(tx, begun)

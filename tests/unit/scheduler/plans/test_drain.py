@@ -31,7 +31,10 @@ def test_each_server_moves_in_the_way_that_suits_it_or_says_why_not(cloud):
     for state in (State.ERROR, State.SUSPENDED):
         put_server(cloud, "a", name=state.value, state=state)
     plan = propose_drain(cloud, "a")
-    assert {leg.name: leg.kind for leg in plan.moves} == {"on": MoveKind.LIVE, "off": MoveKind.COLD}
+    assert {move.name: move.kind for move in plan.moves} == {
+        "on": MoveKind.LIVE,
+        "off": MoveKind.COLD,
+    }
     passing = {each.name: each.passing for each in plan.stuck}
     assert passing == {"busy": True, "error": False, "suspended": False}
     with pytest.raises(NotFound, match="no host 'c'"):
@@ -56,7 +59,7 @@ def test_an_affinity_group_is_a_unit_and_is_stuck_with_its_figures(cloud):
     assert (plan.moves, len(plan.stuck)) == ((), 2)
     assert "2 servers, with 4 vCPUs" in plan.stuck[0].reason
     add_hosts(cloud, "d", vcpus=4)
-    assert [(leg.destination, leg.group_move) for leg in propose_drain(cloud, "a").moves] == [
+    assert [(move.destination, move.group_move) for move in propose_drain(cloud, "a").moves] == [
         ("d", group_id)
     ] * 2
     put_server(cloud, "a", values.flavor(0), group_id=group_id, task=Task.SPAWNING)
@@ -73,7 +76,7 @@ def test_a_lost_host_is_evacuated_and_disks_are_kept_if_asked(cloud):
     add_hosts(cloud, "b")
     cloud.ledger.write(lambda tx: hosts.set_forced_down(tx, "a", True))
     plan = propose_drain(cloud, "a", only=(kept, fresh), fresh_disk=(fresh, other))
-    assert [(leg.name, leg.kind) for leg in plan.moves] == [("fresh", MoveKind.EVACUATION)]
+    assert [(move.name, move.kind) for move in plan.moves] == [("fresh", MoveKind.EVACUATION)]
     assert [each.name for each in plan.stuck] == ["kept"]
 
 

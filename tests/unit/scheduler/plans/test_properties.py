@@ -59,9 +59,9 @@ def test_every_move_is_legal_and_a_gain_so_repeated_runs_end(cloud, seed, goal):
     visited = set(fleet.where.items())
     plan_id = add_plan(cloud, goal)
     while (plan := propose_rebalance(cloud, goal, budget)).moves:
-        assert len({leg.server_id for leg in plan.moves}) == len(plan.moves) <= budget
-        for _, unit in groupby(plan.moves, lambda leg: leg.group_move or leg.server_id):
-            before, moved = measure(), {leg.server_id: leg.destination for leg in unit}
+        assert len({move.server_id for move in plan.moves}) == len(plan.moves) <= budget
+        for _, unit in groupby(plan.moves, lambda move: move.group_move or move.server_id):
+            before, moved = measure(), {move.server_id: move.destination for move in unit}
             fleet.where |= moved
             assert measure() < before
             assert visited.isdisjoint(moved.items()) or measure()[0] < before[0]

@@ -24,8 +24,8 @@ def test_a_lopsided_fleet_is_mended_first_and_then_evened_out(cloud):
     group_id = add_group(cloud, "anti-affinity")
     for number in range(8):
         put_server(cloud, "a", group_id=group_id if number > 5 else None)
-    (leg,) = propose_rebalance(cloud, budget=1).moves
-    assert leg.why == "mends anti-affinity group group"
+    (move,) = propose_rebalance(cloud, budget=1).moves
+    assert move.why == "mends anti-affinity group group"
     plan = propose_rebalance(cloud)
     assert (len(plan.moves), plan.before.broken_groups, plan.after.broken_groups) == (6, 1, 0)
     assert (plan.before.loads["a"], set(plan.after.loads.values())) == (1, {0.25})
@@ -40,14 +40,14 @@ def test_the_strays_of_an_affinity_group_move_as_one_or_say_what_it_takes(cloud)
         put_server(cloud, host, group_id=group_id)
     assert "takes 2 moves; the budget has 1" in propose_rebalance(cloud, budget=1).stuck[0].reason
     plan = propose_rebalance(cloud)
-    assert [(leg.destination, leg.group_move) for leg in plan.moves] == [("a", group_id)] * 2
+    assert [(move.destination, move.group_move) for move in plan.moves] == [("a", group_id)] * 2
 
 
 def test_packing_begins_only_on_a_host_that_it_can_empty(cloud):
     add_hosts(cloud, "a", "b", "c", "spare")
     for host, vcpus in [("a", 6), ("b", 3), ("b", 3), ("c", 1), ("c", 1), ("c", 1)]:
         put_server(cloud, host, values.flavor(vcpus))
-    assert Counter(leg.source for leg in propose_rebalance(cloud, Goal.PACK, budget=2).moves) == {
+    assert Counter(move.source for move in propose_rebalance(cloud, Goal.PACK, budget=2).moves) == {
         "c": 2
     }
     plan = propose_rebalance(cloud, Goal.PACK)
@@ -58,7 +58,7 @@ def test_a_server_is_not_sent_back_to_where_a_rebalance_took_it_from(cloud):
     add_hosts(cloud, "a", "b")
     first, second = put_server(cloud, "a"), put_server(cloud, "a")
     carry_out(cloud, plan := propose_rebalance(cloud), add_plan(cloud, Goal.SPREAD))
-    assert [leg.server_id for leg in plan.moves] == [first.id]
+    assert [move.server_id for move in plan.moves] == [first.id]
     with cloud.ledger.transaction() as tx:
         claims.release(tx, [(second.id, "a")])
         save_states(tx, [replace(second, host=None)])
