@@ -10,7 +10,8 @@ from hostler.conf import load
 from hostler.conf.networks import declared_networks
 
 ROOT = Path(__file__).parents[2]
-SCRIPT = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S))
+PAGE = (ROOT / "docs/admin/install.md").read_text()
+SCRIPT = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.S))
 
 
 def test_it_installs_every_system_file():
