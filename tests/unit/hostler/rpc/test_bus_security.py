@@ -16,7 +16,7 @@ from tests.support.private_servers import PrivateRabbitMQ, PrivateRedis
 from tests.support.samples.certificates import Authority
 from tests.support.waiting import until
 
-MANUAL = (Path(__file__).parents[4] / "docs/messaging.md").read_text()
+MANUAL = (Path(__file__).parents[4] / "docs/admin/messaging.md").read_text()
 CONDUCTOR = Address("hostler-conductor", "1.0")
 OWN = Address("hostler-compute", "1.0", "kvm1")
 ECHO = {"echo": lambda arguments: arguments}
