@@ -192,6 +192,6 @@ class TestHardPolicies:
 
 
 def test_the_docs_list_every_code():
-    page = (Path(__file__).parents[4] / "docs/commands.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/reference/commands.md").read_text()
     rows = [f"| `{code}` | `{invariant}` |" for code, invariant in INVARIANT_OF.items()]
     assert [row for row in rows if row not in page] == []
