@@ -166,7 +166,7 @@ def test_examples_load_and_show_true_defaults(name, tmp_path):
 
 
 def test_every_option_is_documented():
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/reference/configuration.md").read_text()
     sample = (ROOT / "etc/hostler.conf.sample").read_text()
     for section, options in SECTIONS.items():
         assert f"`[{section}]`" in manual
