@@ -1,1 +1,1 @@
-"""Measures of speed and memory. docs/performance.md has the method."""
+"""Measures of speed and memory. docs/reference/performance.md has the method."""

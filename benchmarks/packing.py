@@ -1,4 +1,4 @@
-"""How full fleets are at their first refusal, under each set of weights. See docs/packing.md."""
+"""How full fleets are at their first refusal, under each set of weights."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -74,7 +74,9 @@ def _summary(trials: list[Trial]) -> Iterator[Figure]:
 
 def _given_trace() -> list[Arrival]:
     if not (path := os.environ.get(TRACE_VARIABLE)):
-        raise CannotMeasure(f"set {TRACE_VARIABLE} to a trace file; see docs/packing.md")
+        raise CannotMeasure(
+            f"set {TRACE_VARIABLE} to a trace file; see docs/reference/performance.md"
+        )
     return read_trace(Path(path))
 
 

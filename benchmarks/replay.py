@@ -127,7 +127,7 @@ def _hosts(text: str) -> list[Size]:
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
     add = parser.add_argument
-    add("trace", type=Path, help="a CSV file; see docs/packing.md")
+    add("trace", type=Path, help="a CSV file; see docs/reference/performance.md")
     add(
         "--hosts",
         type=_hosts,

@@ -1,4 +1,4 @@
-"""Reads a trace of arrivals: a CSV file whose columns are listed in docs/packing.md."""
+"""Reads a trace of arrivals: a CSV file, as docs/reference/performance.md describes."""
 
 import csv
 import io

@@ -36,7 +36,7 @@ class PurgeRule(NamedTuple):
 
 
 def schedule(conf: ConfigOpts) -> list[PurgeRule]:
-    """A table that grows needs a line here, and one in docs/retention.md."""
+    """A table that grows needs a line here, and one in docs/admin/database.md."""
     kept = conf.retention
     return [
         PurgeRule("deleted servers", purge_rows.DELETED_SERVERS, kept.deleted_server_days * DAY),

@@ -33,7 +33,7 @@ def _hosts(text: str) -> list[Amounts]:
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.leases", description=__doc__)
     add = parser.add_argument
-    add("workload", type=Path, help="an .lwf file; see docs/replay.md")
+    add("workload", type=Path, help="an .lwf file; see docs/reference/performance.md")
     add(
         "--hosts",
         type=_hosts,

@@ -1,4 +1,4 @@
-"""Reads a Haizea workload (.lwf), as docs/replay.md describes."""
+"""Reads a Haizea workload (.lwf), as docs/reference/performance.md describes."""
 
 import re
 from pathlib import Path

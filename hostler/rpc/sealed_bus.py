@@ -1,6 +1,6 @@
 """A bus on which every message is sealed, bound to its sender, recipient, method and time.
 
-A reply is bound to its call. docs/host-keys.md says what that protects against.
+A reply is bound to its call. docs/admin/encryption.md says what that protects against.
 """
 
 import binascii

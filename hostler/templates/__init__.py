@@ -1,4 +1,4 @@
-"""OpenNebula's VM templates, as requests for leases. docs/templates.md says what is applied."""
+"""OpenNebula's VM templates, as requests for leases. docs/user/leases.md says what is applied."""
 
 from hostler.templates.parsing import MOST_BYTES, Template, parse
 from hostler.templates.requests import lease_request

@@ -1,1 +1,1 @@
-"""Real guests, under libvirt and QEMU. docs/libvirt.md describes them."""
+"""Real guests, under libvirt and QEMU. docs/admin/libvirt.md describes them."""

@@ -1,4 +1,4 @@
-"""Reading a flavor's extra specs and an image's properties. docs/flavors.md lists them."""
+"""Reading a flavor's extra specs and an image's properties. docs/user/flavors.md lists them."""
 
 from collections.abc import Collection
 from typing import Any

@@ -14,7 +14,7 @@ from scheduler.fleet.columns import Facet
 from scheduler.placement.scoring import load_rules
 from tests.unit.scheduler import build
 
-PAGE = (Path(__file__).parents[3] / "docs/rules.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/dev/plugins.md").read_text()
 FIRST_NAMES = (
     *("CPU", "DISK", "MEMORY", "Filter", "Hosts", "Ints", "Labels", "Mask"),
     *("Outlook", "Reason", "Request", "Scores", "Weigher"),
