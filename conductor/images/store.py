@@ -12,6 +12,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -158,7 +159,7 @@ class ImageStore:
         room: int,
     ) -> ImageData:
         head = b""
-        with open(self._folder / file_id, "xb", opener=_privately) as file:
+        with open(self._folder / file_id, "xb", opener=partial(os.open, mode=0o600)) as file:
             writer = files.SummingWriter(file, "md5", "sha512")
             for chunk in chunks:
                 self._check_size(writer.size + len(chunk))
@@ -251,10 +252,6 @@ class ImageStore:
                 LOG.error("[images] store_path %s is full", self._folder)
                 raise TooLarge("The image store has no room for this image.") from None
             raise Unavailable(f"[images] store_path {self._folder}: {error}") from None
-
-
-def _privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _until(lost: threading.Event, chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from random import Random
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.leases.create import NewLeases
 from conductor.quotas import ProjectLimits, QuotaCharges, default_limits
 from conductor.servers.ports import PortAllocator
-from conductor.servers.validate import CreateRequest, Validator
+from conductor.servers.validate import CreateRequest, NeedsCache, Validator
 from hostler.conf.networks import declared_networks
 from hostler.ledger import holdings, idempotency_keys, servers
 from hostler.ledger.servers import blockers, config_drives, events
@@ -38,13 +39,14 @@ class ServerCreator:
         self._networks = {network.id: network for network in declared_networks(conf)}
         self._conf, self._default_limits = conf, default_limits(conf)
         self._backlog = Backlog(conf.conductor.max_backlog)
+        self._needs: NeedsCache = LRUCache(64)  # used only under the write lock
 
     def accept(
         self, tx: Transaction, requests: list[CreateRequest]
     ) -> list[list[Server] | HostlerError]:
         self._backlog.begin_batch()
         keys = IdempotencyKeys(tx, (request.request_key for request in requests))
-        validator = Validator(tx, requests, self._conf)
+        validator = Validator(tx, requests, self._conf, self._needs)
         charges = QuotaCharges(tx, requests, self._default_limits)
         ports = PortAllocator(tx, self._networks, self._random)
         leases = NewLeases(tx, self._conf)

@@ -92,7 +92,7 @@ def details_of(
     db: Reader, server: Server, with_tags: bool = True, with_user_data: bool = True
 ) -> Details:
     user_data = config_drives.user_data_of(db, server) if with_user_data else None
-    return _details(db, [server], with_tags)[0]._replace(user_data=user_data)
+    return _details(db, [server], with_tags, {})[0]._replace(user_data=user_data)
 
 
 @contextmanager
@@ -112,7 +112,8 @@ def search(
         found = server_search.find(db, _after(context, db, wanted, marker))
         at_once = min(server_search.SERVERS_AT_ONCE, wanted.expected)
         batches = iter(lambda: list(islice(found, at_once)), [])
-        yield (each for some in batches for each in _details(db, some, with_tags))
+        homes: dict[str, Host] = {}
+        yield (each for some in batches for each in _details(db, some, with_tags, homes))
 
 
 def numa_fit(context: Context, server_id: str) -> tuple[Server, Fit | None]:
@@ -165,8 +166,11 @@ def _actions(
     return list(reversed(requests.values()))
 
 
-def _details(db: Reader, some: Sequence[Server], with_tags: bool) -> list[Details]:
-    homes = hosts.get_many(db, {server.host for server in some if server.host})
+def _details(
+    db: Reader, some: Sequence[Server], with_tags: bool, homes: dict[str, Host]
+) -> list[Details]:
+    """`homes` gathers their hosts, so that a list reads each once."""
+    homes |= hosts.get_many(db, {server.host for server in some if server.host} - homes.keys())
     tags = servers.tags_of(db, [server.id for server in some]) if with_tags else {}
     seen = addresses.seen(db, some)
     return [Details(s, homes.get(s.host or ""), tags.get(s.id, []), seen[s.id]) for s in some]

@@ -1,6 +1,6 @@
 """Checks what a request refers to. A create and a dry run pass the same checks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, MutableMapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +23,9 @@ from hostler.model.specs import check_namespaces, needs_of
 from hostler.model.specs.devices import family_of, wanted_machine_type
 
 _BLANK_IMAGE = Image(id="", name=None)
+
+# By the ids of a flavor and an image: the two as they were, and their needs or the refusal.
+NeedsCache = MutableMapping[tuple[str, str], tuple[Flavor, Image, Needs | str]]
 
 
 class CreateRequest(Struct, frozen=True, kw_only=True):
@@ -66,8 +69,14 @@ def dry_run_of(db: Reader, request: CreateRequest, conf: ConfigOpts) -> DryRunRe
 class Validator:
     """All that a batch of requests refers to, read once."""
 
-    def __init__(self, db: Reader, requests: Collection[CreateRequest], conf: ConfigOpts) -> None:
-        self._conf = conf
+    def __init__(
+        self,
+        db: Reader,
+        requests: Collection[CreateRequest],
+        conf: ConfigOpts,
+        needs: NeedsCache | None = None,
+    ) -> None:
+        self._conf, self._needs = conf, {} if needs is None else needs
         self._flavors = flavors.get_many(db, {request.flavor_id for request in requests})
         self._grants = flavors.grants(db, [f.id for f in self._flavors.values() if not f.public])
         self._images = images.get_many(
@@ -92,12 +101,10 @@ class Validator:
             (request.caller.user_id, request.key_name) for request in requests if request.key_name
         }
         self._key_pairs = keypairs.get_many(db, keys)
-        self._needs: dict[tuple[str, str], Needs | str] = {}  # or why they are refused
 
     def spec_of(self, request: CreateRequest) -> Spec:
         flavor, image = self._flavor(request), self._image(request)
-        # Two leases' own flavors may share an id.
-        needs = (self._checked_needs if request.own_flavor else self._needs_of)(flavor, image)
+        needs = self._needs_of(flavor, image)
         _check_disk_is_claimed(request, flavor, image)
         self._check_zone_and_host(request)
         self._check_hints(request)
@@ -154,13 +161,13 @@ class Validator:
 
     def _needs_of(self, flavor: Flavor, image: Image) -> Needs:
         key = flavor.id, image.id
-        if key not in self._needs:
+        # Either may have been edited since, and two leases' own flavors may share an id.
+        if key not in self._needs or self._needs[key][:2] != (flavor, image):
             try:
-                self._needs[key] = self._checked_needs(flavor, image)
+                self._needs[key] = flavor, image, self._checked_needs(flavor, image)
             except Invalid as refusal:
-                self._needs[key] = str(refusal)
-        needs = self._needs[key]
-        if isinstance(needs, str):
+                self._needs[key] = flavor, image, str(refusal)
+        if isinstance(needs := self._needs[key][2], str):
             raise Invalid(needs)
         return needs
 

@@ -19,7 +19,6 @@ from hostler.images import files
 from hostler.model.errors import Invalid, Unauthorized
 from hostler.model.guest_specs import TICKET_HEADER
 
-_BYTES = re.compile(r"[0-9]{1,19}")
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
@@ -55,7 +54,7 @@ def fetch(request: Request, file_id: str) -> Reply:
 
 
 def _count(header: str, text: str) -> int:
-    if not _BYTES.fullmatch(text):
+    if not re.fullmatch(r"[0-9]{1,19}", text):
         raise Invalid(f"{header} must be a number of bytes.")
     return int(text)
 

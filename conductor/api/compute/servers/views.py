@@ -126,7 +126,9 @@ USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
 def listed(request: Request, found: Details) -> Json:
-    return _core(request, found) | _extended(request, found)
+    body = _core(request, found)
+    body.update(_extended(request, found))
+    return body
 
 
 def shown(request: Request, found: Details, extended: bool = True) -> Json:
@@ -207,7 +209,10 @@ def _core(request: Request, found: Details) -> Json:
         (90, "OS-EXT-SRV-ATTR:hostname", server.hostname),
         (96, "pinned_availability_zone", server.spec.availability_zone),
     )
-    return body | {name: value for since, name, value in later if request.version >= since}
+    for since, name, value in later:
+        if request.version >= since:
+            body[name] = value
+    return body
 
 
 def _extended(request: Request, found: Details) -> Json:

@@ -1,6 +1,7 @@
 from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
 from conductor.servers import validate
 from conductor.servers.validate import CreateRequest, Validator, dry_run_of
@@ -38,7 +39,7 @@ def test_a_server_keeps_its_needs(cloud):
     assert get_server(cloud, server).spec.needs.numa.pinned_vcpus == 2
 
 
-def test_a_rehearsal_needs_no_image_and_no_quota(cloud):
+def test_a_dry_run_needs_no_image_and_no_quota(cloud):
     group_id = add_group(cloud, "affinity")
     asked = create_request(max_count=5, group_id=group_id, availability_zone="nova")
     dry_run = cloud.read(dry_run_of, asked, cloud.conf)
@@ -48,7 +49,7 @@ def test_a_rehearsal_needs_no_image_and_no_quota(cloud):
 
 
 @pytest.mark.parametrize("field", ["flavor_id", "image_id", "group_id", "availability_zone"])
-def test_a_rehearsal_is_refused_as_a_create_is(cloud, field):
+def test_a_dry_run_is_refused_as_a_create_is(cloud, field):
     with pytest.raises(Invalid, match="missing") as created:
         create_servers(cloud, **{field: "missing"})
     with pytest.raises(Invalid) as tried:
@@ -62,3 +63,14 @@ def test_a_batch_reads_each_flavor_and_image_once(cloud):
     with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
         assert all(batch.spec_of(one).needs.numa for one in requests)
     assert reading.call_count == 2
+
+
+def test_needs_are_kept_between_creates_until_the_flavor_changes(make_cloud, ledger):
+    ledger.write(lambda tx: flavors.add(tx, PINNED))
+    cloud = cloud_with_hosts(make_cloud)
+    with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
+        for _ in range(2):
+            assert create_servers(cloud, flavor_id="pinned")[0].spec.needs.numa
+        assert reading.call_count == 1
+    ledger.write(lambda tx: flavors.save(tx, replace(PINNED, extra_specs={})))
+    assert create_servers(cloud, flavor_id="pinned")[0].spec.needs.numa is None
