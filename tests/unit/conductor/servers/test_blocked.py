@@ -51,9 +51,9 @@ def cloud(make_cloud):
     return cloud_for_moves(make_cloud)
 
 
-def withdraw(cloud, status=ImageStatus.DEACTIVATED, call_off=True):
+def withdraw(cloud, status=ImageStatus.DEACTIVATED, cancel=True):
     cloud.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, status=status)))
-    if call_off:
+    if cancel:
         cloud.operations.servers.cancel_builds(values.IMAGE.id)
 
 
@@ -118,7 +118,7 @@ def test_builds_end_in_batches_and_built_servers_run_on(make_cloud, any_ledger, 
 
 def test_a_build_that_a_dead_conductor_left_is_not_sent_again(cloud):
     sent = place_server(cloud, "a")
-    withdraw(cloud, call_off=False)
+    withdraw(cloud, cancel=False)
     cloud.driven.clear()
     time_passes(cloud, cloud.conf.conductor.resend_interval)
     assert driven_tasks(cloud) == [(sent.id, Task.ABANDONING)]

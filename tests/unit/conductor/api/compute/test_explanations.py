@@ -37,9 +37,9 @@ REFUSAL = Refusal(
 
 
 def _answer_with(api, forecast):
-    """Returns the rehearsals that the scheduler gets."""
+    """Returns the dry runs that the scheduler gets."""
     asked = []
-    api.dispatcher.scheduler.dry_run = lambda rehearsal: asked.append(rehearsal) or forecast
+    api.dispatcher.scheduler.dry_run = lambda request: asked.append(request) or forecast
     return asked
 
 

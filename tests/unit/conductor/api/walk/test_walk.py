@@ -91,7 +91,7 @@ class Checkpoint:
 
 @pytest.fixture
 def api(make_api, monkeypatch):
-    def no_scheduler(_rehearsal):
+    def no_scheduler(_request):
         raise NoReply("no scheduler")
 
     monkeypatch.setattr(*CHEAP_HASHES)

@@ -19,7 +19,7 @@ DATA = bytes(range(256))
 USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
-def boot_seeded(api, **fields):
+def boot_with_config_drive(api, **fields):
     api.member.post("/os-keypairs", {"keypair": {"name": "k", "public_key": PUBLIC_KEY}})
     api.member.boot(key_name="k", user_data=base64.encodebytes(DATA).decode(), **fields)
     return api.cloud.driven[:]
@@ -41,7 +41,7 @@ def found(api, query):
 
 
 def test_one_copy_serves_a_whole_create_and_goes_with_its_last_server(any_api):
-    first, second = boot_seeded(any_api, max_count=2)
+    first, second = boot_with_config_drive(any_api, max_count=2)
     any_api.member.delete("/os-keypairs/k", expect=202)
     any_api.member.delete(f"/servers/{first.id}", expect=204)
     assert (stored(any_api), seed_of(any_api, second)) == (1, ({"k": PUBLIC_KEY}, DATA))
@@ -50,7 +50,7 @@ def test_one_copy_serves_a_whole_create_and_goes_with_its_last_server(any_api):
 
 
 def test_reseeding_one_server_leaves_its_fellows_alone(any_api):
-    first, second = boot_seeded(any_api, max_count=2)
+    first, second = boot_with_config_drive(any_api, max_count=2)
 
     def reseed(server, user_id="member-id", **changes):
         with any_api.ledger.transaction() as tx:
@@ -67,7 +67,7 @@ def test_reseeding_one_server_leaves_its_fellows_alone(any_api):
 
 
 def test_the_key_is_shown_to_all_and_user_data_to_an_admin_who_asks_for_one_server(api):
-    (server,) = boot_seeded(api)
+    (server,) = boot_with_config_drive(api)
     api.member.boot("plain", config_drive=False)
     path = f"/servers/{server.id}"
     own = api.member.get(path, version="2.3").json["server"]

@@ -33,7 +33,7 @@ def stored(api, server_id):
 
 
 @pytest.mark.parametrize(
-    "version, action, arguments, wish",
+    "version, action, arguments, asked",
     [
         (1, "migrate", None, MoveRequest(kind=COLD)),
         (56, "migrate", {"host": "b"}, MoveRequest(kind=COLD, host="b")),
@@ -63,10 +63,10 @@ def stored(api, server_id):
         (95, "evacuate", {}, MoveRequest(kind=EVACUATION, stay_off=True)),
     ],
 )
-def test_each_field_reaches_the_move(api, version, action, arguments, wish):
+def test_each_field_reaches_the_move(api, version, action, arguments, asked):
     server_id = start(api, action)
     assert act(api, server_id, version, action, arguments).status < 300
-    assert stored(api, server_id).move.request == wish
+    assert stored(api, server_id).move.request == asked
 
 
 @pytest.mark.parametrize(
