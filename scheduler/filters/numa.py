@@ -67,5 +67,4 @@ def _guest(request: Request) -> Guest:
 
 
 def _for_one_server(hosts: Hosts, memory_mb: Ints) -> Ints:
-    most: Ints = np.minimum(memory_mb, hosts.total(MEMORY))
-    return most
+    return np.minimum(memory_mb, hosts.total(MEMORY))

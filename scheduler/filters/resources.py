@@ -79,12 +79,10 @@ class ResourceFilter(Filter):
         return need
 
     def _supply(self, hosts: Hosts) -> Ints:
-        supply: Ints = np.minimum(hosts.free(self.resource), hosts.total(self.resource))
-        return supply
+        return np.minimum(hosts.free(self.resource), hosts.total(self.resource))
 
     def _size(self, hosts: Hosts) -> Ints:
-        size: Ints = np.minimum(hosts.capacity(self.resource), hosts.total(self.resource))
-        return size
+        return np.minimum(hosts.capacity(self.resource), hosts.total(self.resource))
 
 
 class CpuFilter(ResourceFilter):

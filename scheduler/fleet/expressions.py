@@ -67,8 +67,7 @@ def meets(tree: Node, hosts: Hosts, figures: Figures | None = None) -> Mask:
         attribute = leaf.attribute
         if isinstance(attribute, Figure):
             numbers = figures(attribute) if figures else figure(hosts, attribute)
-            mask: Mask = _RELATIONS[leaf.operator](numbers, leaf.value)
-            return mask
+            return _RELATIONS[leaf.operator](numbers, leaf.value)
         if attribute is Text.NAME:
             return hosts.names_where(leaf, lambda name: _holds(leaf, (name,)))
         facet, read = _facet(hosts, attribute)

@@ -150,5 +150,4 @@ class StoragePools:
             self._of_host[name].count(disk, sign)
 
     def _column(self, unpooled: int, values: Iterable[int]) -> Ints:
-        column: Ints = np.array([unpooled, *values], np.int64).clip(min=0)[self.codes()]
-        return column
+        return np.array([unpooled, *values], np.int64).clip(min=0)[self.codes()]

@@ -156,9 +156,8 @@ class _Room:
 
     def __init__(self, free: list[tuple[float, Vector]], need: Vector, most: int) -> None:
         self._free, self._need, self.most = [(at, list(some)) for at, some in free], need, most
-        self.stays: dict[
-            str, list[tuple[Vector, float]]
-        ] = {}  # by lease: what is freed, and its end
+        # By lease: what each of its claims frees, and that claim's end.
+        self.stays: dict[str, list[tuple[Vector, float]]] = {}
         self.takes = self._count()
 
     def vacate(self, lease_id: str, sign: int = 1) -> int:

@@ -205,8 +205,7 @@ def _lack(guest: Guest, cells: Cells) -> Scores:
 
 
 def _missing(figures: Figures, amount: int) -> Scores:
-    part: Scores = np.maximum(_capped(amount) - figures, 0) / amount
-    return part
+    return np.maximum(_capped(amount) - figures, 0) / amount
 
 
 def _capped(amount: int) -> int:

@@ -69,8 +69,7 @@ class _Weighing(NamedTuple):
         if self.multipliers is None and usual == 1:
             return values
         multiplier = usual if self.multipliers is None else hosts.pick(self.multipliers)
-        weighted: Scores = np.multiply(values, multiplier)
-        return weighted
+        return np.multiply(values, multiplier)
 
     def score(self, host: Hosts, request: Request) -> float:
         """The same, for a view of one host."""

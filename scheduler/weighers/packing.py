@@ -30,8 +30,7 @@ class PackingWeigher(ConfiguredWeigher):
         cpu, cpu_left = _free_shares(hosts, CPU, cpu_milli)
         memory, memory_left = _free_shares(hosts, MEMORY, memory_mb)
         evened = (cpu - memory) ** 2 - (cpu_left - memory_left) ** 2
-        scores: Scores = _STRANDING_COST * evened - np.minimum(cpu_left, memory_left)
-        return scores
+        return _STRANDING_COST * evened - np.minimum(cpu_left, memory_left)
 
 
 def _free_shares(hosts: Hosts, resource: int, need: int) -> tuple[Scores, Scores]:
