@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import common
-from conductor.lifecycle.events import Context, CountBuild, ReleaseClaim, Transition
+from conductor.lifecycle.events import Context, CountBuild, Effect, ReleaseClaim, Transition
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Blocker, Rebuild, Server, Spec, State, Task
 from hostler.model.tasks import ResultStatus
@@ -15,12 +15,13 @@ def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:
         lines = server.task_event(ctx.now), CountBuild(result.host, succeeded=True)
         return Transition(built.end_task(ctx.now, launched_at=ctx.now), lines)
 
-    failed = result.status is ResultStatus.FAILED
-    counted = [CountBuild(result.host, succeeded=False)] if failed else []
+    effects: tuple[Effect, ...] = ()
+    if result.status is ResultStatus.FAILED:
+        effects = (CountBuild(result.host, succeeded=False),)
     if result.power is not None:
-        return common.abandon(server, result.message, result.detail, ctx).after(*counted)
+        return common.abandon(server, result.message, result.detail, ctx).after(*effects)
 
-    effects = (common.result_event(server, result, ctx), *counted, ReleaseClaim(result.host))
+    effects = (common.result_event(server, result, ctx), *effects, ReleaseClaim(result.host))
     if server.attempt >= ctx.max_attempts:
         message = (
             f"Exceeded maximum number of retries. Attempt {server.attempt} of {ctx.max_attempts} "

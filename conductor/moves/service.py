@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.lifecycle.events import MoveDecided, MoveRequested
+from conductor.lifecycle.moves.steps import move_of
 from conductor.lifecycle.moves.table import check_allowed
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.quotas import default_limits
@@ -48,10 +49,8 @@ class MoveService:
     ) -> Move:
         with self._ledger.transaction() as tx:
             (server,) = self.begin_in(tx, caller, {server_id: request}, by_admin)
-            assert server.move is not None
-            move = _find(tx, server_id, server.move.uuid)
         self._dispatcher.drive([server])
-        return move
+        return move_of(server)
 
     def begin_in(
         self,
