@@ -143,9 +143,7 @@ def delete_user(context: Context, user_id: str) -> None:
         identity.delete_user(tx, user.id)
 
 
-def user_with_password(
-    context: Context, key: Mapping[str, str] | None, password: str, address: str
-) -> User:
+def user_with_password(context: Context, key: Fields | None, password: str, address: str) -> User:
     """Whether or not `key` names an enabled user, the work and the refusal are the same."""
     user: User | None = None
 

@@ -1,6 +1,7 @@
 """Logging in, and looking at or revoking a token."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from hostler.model.identity import Project, User, with_implied
 
 MOST_RESCOPES = 16
 
-Key = Mapping[str, str] | None  # an id or a name to look up; None finds nothing
+Key = Mapping[str, Any] | None  # an id or a name to look up; None finds nothing
 
 
 def log_in(context: Context, key: Key, password: str, address: str) -> tuple[User, Token]:
