@@ -6,13 +6,12 @@ import logging
 import socket
 import time
 from contextlib import suppress
-from email.errors import MissingHeaderBodySeparatorDefect
 from http import HTTPStatus
-from http.client import HTTPMessage
 from typing import Any
 
 from eventlet import wsgi
 
+from hostler.runtime.http_head import BadHead, Head
 from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)
@@ -22,6 +21,7 @@ FIRST_SECONDS = 20.0  # for a request to arrive, beside what it earns by its siz
 BYTES_TO_EARN_A_SECOND = 1024
 REPLY_BYTES_TO_EARN_A_SECOND = 16 * 1024
 DISCARD_SECONDS = 30.0
+MOST_HEADERS = 99
 MOST_FRAMING_BYTES = 64 * 1024  # of a chunked body, beyond what its data has earned
 
 _silent: dict[socket.socket, None] = {}  # those that are waited for, the longest first
@@ -36,32 +36,9 @@ def close_the_longest_silent() -> bool:
     return connection is not None
 
 
-class _Headers(HTTPMessage):
-    """Indexed by name. A request makes a dozen lookups, and an email's each go through all."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._by_name: dict[str, list[str]] = {}
-
-    def set_raw(self, name: str, value: str) -> None:
-        super().set_raw(name, value)
-        self._by_name.setdefault(name.lower(), []).append(value)
-
-    def get_all(self, name: str, failobj: Any = None) -> Any:
-        return self._by_name.get(name.lower(), failobj)
-
-    def get(self, name: str, failobj: Any = None) -> Any:
-        return self._by_name.get(name.lower(), (failobj,))[0]
-
-    def get_content_type(self) -> str:
-        """The parser asks, to look for MIME parts. eventlet asks only if no type was given."""
-        return "text/plain"
-
-
 class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
     """eventlet's timeout begins anew with each byte, and it takes chunk headers of any length."""
 
-    MessageClass = _Headers
     error_content_type = "text/plain; charset=utf-8"
     error_message_format = "%(message)s\n"
     default_request_version = "HTTP/1.0"  # a reply in 0.9 would have no status
@@ -75,6 +52,16 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
         self.rfile = io.BufferedReader(self._paced)
         self.wfile.close()
         self.wfile = io.BufferedWriter(_PacedReply(self.connection), self.wbufsize)
+        name, port = self.connection.getsockname()[:2]
+        self._environ = self.server.get_environ() | {
+            "SCRIPT_NAME": "",
+            "SERVER_PROTOCOL": "HTTP/1.0",
+            "SERVER_NAME": name,
+            "SERVER_PORT": str(port),
+            "REMOTE_ADDR": self.client_address[0],
+            "CONTENT_TYPE": "text/plain",
+            "eventlet.posthooks": (),
+        }
 
     def _read_request_line(self) -> Any:
         try:
@@ -85,28 +72,32 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
         return arrived and super()._read_request_line()
 
     def parse_request(self) -> bool:
-        if not super().parse_request():
+        """The standard library would read the headers as an email, which is slow."""
+        self.command, self.request_version = None, self.default_request_version
+        self.requestline = self.raw_requestline.decode("latin-1").strip()
+        self.close_connection = True
+        lines: list[bytes] = []
+        line = self.raw_requestline
+        while text := line.rstrip(b"\r\n"):
+            if len(lines) > MOST_HEADERS:
+                self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "Too many headers")
+                return False
+            lines.append(text)
+            line = self.rfile.readline()
+        if not lines or not line:  # no request, or only a part of one
             return False
-        if problem := self._framing_problem():
-            self.send_error(HTTPStatus.BAD_REQUEST, problem)
-        return not problem
-
-    def _framing_problem(self) -> str | None:
-        """If a proxy saw it end elsewhere, the rest would pass for another request."""
-        headers = self.headers
-        if any(isinstance(each, MissingHeaderBodySeparatorDefect) for each in headers.defects):
-            return "Each header must read NAME: VALUE."
-        codings = headers.get_all("Transfer-Encoding", ())
-        if codings and [coding.strip().lower() for coding in codings] != ["chunked"]:
-            return "Transfer-Encoding may only be chunked."
-        lengths = {length.strip() for length in headers.get_all("Content-Length", ())}
-        if len(lengths) > 1 or not all(text.isdecimal() for text in lengths):
-            return "Content-Length must be one number of bytes."
-        return None
+        try:
+            self.headers = head = Head(lines)
+        except BadHead as error:
+            self.send_error(HTTPStatus.BAD_REQUEST, str(error))
+            return False
+        self.command, self.request_version = head.method, head.version
+        self.close_connection = False  # unless the reply finds that the client wants otherwise
+        return True
 
     def get_environ(self) -> Any:
-        environ = super().get_environ()
-        environ["wsgi.input"] = environ["eventlet.input"] = _Body(environ["eventlet.input"], self)
+        environ = self._environ | self.headers.environ()
+        environ["wsgi.input"] = environ["eventlet.input"] = _Body(environ, self)
         return environ
 
     def handle_one_response(self) -> None:
@@ -171,11 +162,18 @@ class _PacedReply(io.RawIOBase):
 class _Body(wsgi.Input):  # type: ignore[misc]
     """After a failed read nobody knows where the next request begins, so there is none."""
 
-    def __init__(self, plain: wsgi.Input, protocol: LimitedProtocol) -> None:
-        self.__dict__.update(vars(plain))
+    def __init__(self, environ: dict[str, Any], protocol: LimitedProtocol) -> None:
+        chunked = "HTTP_TRANSFER_ENCODING" in environ
+        waits = environ.get("HTTP_EXPECT", "").lower() == "100-continue"
+        super().__init__(
+            _Chunks(protocol.rfile) if chunked else protocol.rfile,
+            None if chunked else environ.get("CONTENT_LENGTH", 0),
+            protocol.connection,
+            wfile=protocol.wfile if waits else None,
+            wfile_line=b"HTTP/1.1 100 Continue\r\n",
+            chunked_input=chunked,
+        )
         self._protocol = protocol
-        if plain.chunked_input:
-            self.rfile = _Chunks(plain.rfile)
 
     def read(self, length: int | None = None) -> Any:
         try:

@@ -69,6 +69,7 @@ def until_closed(client):
 
 
 REFUSED = {
+    "a folded header": (b"GET / HTTP/1.1\r\nX-Folded: a\r\n b\r\n\r\n", 400),
     "long URL": (b"GET /" + b"a" * 8192 + b" HTTP/1.1\r\n\r\n", 414),
     "long header": (POST + b"A: " + b"a" * 8192 + b"\r\n\r\n", 400),
     "large headers": (POST + (b"A: " + b"a" * 8000 + b"\r\n") * 9 + b"\r\n", 400),
@@ -163,7 +164,9 @@ def test_past_the_limit_the_connection_that_is_silent_longest_makes_room():
             {"CONTENT_LENGTH": "0", "CONTENT_TYPE": "application/json"},
         ),
         (b"GET /echo HTTP/1.1\r\nX-Twice: a\r\nx-twice: b\r\n", {"HTTP_X_TWICE": "a,b"}),
-        (b"GET //echo HTTP/1.1\r\nX-Folded: a\r\n b\r\n", {"HTTP_X_FOLDED": "a\r\n b"}),
+        (b"GET //echo HTTP/1.1\nX-Typed: a\n", {"PATH_INFO": "/echo", "HTTP_X_TYPED": "a"}),
+        (b"GET /echo/\xc3\xa9 HTTP/1.1\r\nA_B: x\r\nA-B: y\r\n", {"HTTP_A_B": "y"}),
+        (b"GET /echo HTTP/1.1\r\nUpgrade: h2c\r\n", {"HTTP_UPGRADE": "h2c"}),
     ],
 )
 def test_headers_are_read_in_any_letter_case_and_sent_capitalised(connect, head, expected):
