@@ -34,6 +34,7 @@ MAX_TOMBSTONES = 100_000
 # The file is compacted when it has this many lines more than twice what it last kept.
 SLACK_LINES = 10_000
 MAX_BATCH = 1000
+_MOST_REST_SECONDS = 0.01  # under load, so that more results share a sync and a message
 
 R = TypeVar("R", bound=CommandResult)
 
@@ -145,7 +146,7 @@ class GroupCommit:
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self.get = journal, journal.get
-        self._batcher = Batcher("journal", self._commit, MAX_BATCH)
+        self._batcher = Batcher("journal", self._commit, MAX_BATCH, _MOST_REST_SECONDS)
 
     def put(self, result: CommandResult) -> None:
         written: Future[Exception | None] = Future()

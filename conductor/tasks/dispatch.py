@@ -39,7 +39,7 @@ class Dispatcher:
         self._ledger, self.scheduler, self.agents = ledger, scheduler, agents
         self.handlers: Handlers = {}
         self._to_place = FairBatcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
-        self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH)
+        self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH, _MOST_REST_SECONDS)
         self._windows = SendWindows(ledger, self.handlers, self._queue)
         # While the broker or the schedulers are away, re-sending would queue each again and again.
         self._queued: set[Hashable] = set()
