@@ -17,7 +17,7 @@ from prometheus_client import Gauge, Histogram
 
 from hostler.ledger import change_log
 from hostler.ledger.backup import rewinds
-from hostler.ledger.engine import mariadb, open_database
+from hostler.ledger.engine import mariadb, open_database, prepared
 from hostler.ledger.migrations import version
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -56,7 +56,7 @@ _JOBS_PER_STEP = 100
 _TURN_WAIT_SECONDS = 5.0
 _MOST_WAITS = 4
 _OUTCOME_WAIT_SECONDS = 30.0
-_WRITE_LOCK = sa.select(
+_LOCK = sa.select(
     *counter.c["revision", "oldest_release", "began_at", "recovery", "signing_key"]
 ).with_for_update()
 
@@ -103,7 +103,7 @@ class Ledger:
         locked_at = None
         try:
             with timeslice.uninterrupted(), self.database.writing() as connection:
-                revision, schema, began_at, recovery, key = connection.execute(_WRITE_LOCK).one()
+                ((revision, schema, began_at, recovery, key),) = prepared.fetch(connection, _LOCK)
                 locked_at = time.perf_counter()
                 if reason := version.too_new(schema):
                     raise Unavailable(f"The ledger {reason}")

@@ -1,15 +1,13 @@
 """Looking rows up by their keys, turning them into values and back, and paging through them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy.sql import visitors
 
-from hostler.ledger.engine import bulk
+from hostler.ledger.engine import bulk, prepared
 from hostler.ledger.session import Condition, Reader, Row, Transaction
 
 S = TypeVar("S", bound=Struct)
@@ -24,32 +22,12 @@ def among(column: sa.ColumnElement[Any]) -> Condition:
 
 
 def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Any]:
-    if not keys:
-        return []
-    if len(keys) == 1:
-        (key,) = keys
-        return list(db.execute(_for_one_key(query), {"one_key": key}).all())
-    return [row for chunk in _chunks(keys) for row in db.execute(query, {"keys": chunk}).all()]
+    return [row for chunk in _chunks(keys) for row in prepared.fetch(db.connection, query, chunk)]
 
 
 def execute_for(db: Reader, statement: sa.Executable, keys: Collection[Any], **more: Any) -> None:
     for chunk in _chunks(keys) if keys else ():
         db.execute(statement, {"keys": chunk, **more})
-
-
-@lru_cache(maxsize=1024)
-def _for_one_key(query: Any) -> Any:
-    """SQLAlchemy writes a list's SQL anew at each run, which costs half as much again."""
-
-    def as_equality(element: Any, **_: Any) -> Any:
-        if (
-            isinstance(element, sa.BinaryExpression)
-            and getattr(element.right, "key", None) == "keys"
-        ):
-            return element.left == sa.bindparam("one_key")
-        return element if isinstance(element, sa.Table | sa.Alias | sa.BindParameter) else None
-
-    return visitors.replacement_traverse(query, {}, as_equality)
 
 
 def _chunks(keys: Collection[Any]) -> Iterator[list[Any]]:

@@ -102,6 +102,12 @@ class _Client:
         self._reach()
         return self._storage.connection.execute(statement, parameters)
 
+    @property
+    def connection(self):
+        """A prepared query goes to the driver this way, and is a step like any other."""
+        self._reach()
+        return self._storage.connection.connection
+
     def scalar(self, statement, parameters=None):
         return self.execute(statement, parameters).scalar()
 
