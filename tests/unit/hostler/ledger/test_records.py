@@ -1,4 +1,4 @@
-"""A lookup of one key answers and fails as one of many does."""
+"""A lookup by keys, which is prepared, answers and fails as it does through SQLAlchemy."""
 
 import pytest
 import sqlalchemy as sa
@@ -12,6 +12,11 @@ from tests.unit.hostler.ledger.engine.test_bulk import THINGS, blank, full, tx  
 
 OTHER = THINGS.alias()
 KEYS = [f"k'%s?{n}" for n in range(9)]
+
+
+def described(rows):
+    """With the names and the types of their values."""
+    return repr([row._asdict() for row in rows])
 
 
 @pytest.mark.parametrize(
@@ -31,8 +36,8 @@ def test_rows_are_the_same(tx, condition, keys):  # noqa: F811
     usual = tx.execute(query, {"keys": keys}).all()
     one_by_one = [row for key in keys for row in rows_for(tx, query, [key])]
 
-    assert usual and repr(rows_for(tx, query, keys)) == repr(usual)
-    assert repr(sorted(one_by_one, key=usual.index)) == repr(usual)
+    assert usual and described(rows_for(tx, query, keys)) == described(usual)
+    assert described(sorted(one_by_one, key=usual.index)) == described(usual)
 
 
 def test_a_lost_connection_is_an_outage_and_is_not_used_again(any_ledger):
