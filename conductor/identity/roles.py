@@ -1,6 +1,6 @@
 """Roles, and which user has which in which project.
 
-Four are built in. An operator adds others for policy rules to name.
+Five are built in. An operator adds others for policy rules to name.
 """
 
 import hashlib

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-ROLES = ("admin", "manager", "member", "reader")  # built in; each implies those after it
+_RANKS = ("admin", "manager", "member", "reader")  # each implies those after it
+ROLES = (*_RANKS, "service")  # built in
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -46,7 +47,7 @@ def with_implied(roles: Iterable[str]) -> frozenset[str]:
     return frozenset(
         implied
         for role in roles
-        for implied in (ROLES[ROLES.index(role) :] if role in ROLES else (role,))
+        for implied in (_RANKS[_RANKS.index(role) :] if role in _RANKS else (role,))
     )
 
 

@@ -35,7 +35,8 @@ def upgrade() -> None:
     op.add_column("receipts", sa.Column("project_id", sa.String(64)))
     op.create_index("ix_receipts_project_id_created_at", "receipts", ["project_id", "created_at"])
     op.create_index("ix_leases_project_id_closed_at", "leases", ["project_id", "closed_at"])
-    _build_in_the_manager_role()
+    _build_in_role("manager")
+    _build_in_role("service")
     _store_usage_by_resource()
 
 
@@ -77,13 +78,13 @@ def _index_hosts_by_storage() -> None:
             op.execute(hosts.update().where(hosts.c.name == name).values(storage=storage))
 
 
-def _build_in_the_manager_role() -> None:
+def _build_in_role(name: str) -> None:
     """It takes the place of an operator's role of that name, which policy could not tell apart."""
     roles = sa.table("roles", sa.column("name"))
     grants = sa.table("role_assignments", sa.column("role"))
-    op.execute(roles.delete().where(sa.func.lower(roles.c.name) == "manager"))
-    granted = sa.func.lower(grants.c.role) == "manager"
-    op.execute(grants.update().where(granted).values(role="manager"))
+    op.execute(roles.delete().where(sa.func.lower(roles.c.name) == name))
+    granted = sa.func.lower(grants.c.role) == name
+    op.execute(grants.update().where(granted).values(role=name))
 
 
 def _store_usage_by_resource() -> None:
