@@ -105,7 +105,7 @@ _UNSERVED_SPEC = re.compile(
 _GRANULAR = re.compile(r"(trait|resources)[\w-]{1,64}")
 _UNSERVED_PROPERTY = re.compile(
     r"""(hw[_:]|img_|trait[\w-]{0,64}:|resources[\w-]{0,64}:).*
-    | kernel_id | ramdisk_id | os_command_line | os_secure_boot""",
+    | os_secure_boot""",
     re.VERBOSE | re.DOTALL,
 )
 

@@ -267,6 +267,11 @@ def test_vcpus_are_limited_before_they_are_listed(specs):
         needs(specs, vcpus=2**31 - 1)
 
 
+def test_what_a_snapshot_says_of_its_origin_is_a_note():
+    origin = "instance_uuid=1 image_type=snapshot base_image_ref=2 owner_id=3 owner_user_name=me"
+    assert needs("", f"{origin} kernel_id=nokernel ramdisk_id=4 os_command_line=quiet") == Needs()
+
+
 def test_a_strange_namespace_needs_the_operators_word():
     flavor = values.flavor(extra_specs={"billing:tier": "gold", "ssd": "true"})
     check_namespaces(flavor, {"billing"})
