@@ -34,7 +34,7 @@ _NOT_IN_COMPUTE = {
     "external server events": "os-server-external-events",
     "bare metal nodes": "os-baremetal-nodes",
     "API extensions": "extensions",
-    "images through the Compute API; use the Image API": "images",
+    "caching images on an aggregate's hosts": "images",
 }
 _NOT_IN_IDENTITY = {
     "groups of users": "groups",
@@ -44,11 +44,9 @@ _NOT_IN_IDENTITY = {
     "roles on the system": "system",
 }
 _NOT_IN_IMAGE = {
-    "sharing an image with other projects": "members",
     "importing images; upload the file": "import stage tasks",
     "a choice of image stores": "locations stores",
     "metadata definitions": "metadefs",
-    "the Image API's schemas": "schemas",
 }
 
 
@@ -78,6 +76,6 @@ APIS = (
     COMPUTE,
     Api("/compute", versions.DISCOVERY_ROUTES, faults.compute_shape),
     IDENTITY,
-    Api("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items()),
+    Api("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items(), exact_paths=True),
     Api("", (), faults.compute_shape),
 )

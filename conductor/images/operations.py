@@ -7,23 +7,29 @@ from msgspec.structs import replace
 
 from conductor.context import Context, find_marker, read, transaction
 from conductor.images.store import find_image
-from conductor.policy import ADMIN, define
+from conductor.policy import ADMIN, MEMBER, define
 from hostler.ledger import images
 from hostler.ledger.images import search as image_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
-from hostler.model.images import SIMULATED_ONLY, Image, ImageData, ImageStatus
+from hostler.model.images import SIMULATED_ONLY, Image, ImageData, ImageStatus, Visibility
 from hostler.model.searches import ImageSearch
 from hostler.model.specs import settings, vocabulary
 
 MOST_PROPERTIES = 128
-_PUBLICIZE_RULE = define("publicize_image", ADMIN)
+_OPENING_RULES = {
+    Visibility.PUBLIC: define("publicize_image", ADMIN),
+    Visibility.COMMUNITY: define("communitize_image", MEMBER),
+}
 
 
 @contextmanager
 def search(context: Context, wanted: ImageSearch, marker: str | None) -> Iterator[Iterator[Image]]:
     """They are read only as they are taken."""
-    wanted = replace(wanted, visible_to=None if context.is_admin else context.caller.project_id)
+    project_id = context.caller.project_id
+    wanted = replace(wanted, visible_to=None if context.is_admin else project_id)
+    if all(field != "visibility" for field, _ in wanted.choices):
+        wanted.community_of = project_id  # or any project could fill every other's list
     after = find_marker(context, marker, lambda db, id_: image_search.place_of(db, wanted, id_))
     with read(context) as db:
         yield image_search.find(db, wanted, after)
@@ -47,6 +53,7 @@ def create(context: Context, image_id: str, fill: Callable[[Image], Image]) -> I
         name=None,
         project_id=context.caller.project_id,
         public=False,
+        sharing=Visibility.SHARED,
         status=ImageStatus.QUEUED,
         disk_format=None,
         container_format=None,
@@ -68,7 +75,10 @@ def update(context: Context, image_id: str, change: Callable[[Image], Image]) ->
         image = _find(context, tx, image_id)
         _check_edit(context, image, edited := change(image))
         saved = image if edited == image else images.save(tx, edited)
-    if not saved.public and (image.public or image.project_id != saved.project_id):
+    if not saved.public and (image.visibility, image.project_id) != (
+        saved.visibility,
+        saved.project_id,
+    ):
         context.manager.servers.cancel_builds(image.id)
     return saved
 
@@ -94,13 +104,18 @@ def delete(context: Context, image_id: str) -> None:
 
 
 def is_visible(context: Context, image: Image) -> bool:
-    return image.public or image.project_id == context.caller.project_id or context.is_admin
+    return image.is_open_to(context.caller.project_id) or context.is_admin
 
 
-def _find(context: Context, db: Reader, image_id: str) -> Image:
+def find_visible(context: Context, db: Reader, image_id: str) -> Image:
     image = find_image(db, image_id)
     if not is_visible(context, image):
         raise NotFound(f"Image {image.id} could not be found.")
+    return image
+
+
+def _find(context: Context, db: Reader, image_id: str) -> Image:
+    image = find_visible(context, db, image_id)
     context.require(context.rule, image.project_id or "")
     return image
 
@@ -109,8 +124,8 @@ def _check_edit(context: Context, old: Image, new: Image) -> None:
     for key in ("disk_format", "container_format"):
         if getattr(old, key) != getattr(new, key) and old.status is not ImageStatus.QUEUED:
             raise Forbidden(f"An image's {key} can change only while it is queued.")
-    if new.public and not old.public:
-        context.require(_PUBLICIZE_RULE, old.project_id or "")
+    if new.visibility is not old.visibility and new.visibility in _OPENING_RULES:
+        context.require(_OPENING_RULES[new.visibility], old.project_id or "")
     if new.project_id != old.project_id and not context.is_admin:
         raise Forbidden("Only an admin may give an image to another owner.")
     _check_properties(old, new.properties)

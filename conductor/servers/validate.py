@@ -151,13 +151,11 @@ class Validator:
         if request.image_id is None:
             return _BLANK_IMAGE
         image, caller = self._images.get(request.image_id), request.caller
-        if image is None or not (
-            image.public or image.project_id == caller.project_id or request.by_admin
-        ):
+        if image is None or not (image.is_open_to(caller.project_id) or request.by_admin):
             raise Invalid(f"imageRef: image {request.image_id} could not be found.")
         if image.status is not ImageStatus.ACTIVE:
             raise Invalid(f"imageRef: image {image.id} is {image.status}, and not active.")
-        return image
+        return image.copy_for(caller.project_id)
 
     def _needs_of(self, flavor: Flavor, image: Image) -> Needs:
         key = flavor.id, image.id

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 DISK_FORMATS = ("raw", "qcow2")
 # What keeps an image that has a name and no data off real hosts.
@@ -15,6 +16,27 @@ class ImageStatus(StrEnum):
     ACTIVE = "active"
     DEACTIVATED = "deactivated"
     DELETED = "deleted"  # the row stays, so that the id never comes to mean other data
+
+
+class Visibility(StrEnum):
+    PRIVATE = "private"
+    SHARED = "shared"  # with its members
+    COMMUNITY = "community"  # any project may use it, but lists show it only if asked
+    PUBLIC = "public"
+
+
+class MemberStatus(StrEnum):
+    PENDING = "pending"
+    ACCEPTED = "accepted"  # only then do the member's lists show the image
+    REJECTED = "rejected"
+
+
+class Member(Struct, frozen=True):
+    """A project with which an image is shared. It may use the image whatever its status."""
+
+    status: MemberStatus  # first, since searches look for it in the packed text
+    created_at: float
+    updated_at: float
 
 
 class ImageData(Struct, frozen=True, kw_only=True):
@@ -32,6 +54,8 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str | None
     project_id: str | None = None
     public: bool = True
+    sharing: Visibility | None = None  # shared or community, for one that is not public
+    members: dict[str, Member] | None = None  # by project. They count only while it is shared
     status: ImageStatus = ImageStatus.ACTIVE
     protected: bool = False
     hidden: bool = False
@@ -44,6 +68,26 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
     data: ImageData | None = None
     created_at: float = 0.0
     updated_at: float | None = None
+
+    @property
+    def visibility(self) -> Visibility:
+        return Visibility.PUBLIC if self.public else self.sharing or Visibility.PRIVATE
+
+    def with_visibility(self, new: Visibility) -> "Image":
+        sharing = new if new in (Visibility.SHARED, Visibility.COMMUNITY) else None
+        return replace(self, public=new is Visibility.PUBLIC, sharing=sharing)
+
+    def is_open_to(self, project_id: str) -> bool:
+        if self.public or self.project_id == project_id or self.sharing is Visibility.COMMUNITY:
+            return True
+        return self.sharing is Visibility.SHARED and project_id in (self.members or ())
+
+    def copy_for(self, project_id: str) -> "Image":
+        """For a server of that project to keep, which need not know the other members."""
+        if not self.members:
+            return self
+        own = self.members.get(project_id)
+        return replace(self, members=own and {project_id: own})
 
     @property
     def least_disk_gb(self) -> int:

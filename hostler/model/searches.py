@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from hostler.model.images import MemberStatus
 from hostler.model.moves import MoveKind, MoveStage, MoveStatus
 from hostler.model.servers import Server, State, Task
 
@@ -34,6 +35,8 @@ class ImageSearch(Struct, kw_only=True):
     """An image must meet every condition. A field is one of `Image`, or of its `ImageData`."""
 
     visible_to: str | None = None  # a project; with None, all images
+    member_status: MemberStatus | None = MemberStatus.ACCEPTED  # of that project; None is any
+    community_of: str | None = None  # a project, if others' community images are left out
     choices: list[tuple[str, Sequence[Any]]] = []  # a field, and the values that it may have
     ranges: list[Range] = []
     tags: list[str] = []

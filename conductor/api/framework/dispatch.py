@@ -71,6 +71,8 @@ class Endpoint:
     ) -> None:
         version = self._negotiate(raw.env, response, request_id)
         _check_path(raw.env["PATH_INFO"])
+        if self._api.exact_paths and raw.env["PATH_INFO"].endswith("/") and not self._is_public():
+            raise NotFound(f"Nothing is served at {raw.path}/, in which an id may be missing.")
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
         routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
         change: middleware.LoggedChange | None = raw.env.get(middleware.KEY)
@@ -121,6 +123,9 @@ class Endpoint:
             permit.end()
         else:
             _end_once_sent(permit, response)
+
+    def _is_public(self) -> bool:
+        return any(route.rule == PUBLIC for route in self.routes)
 
     def _read(self, raw: falcon.Request, routes: Sequence[Route], size: int) -> tuple[Route, Any]:
         body = None if routes[0].streamed else bodies.read(raw, size)

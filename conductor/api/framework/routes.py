@@ -133,6 +133,7 @@ class Api:
     # The features that are not served, each with its path segments and actions.
     unsupported: Collection[tuple[str, str]] = ()
     microversioned: bool = False
+    exact_paths: bool = False  # a slash at the end stands for an empty id, except in discovery
 
     def refuse_if_unsupported(self, *words: str) -> None:
         for word in words:

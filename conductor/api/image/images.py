@@ -13,7 +13,7 @@ from conductor.api.image.search import search_for
 from conductor.images import operations as images
 from conductor.policy import ADMIN, ANY_READER, MEMBER, PUBLIC, define
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, bad_field
-from hostler.model.images import DISK_FORMATS, Image, ImageStatus
+from hostler.model.images import DISK_FORMATS, Image, ImageStatus, Visibility
 from hostler.model.text.times import iso_time
 
 ALL = "/v2/images"
@@ -24,8 +24,7 @@ MOST_VALUE_CHARACTERS = 4096  # each server keeps a copy of its image's properti
 
 _WRITABLE = {
     "name": fields.nullable(fields.text()),
-    "visibility": fields.choice("private", "public")
-    | {"description": "private or public; Hostler does not support shared or community images"},
+    "visibility": fields.choice(*Visibility),
     "owner": fields.nullable(fields.text(1, 64)),
     "protected": fields.BOOLEAN,
     "os_hidden": fields.BOOLEAN,
@@ -42,9 +41,10 @@ _CREATE = {
     "properties": {"id": fields.nullable(fields.UUID)},
     "description": "an object",
 }
+_OPS = ("add", "replace", "remove")
 _OPERATION = fields.record(
     {
-        "op": fields.choice("add", "replace", "remove"),
+        "op": fields.choice(*_OPS),
         "path": fields.matching(
             r"/([^/~]|~[01])+", "a slash and the name of one field or property", most=511
         ),
@@ -52,7 +52,9 @@ _OPERATION = fields.record(
     },
     required=["op", "path"],
 )
-_PATCH = fields.array(_OPERATION, most=1000)
+_PATCH = fields.array({"type": "object", "description": "an object"}, most=1000)
+_check_patch = bodies.validator(_PATCH | {"items": _OPERATION})
+_DRAFT_PATCH = "application/openstack-images-v2.0-json-patch"
 
 
 def list_versions(request: Request) -> Json:
@@ -80,8 +82,13 @@ def create(request: Request) -> Reply:
 
 
 def update(request: Request, image_id: str) -> Json:
+    operations = request.body
+    if request.environ.get("CONTENT_TYPE", "").startswith(_DRAFT_PATCH):
+        operations = [_from_draft(operation) for operation in operations]
+    _check_patch(operations)
+
     def patch(wanted: Json) -> None:
-        for operation in request.body:
+        for operation in operations:
             _apply(operation, wanted)
 
     return view(images.update(request, image_id, partial(_edited, patch)))
@@ -110,7 +117,7 @@ def view(image: Image) -> Json:
         "id": image.id,
         "name": image.name,
         "status": image.status.value,
-        "visibility": "public" if image.public else "private",
+        "visibility": image.visibility.value,
         "owner": image.project_id,
         "protected": image.protected,
         "os_hidden": image.hidden,
@@ -136,6 +143,12 @@ _FIELDS = frozenset(view(Image(id="", name=None))) | {"locations", "direct_url",
 _READ_ONLY = _FIELDS - _WRITABLE.keys()
 
 
+def with_properties(image: Image, properties: dict[str, str]) -> Image:
+    for key in properties.keys() & _FIELDS:
+        raise Invalid(f"{key} is a field of an image, and so cannot name a property.")
+    return replace(image, properties={key: _text(key, text) for key, text in properties.items()})
+
+
 def _edited(change: Callable[[Json], None], image: Image) -> Image:
     """A create and an update both change the image's view, and pass the same checks."""
     before, wanted = view(image), view(image)
@@ -146,9 +159,8 @@ def _edited(change: Callable[[Json], None], image: Image) -> Image:
             raise Forbidden(f"An image's {key} is read-only.")
     properties = {key: _text(key, value) for key, value in wanted.items() if key not in _FIELDS}
     return replace(
-        image,
+        image.with_visibility(Visibility(wanted["visibility"])),
         name=wanted["name"],
-        public=wanted["visibility"] == "public",
         project_id=wanted["owner"],
         protected=fields.is_true(wanted["protected"]),
         hidden=fields.is_true(wanted["os_hidden"]),
@@ -170,6 +182,15 @@ def _text(key: str, value: object) -> str:
     return str(value)
 
 
+def _from_draft(operation: Json) -> Json:
+    """An early draft of JSON Patch wrote `{"add": PATH}` for `{"op": "add", "path": PATH}`."""
+    for op in _OPS:
+        if op in operation:
+            rest = {key: value for key, value in operation.items() if key != op}
+            return rest | {"op": op, "path": operation[op]}
+    return operation
+
+
 def _apply(operation: Json, wanted: Json) -> None:
     key = operation["path"][1:].replace("~1", "/").replace("~0", "~")
     if operation["op"] != "add" and key not in wanted:
@@ -188,19 +209,20 @@ def _link(pairs: list[tuple[str, str]]) -> str:
     return f"{ALL}?{urlencode(pairs)}" if pairs else ALL
 
 
-_MODIFY_RULE = define("modify_image", MEMBER)
+LIST_RULE, SHOW_RULE = define("get_images", ANY_READER), define("get_image", ANY_READER)
+MODIFY_RULE, DELETE_RULE = define("modify_image", MEMBER), define("delete_image", MEMBER)
 
 ROUTES = [
     Route("GET", "", PUBLIC, list_versions, status=300),
     Route("GET", "/versions", PUBLIC, list_versions),
     # Any parameter is welcome: one that means nothing else names a property to match.
-    Route("GET", ALL, define("get_images", ANY_READER), index, tolerant=True),
+    Route("GET", ALL, LIST_RULE, index, tolerant=True),
     Route("POST", ALL, define("add_image", MEMBER), create, status=201, body=_CREATE),
-    Route("GET", ONE, define("get_image", ANY_READER), show),
-    Route("PATCH", ONE, _MODIFY_RULE, update, body=_PATCH),
-    Route("DELETE", ONE, define("delete_image", MEMBER), images.delete, status=204),
-    Route("PUT", ONE + "/tags/{tag}", _MODIFY_RULE, add_tag, status=204),
-    Route("DELETE", ONE + "/tags/{tag}", _MODIFY_RULE, remove_tag, status=204),
+    Route("GET", ONE, SHOW_RULE, show),
+    Route("PATCH", ONE, MODIFY_RULE, update, body=_PATCH),
+    Route("DELETE", ONE, DELETE_RULE, images.delete, status=204),
+    Route("PUT", ONE + "/tags/{tag}", MODIFY_RULE, add_tag, status=204),
+    Route("DELETE", ONE + "/tags/{tag}", MODIFY_RULE, remove_tag, status=204),
     *(
         Route("POST", f"{ONE}/actions/{name}", define(name, ADMIN), handler, status=204)
         for name, handler in (

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from conductor.api.framework import paging
 from conductor.api.framework.query import Query, check_choice, parse_time
 from hostler.model.errors import bad_parameter
+from hostler.model.images import MemberStatus, Visibility
 from hostler.model.searches import ImageSearch, Range
 
 _NOT_FILTERS = (*paging.PARAMETERS, "sort", "sort_key", "sort_dir")
@@ -17,21 +18,14 @@ _SORT_KEYS = (*_TAKE_LISTS, *_TIMES, "size", "owner", "visibility", "min_disk", 
 # The ledger's names, where they differ.
 _FIELDS = {
     "owner": "project_id",
-    "visibility": "public",
     "os_hidden": "hidden",
     "min_disk": "min_disk_gb",
     "min_ram": "min_memory_mb",
     "checksum": "md5",
     "os_hash_value": "sha512",
 }
-_VISIBILITIES = {
-    "public": [True],
-    "private": [False],
-    "shared": [],
-    "community": [],
-    "all": [True, False],
-}
-_MEMBER_STATUSES = ("accepted", "pending", "rejected", "all")
+_VISIBILITIES = {each.value: [each.value] for each in Visibility} | {"all": [*map(str, Visibility)]}
+_MEMBER_STATUSES = {each.value: each for each in MemberStatus} | {"all": None}
 _COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
 
 
@@ -62,8 +56,9 @@ def _narrow(search: ImageSearch, name: str, value: str) -> None:
     elif name == "visibility":
         check_choice(name, value, _VISIBILITIES)
         search.choices.append((field, _VISIBILITIES[value]))
-    elif name == "member_status":  # it narrows only shared images, and there are none
+    elif name == "member_status":
         check_choice(name, value, _MEMBER_STATUSES)
+        search.member_status = _MEMBER_STATUSES[value]
     elif name in ("size_min", "size_max", *_NUMBERS):
         number = float(alone.integer(name, most=2**63 - 1) or 0)
         least = -math.inf if name == "size_max" else number

@@ -13,12 +13,15 @@ from hostler.model.images import Image, ImageStatus
 
 _RECORDS = Records(images, Image)
 
+# The fields that say whether a project can have a disk made from it.
+ACCESS = ("status", "public", "sharing", "members", "project_id")
+
 add = _RECORDS.add
 
 
 def save(tx: Transaction, image: Image) -> Image:
     image = replace(image, updated_at=tx.now)
-    access = {"status": image.status, "public": image.public, "project_id": image.project_id}
+    access = {name: getattr(image, name) for name in ACCESS}
     if not tx.exists(images, id=image.id, **access):
         tx.touch_blocker(image.id)
     _RECORDS.save(tx, image)

@@ -11,7 +11,7 @@ from hostler.ledger import records
 from hostler.ledger.images import get_many
 from hostler.ledger.schema import images
 from hostler.ledger.session import Reader
-from hostler.model.images import Image, ImageStatus
+from hostler.model.images import Image, ImageStatus, MemberStatus, Visibility
 from hostler.model.searches import ImageSearch
 
 _IDS_AT_ONCE = 1024
@@ -23,7 +23,8 @@ _TIMES = ("created_at", "updated_at")
 def place_of(db: Reader, search: ImageSearch, image_id: str) -> Sequence[Any] | None:
     """Where that image sorts, if it may be seen. One that has been deleted still has its place."""
     values = (value.label(None) for value, _ in _terms(db, search))
-    return db.execute(sa.select(*values).where(images.c.id == image_id, _visible(search))).first()
+    visible = _visible(search.visible_to, None, db.connection.dialect.name)
+    return db.execute(sa.select(*values).where(images.c.id == image_id, visible)).first()
 
 
 def find(db: Reader, search: ImageSearch, after: Sequence[Any] | None = None) -> Iterator[Image]:
@@ -45,22 +46,33 @@ def find(db: Reader, search: ImageSearch, after: Sequence[Any] | None = None) ->
 def _fits(image: Image, search: ImageSearch) -> bool:
     """The database sees only packed text, and an image may have changed hands since."""
     return (
-        (image.public or search.visible_to in (None, image.project_id))
+        (search.visible_to is None or image.is_open_to(search.visible_to))
         and all(tag in image.tags for tag in search.tags)
         and all(image.properties.get(key) == text for key, text in search.properties)
     )
 
 
-def _visible(search: ImageSearch) -> sa.ColumnElement[bool]:
-    if search.visible_to is None:
+def _visible(
+    project_id: str | None, status: MemberStatus | None, dialect: str
+) -> sa.ColumnElement[bool]:
+    if project_id is None:
         return sa.true()
-    return sa.or_(images.c.public, images.c.project_id == search.visible_to)
+    member = f'{_packed(project_id)}:{{"status":"{status or ""}'
+    return sa.or_(
+        images.c.public,
+        images.c.project_id == project_id,
+        images.c.sharing == Visibility.COMMUNITY,
+        (images.c.sharing == Visibility.SHARED) & _holds(images.c.members, member, dialect),
+    )
 
 
 def _conditions(db: Reader, search: ImageSearch) -> Iterator[sa.ColumnElement[bool]]:
     dialect = db.connection.dialect.name
     yield images.c.status != ImageStatus.DELETED
-    yield _visible(search)
+    yield _visible(search.visible_to, search.member_status, dialect)
+    if search.community_of is not None:
+        is_own = images.c.project_id == search.community_of
+        yield is_own | images.c.sharing.is_distinct_from(Visibility.COMMUNITY)
     for field, values in search.choices:
         yield _value(field, dialect).in_(values)
     for field, least, beyond, outside in search.ranges:
@@ -86,6 +98,9 @@ def _packed(text: str) -> str:
 
 
 def _value(field: str, dialect: str) -> sa.ColumnElement[Any]:
+    if field == "visibility":
+        unless_public = sa.func.coalesce(sa.type_coerce(images.c.sharing, sa.Text), "private")
+        return sa.case((images.c.public, "public"), else_=unless_public)
     if field == "updated_at":
         return sa.func.coalesce(images.c.updated_at, images.c.created_at)
     if field not in _IN_DATA:
@@ -100,9 +115,7 @@ def _terms(db: Reader, search: ImageSearch) -> list[records.Term]:
     dialect, terms = db.connection.dialect.name, []
     for number, (field, descending) in enumerate(search.order, 1):
         value = _value(field, dialect)
-        if field == "public":
-            value = sa.case((value, 1), else_=0)
-        elif field == "size":
+        if field == "size":
             value = sa.func.coalesce(value, -1)
         elif field in _TIMES:
             if number < len(search.order) - 1:  # the next key orders times that are shown alike

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.images import names_image
+from hostler.ledger.images import ACCESS, names_image
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import HAS_TASK, images, projects, servers
 from hostler.ledger.session import Reader
@@ -12,7 +12,7 @@ from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import PROJECT_DISABLED, Blocker, Server, State
 
-_IMAGES = sa.select(*images.c["id", "status", "public", "project_id"]).where(among(images.c.id))
+_IMAGES = sa.select(*images.c["id", *ACCESS]).where(among(images.c.id))
 # A project with no row is Keystone's.
 _DISABLED = sa.select(projects.c.id).where(among(projects.c.id), projects.c.enabled == sa.false())
 _UNBUILT = (LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED)
@@ -25,12 +25,12 @@ def disabled_projects(db: Reader, project_ids: Collection[str]) -> set[str]:
 def of_images(db: Reader, some: Collection[Server | Lease]) -> dict[str, Blocker]:
     """By id, those whose image can give them no new disk."""
     rows = rows_for(db, _IMAGES, {each.spec.image.id for each in some})
-    known = {image_id: state for image_id, *state in rows}
+    known = {row.id: Image(name=None, **row._asdict()) for row in rows}
     found = {}
     for each in some:
         image = each.spec.image
         # A repair may adopt a server whose image came after the backup, and so has no row.
-        if image.id in known and (blocker := _of_image(image, each.project_id, *known[image.id])):
+        if image.id in known and (blocker := _of_image(image, each.project_id, known[image.id])):
             found[each.id] = blocker
     return found
 
@@ -56,16 +56,13 @@ def unbuilt_servers(db: Reader, blocker_id: str) -> list[str]:
     return sorted(db.scalars(sa.select(servers.c.id).where(under_way, theirs)))
 
 
-def _of_image(
-    accepted: Image, project_id: str, status: ImageStatus, public: bool, owner: str | None
-) -> Blocker | None:
+def _of_image(accepted: Image, project_id: str, present: Image) -> Blocker | None:
+    status = present.status
     if status is ImageStatus.DELETED:
         return Blocker(f"its image {accepted.id} was deleted", final=True)
     if status is not ImageStatus.ACTIVE:
         return Blocker(f"its image {accepted.id} is {status}")
     # If it was not open to the project even then, an admin chose it.
-    if (accepted.public or accepted.project_id == project_id) and not (
-        public or owner == project_id
-    ):
+    if accepted.is_open_to(project_id) and not present.is_open_to(project_id):
         return Blocker(f"its image {accepted.id} is no longer open to its project")
     return None

@@ -23,6 +23,8 @@ def upgrade() -> None:
     # What a preempted guest wakes with.
     op.add_column("claims", sa.Column("former_fit", _LONG_TEXT))
     op.add_column("servers", sa.Column("start_on_wake", sa.Boolean()))
+    op.add_column("images", sa.Column("sharing", sa.String(32)))
+    op.add_column("images", sa.Column("members", _LONG_TEXT))
     op.create_index("ix_images_name", "images", ["name"])
     op.create_index("ix_images_project_id", "images", ["project_id"])
     op.create_index("ix_images_created_at_id", "images", ["created_at", "id"])

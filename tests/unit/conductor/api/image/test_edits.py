@@ -16,10 +16,10 @@ def patch(client, path, expect, **values):
     return client.request("PATCH", path, operations, expect=expect)
 
 
-def test_a_new_image_is_queued_private_and_its_makers(any_api):
+def test_a_new_image_is_queued_and_open_only_to_its_makers(any_api):
     path = create(any_api.member, tags=["b", "a", "b"], hw_cpu_cores=2, note="<'\n../")
     image = any_api.reader.get(path).json
-    assert (image["status"], image["visibility"], image["owner"]) == ("queued", "private", PROJECT)
+    assert (image["status"], image["visibility"], image["owner"]) == ("queued", "shared", PROJECT)
     assert (image["tags"], image["hw_cpu_cores"], image["note"]) == (["a", "b"], "2", "<'\n../")
     any_api.stranger.get(path, expect=404)
 
@@ -29,7 +29,7 @@ def test_a_new_image_is_queued_private_and_its_makers(any_api):
     [
         ({"disk_format": "vmdk"}, 400, "raw, qcow2"),
         ({"container_format": "ovf"}, 400, "container_format"),
-        ({"visibility": "community"}, 400, "community"),
+        ({"visibility": "open"}, 400, "community"),
         ({"min_ram": -1}, 400, "min_ram"),
         ({"protected": 0}, 400, "protected"),
         ({"tags": ["t"] * 129}, 400, "tags"),
@@ -105,3 +105,16 @@ def test_an_image_without_data_stays_on_simulated_hosts(api):
     patch(api.admin, f"{IMAGES}/bare", 403, img_hv_type=None)
     patch(api.admin, f"{IMAGES}/bare", 403, img_hv_type="qemu")
     patch(api.admin, f"{IMAGES}/bare", 200, os_distro="debian")
+
+
+def test_a_patch_may_be_in_the_form_of_its_older_media_type(api):
+    path, draft = create(api.member), [{"replace": "/name", "value": "new"}]
+    older = {"Content-Type": "application/openstack-images-v2.0-json-patch"}
+    assert api.member.request("PATCH", path, draft, headers=older).json["name"] == "new"
+    api.member.request("PATCH", path, draft, expect=400)
+
+
+@pytest.mark.parametrize("method", ["GET", "DELETE"])
+def test_an_empty_id_names_no_image(api, method):
+    api.member.request(method, f"{IMAGES}/", expect=404)
+    api.nobody.get("/image/", expect=300)

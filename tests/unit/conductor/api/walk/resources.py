@@ -131,13 +131,21 @@ def _key_pair(api):
 
 def _images(api):
     body = {
-        "visibility": "private",
         "disk_format": "raw",
         "container_format": "bare",
         "tags": [TAG],
     }
     full, empty = (api.member.post("/image/v2/images", body, expect=201).json["id"] for _ in "ab")
     api.member.put(f"/image/v2/images/{full}/file", b"[]" * 512, expect=204)
+    path = f"/image/v2/images/{full}/members"
+    api.member.post(path, {"member": "a-third-project"}, expect=200)
+    api.member.put(f"/images/{full}/metadata/{KEY}", {"meta": {KEY: "red"}}, expect=200)
     with api.ledger.read() as db:
         file_id = images.get_many(db, [full])[full].data.file_id
-    return {"image_id": full, "empty_image": empty, "file_id": file_id}
+    return {
+        "image_id": full,
+        "empty_image": empty,
+        "file_id": file_id,
+        "member_id": "a-third-project",
+        "schema": "image",
+    }
