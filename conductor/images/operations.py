@@ -135,6 +135,8 @@ def _check_properties(image: Image, properties: dict[str, str]) -> None:
     if len(properties) > MOST_PROPERTIES:
         raise Invalid(f"An image may have at most {MOST_PROPERTIES} properties.")
     for key, text in properties.items() - image.properties.items():
+        if key.startswith("os_glance"):  # tools take these for the service's own word
+            raise Forbidden(f"The property {key} is reserved, like all that begin with os_glance.")
         term = vocabulary.of_property(key)
         if isinstance(term, vocabulary.Term):
             settings.read(term, key, text, of_image=True)

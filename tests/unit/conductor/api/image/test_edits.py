@@ -39,6 +39,7 @@ def test_a_new_image_is_queued_and_open_only_to_its_makers(any_api):
         ({f"p{n}": "" for n in range(129)}, 400, "128 properties"),
         ({"hw_cpu_policy": "fast"}, 400, "hw_cpu_policy=fast"),
         ({"hw_cpu_polcy": "shared"}, 400, "hw_cpu_polcy"),
+        ({"os_glance_failed_import": "a"}, 403, "reserved"),
         ({"status": "active"}, 403, "read-only"),
         ({"checksum": "0"}, 403, "read-only"),
         ({"visibility": "public"}, 403, "publicize_image"),
