@@ -13,6 +13,7 @@ from conductor.moves.service import MoveService
 from conductor.plans.service import PlanService
 from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
+from conductor.servers.admin_passwords import AdminPasswords
 from conductor.servers.service import ServerService
 from conductor.servers.tasks import ServerTasks
 from conductor.tasks.dispatch import Dispatcher
@@ -31,6 +32,7 @@ class ConductorManager:
         self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
         dispatcher.handlers[SERVER] = ServerTasks(conf, ledger, transitions)
         self.trimmer = Trimmer(conf, ledger)
+        self.admin_passwords = AdminPasswords(conf)
 
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)

@@ -28,6 +28,7 @@ from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
 from conductor.repair.run import AutomaticRepair
 from conductor.rpc_api import AgentEndpoint
+from conductor.servers.admin_passwords import RESEAL_SECONDS
 from conductor.tasks.dispatch import Dispatcher
 from conductor.tasks.reconcile import Reconciler
 from conductor.trigger import TICK_SECONDS
@@ -157,6 +158,9 @@ def assemble(
         ),
         PeriodicTask("Destroying leftovers", resend, reconciler.destroy_leftovers),
         PeriodicTask("Keeping leases and plans", TICK_SECONDS, tick),
+        PeriodicTask(
+            "Resealing passwords", RESEAL_SECONDS, lambda: manager.admin_passwords.reseal(ledger)
+        ),
         PeriodicTask("Watching cells", cell_health.interval, cell_health.judge),
     ]
     for cell, each in buses.items():

@@ -46,6 +46,7 @@ def _meta_data(server_id: str, spec: GuestSpec, seed: ConfigDrive) -> _Json:
             for name, key in seed.public_keys.items()
         ],
         "devices": [],
+        **({"admin_pass": seed.admin_pass} if seed.admin_pass else {}),
     }
 
 

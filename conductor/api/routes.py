@@ -28,7 +28,7 @@ _NOT_IN_COMPUTE = {
         "consoles remote-consoles os-console-auth-tokens os-getVNCConsole os-getSPICEConsole "
         "os-getRDPConsole os-getSerialConsole"
     ),
-    "guest passwords": "os-server-password changePassword",
+    "reading or changing a guest's password": "os-server-password changePassword",
     "guest diagnostics": "diagnostics trigger_crash_dump",
     "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
     "external server events": "os-server-external-events",

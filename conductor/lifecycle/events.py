@@ -21,6 +21,7 @@ class Requested(Event, frozen=True):
     caller: Caller
     by_admin: bool = False
     spec: Spec | None = None  # for a rebuild
+    admin_pass: str | None = None  # sealed
 
 
 class CommandFinished(Event, frozen=True):
@@ -76,6 +77,7 @@ class DeletedByLease(Event, frozen=True):
 class MoveRequested(Event, frozen=True):
     move: Move
     by_admin: bool = False
+    admin_pass: str | None = None  # sealed, for an evacuation
 
 
 class MoveDecided(Event, frozen=True):

@@ -108,7 +108,7 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
     if starts and server.project_id in ctx.disabled_projects:
         raise Conflict(f"{actions.cannot(row, server)}: {PROJECT_DISABLED.cause}.")
     accepted = common.asked(server, row.action, caller, ctx)
-    server = replace(server, request_id=caller.request_id)
+    server = replace(server, request_id=caller.request_id, admin_pass=request.admin_pass)
     if row.task is Task.DELETING:
         return _destroy(server, Task.DELETING, ctx).after(accepted)
     actions.check_allowed(server, row, server.host in ctx.lost)

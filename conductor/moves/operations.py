@@ -18,11 +18,15 @@ _UNDER_WAY = (MoveStatus.ACCEPTED, MoveStatus.PREPARING, MoveStatus.RUNNING)
 
 
 def begin(
-    context: Context, server: Server, request: MoveRequest, on_begun: Callable[[], None]
+    context: Context,
+    server: Server,
+    request: MoveRequest,
+    on_begun: Callable[[], None],
+    admin_pass: str | None = None,
 ) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
     service = context.manager.moves
-    move = service.begin(context.caller, server.id, request, context.is_admin)
+    move = service.begin(context.caller, server.id, request, context.is_admin, admin_pass)
     on_begun()
     move = service.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
     if move.status is MoveStatus.ERROR and move.destination is None and move.fault:

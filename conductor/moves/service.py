@@ -45,10 +45,15 @@ class MoveService:
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def begin(
-        self, caller: Caller, server_id: str, request: MoveRequest, by_admin: bool = False
+        self,
+        caller: Caller,
+        server_id: str,
+        request: MoveRequest,
+        by_admin: bool = False,
+        admin_pass: str | None = None,
     ) -> Move:
         with self._ledger.transaction() as tx:
-            (server,) = self.begin_in(tx, caller, {server_id: request}, by_admin)
+            (server,) = self.begin_in(tx, caller, {server_id: request}, by_admin, admin_pass)
         self._dispatcher.drive([server])
         return move_of(server)
 
@@ -58,6 +63,7 @@ class MoveService:
         caller: Caller,
         by_server: Mapping[str, MoveRequest],
         by_admin: bool = True,
+        admin_pass: str | None = None,
     ) -> list[Server]:
         """All or none: it writes nothing if it raises. The caller drives them once it commits."""
         found = servers.get_many(tx, by_server)
@@ -77,7 +83,7 @@ class MoveService:
             move = self._move(tx, caller, server, request, by_admin)
             if move.extra != Usage():
                 extras[server.owner] += move.extra
-            asked.append(ServerEvent(server_id, MoveRequested(move, by_admin)))
+            asked.append(ServerEvent(server_id, MoveRequested(move, by_admin, admin_pass)))
         if extras:
             _check_quotas(tx, extras, default_limits(self._conf))
         return self._transitions.apply_all(tx, asked)

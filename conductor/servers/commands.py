@@ -9,6 +9,7 @@ from conductor.images.sources import ImageSources
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.moves.steps import with_new_spec, with_old_spec
 from conductor.servers import recovery_metadata
+from conductor.servers.admin_passwords import AdminPasswords
 from hostler.conf.networks import declared_networks
 from hostler.ledger import claims, server_groups
 from hostler.ledger.servers import config_drives
@@ -141,6 +142,7 @@ def _stays_off(server: Server) -> bool:
 class ConfigDrives:
     def __init__(self, conf: ConfigOpts) -> None:
         self._networks = {network.id: network for network in declared_networks(conf)}
+        self._passwords = AdminPasswords(conf)
 
     def of(
         self, db: Reader, making: Sequence[Server]
@@ -148,7 +150,10 @@ class ConfigDrives:
         """By server id. One that was deleted or rebuilt since its row was read is left out."""
         stored = config_drives.get_many(db, {server.seed_id for server in making if server.seed_id})
         return {
-            server.id: (_drive(server, found), self._routed(server.nics))
+            server.id: (
+                _drive(server, found, self._passwords.of(server)),
+                self._routed(server.nics),
+            )
             for server in making
             if (found := stored.get(server.seed_id) if server.seed_id else _NO_DRIVE)
         }
@@ -170,7 +175,9 @@ class ConfigDrives:
         return tuple(routed)
 
 
-def _drive(server: Server, stored: config_drives.StoredConfigDrive) -> ConfigDrive:
+def _drive(
+    server: Server, stored: config_drives.StoredConfigDrive, password: str | None
+) -> ConfigDrive:
     name, key = server.key_name, stored.public_key
     return ConfigDrive(
         hostname=server.hostname,
@@ -178,4 +185,5 @@ def _drive(server: Server, stored: config_drives.StoredConfigDrive) -> ConfigDri
         user_data=stored.user_data,
         metadata=server.labels.metadata,
         launch_index=server.launch_index,
+        admin_pass=password,
     )

@@ -147,6 +147,7 @@ def _server(
         group_id=request.group_id,
         key_name=request.key_name,
         seed_id=ids[0] if request.key_name or request.user_data else None,
+        admin_pass=request.admin_pass,
         nics=nics,
         reservation_id=f"r-{ids[0].replace('-', '')}",
         launch_index=index,

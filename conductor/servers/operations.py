@@ -79,7 +79,12 @@ def update(context: Context, server_id: str, edit: Edit) -> Details:
 
 
 def rebuild(
-    context: Context, server_id: str, image_id: str, edit: Edit, config_drive: Mapping[str, Any]
+    context: Context,
+    server_id: str,
+    image_id: str,
+    edit: Edit,
+    config_drive: Mapping[str, Any],
+    admin_pass: str | None,
 ) -> Details:
     """`config_drive` may have another `key_name` and other `user_data`. None removes."""
 
@@ -91,7 +96,11 @@ def rebuild(
 
     server = get(context, server_id)
     request = CreateRequest(
-        caller=context.caller, name=server.name, flavor_id=server.spec.flavor.id, image_id=image_id
+        caller=context.caller,
+        name=server.name,
+        flavor_id=server.spec.flavor.id,
+        image_id=image_id,
+        admin_pass=admin_pass,
     )
     server = context.manager.servers.rebuild(with_rights(context, request), server, amend)
     with read(context) as db:

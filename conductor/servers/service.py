@@ -71,7 +71,9 @@ class ServerService:
                 raise Conflict("The server or the image changed meanwhile. Ask again.")
             if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
                 raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
-            event = Requested(Operation.REBUILD, request.caller, request.by_admin, spec)
+            event = Requested(
+                Operation.REBUILD, request.caller, request.by_admin, spec, request.admin_pass
+            )
             (rebuilding,) = self._transitions.apply_one(tx, server.id, event)
         self._dispatcher.drive([rebuilding])
         return rebuilding

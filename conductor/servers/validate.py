@@ -44,6 +44,7 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     fixed_ips: tuple[Address | None, ...] = ()  # if any, one for each of the networks
     key_name: str | None = None
     user_data: bytes | None = None
+    admin_pass: str | None = None  # sealed
     hostname: str | None = None  # if None, made from the name
     labels: Labels = Labels()
     tags: tuple[str, ...] = ()

@@ -231,6 +231,7 @@ servers = _table(
         hostname=Name,
         spec=_SPEC,
         key_name=Name,
+        admin_pass=LongText,
         host=Name,  # to search by host, go through `claims`
         generation=sa.BigInteger,
         machine=Packed(Machine, shared=True),

@@ -39,6 +39,11 @@ class ConfigDrive(Struct, frozen=True, kw_only=True, omit_defaults=True):
     user_data: bytes | None = None
     metadata: dict[str, str] = {}
     launch_index: int = 0
+    admin_pass: str | None = None
+
+    def __repr__(self) -> str:
+        """The password is secret, and user data may be."""
+        return f"ConfigDrive(hostname={self.hostname!r})"
 
 
 class Machine(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -225,6 +225,7 @@ class Server(Struct, frozen=True, kw_only=True):
     lease_id: str | None = None
     key_name: str | None = None
     seed_id: str | None = None  # of its public key and user data, if it has either
+    admin_pass: str | None = None  # sealed, and stored only while `awaits_config_drive`
     nics: tuple[Nic, ...] = ()  # without gateways or DNS, which the configuration has
 
     # The servers of one create share a reservation; `min_count` of them are placed, or none.
@@ -273,6 +274,13 @@ class Server(Struct, frozen=True, kw_only=True):
     def addressee(self) -> str | None:
         """The host that its task is for."""
         return (self.move and self.move.addressee) or self.host
+
+    @property
+    def awaits_config_drive(self) -> bool:
+        """Whether the request that is being served has yet to write one."""
+        if move := self.move:
+            return move.kind is MoveKind.EVACUATION and not move.arrived
+        return self.state is State.BUILDING or self.task is Task.REBUILDING
 
     @property
     def idle_since(self) -> float:

@@ -99,7 +99,9 @@ def begin(server: Server, asked: events.MoveRequested, ctx: Context) -> Transiti
     lines.append(common.asked(server, row.action, move.caller, ctx))
     running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
     move = replace(move, was_running=running and not move.request.stay_off)
-    server = replace(server, move=move, request_id=move.caller.request_id)
+    server = replace(
+        server, move=move, request_id=move.caller.request_id, admin_pass=asked.admin_pass
+    )
     return Transition(server.begin_task(row.task, ctx.now), tuple(lines))
 
 

@@ -105,6 +105,7 @@ def _line(value: Struct) -> bytes:
 
 
 _PAGE_ROWS = 200
+_SECRETS = {(schema.servers.name, "admin_pass")}  # saved as NULL
 
 
 def _as_stored(table: sa.Table) -> sa.TableClause:
@@ -248,7 +249,8 @@ def _named(page: Page, columns: dict[str, list[str]]) -> list[dict[str, Any]]:
 
 def _pages(db: Reader, tables: dict[str, sa.TableClause]) -> Iterator[Page]:
     for name, table in tables.items():
-        with db.execute(sa.select(table).execution_options(yield_per=_PAGE_ROWS)) as result:
+        saved = (sa.null().label(c.name) if (name, c.name) in _SECRETS else c for c in table.c)
+        with db.execute(sa.select(*saved).execution_options(yield_per=_PAGE_ROWS)) as result:
             for rows in result.partitions():
                 yield Page(name, [list(row) for row in rows])
 

@@ -20,7 +20,7 @@ from hostler.model.servers import Fault, Move, Server, State, Task, Waiting, tas
 _END_TASKS = (
     servers.update()
     .where(among(servers.c.id))
-    .values(task=None, task_started_at=None, task_sent_at=None)
+    .values(task=None, task_started_at=None, task_sent_at=None, admin_pass=None)
 )
 
 

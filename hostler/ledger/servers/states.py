@@ -33,6 +33,8 @@ def save_states(tx: Transaction, changed: Iterable[Server]) -> None:
     living, deleted = [], []
     for server in changed:
         row = dict(zip(_COLUMNS, _values_of(server), strict=True), id=server.id)
+        kept = server.admin_pass and server.awaits_config_drive
+        row["admin_pass"] = server.admin_pass if kept else None
         if server.state is State.DELETED:
             deleted.append(
                 row | {"deleted": True, "deleted_at": server.deleted_at, "group_id": None}

@@ -46,8 +46,10 @@ def rebuild(request: Request, server_id: str) -> Reply:
     if "user_data" in given:
         config_drive["user_data"] = labels.decoded(given["user_data"], "rebuild.user_data")
     image_id, edit = given["imageRef"].lower(), labels.edit_of(given)
-    rebuilt = servers.rebuild(request, server_id, image_id, edit, config_drive)
+    password, sealed = labels.admin_pass(request, given)
+    rebuilt = servers.rebuild(request, server_id, image_id, edit, config_drive, sealed)
     body = views.shown(request, rebuilt, extended=request.version >= 75)
+    body["server"]["adminPass"] = password
     if request.version >= 54:
         body["server"]["key_name"] = rebuilt.server.key_name
     if request.version >= 57:
@@ -88,6 +90,7 @@ def _rebuild_schema(version: int) -> Schema:
     given = labels.editable_fields(version) | {
         "imageRef": fields.UUID,
         "metadata": labels.METADATA,
+        "adminPass": labels.ADMIN_PASS,
         "preserve_ephemeral": fields.only_false("a rebuild replaces every disk"),
         "key_name": fields.since(54, fields.nullable(fields.NAME)),
         "user_data": fields.since(57, fields.nullable(labels.USER_DATA)),
@@ -119,20 +122,26 @@ def migrate_live(request: Request, server_id: str) -> None:
     _move(request, server, MoveRequest(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
 
 
-def evacuate(request: Request, server_id: str) -> None:
+def evacuate(request: Request, server_id: str) -> Json | None:
     given = request.body["evacuate"]
     shared = fields.is_true(given.get("onSharedStorage", False))
     server = queries.get(request, server_id)
     # Taken at its word, a mistaken "false" would throw away disks that could be kept.
     if "onSharedStorage" in given and not shared and moves.is_on_shared_storage(request, server):
         raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
+    if "adminPass" in given and (shared or moves.is_on_shared_storage(request, server)):
+        raise bad_field("evacuate.adminPass", "left out, since the server keeps its disks")
+    # From 2.14 the reply has no body, so nobody would know a generated one.
+    wanted = "adminPass" in given or (request.version < 14 and not shared)
+    password, sealed = labels.admin_pass(request, given) if wanted else (None, None)
     asked = MoveRequest(
         kind=MoveKind.EVACUATION,
         host=given.get("host"),
         shared_only=shared,
         stay_off=request.version >= 95,
     )
-    _move(request, server, asked)
+    _move(request, server, asked, sealed)
+    return {"adminPass": password} if request.version < 14 else None
 
 
 def confirm(request: Request, server_id: str) -> None:
@@ -152,8 +161,10 @@ def _host(request: Request, server: Server, given: Json | None) -> str | None:
     return host
 
 
-def _move(request: Request, server: Server, asked: MoveRequest) -> None:
-    moves.begin(request, server, asked, on_begun=lambda: only_waits(request.permit))
+def _move(
+    request: Request, server: Server, asked: MoveRequest, admin_pass: str | None = None
+) -> None:
+    moves.begin(request, server, asked, lambda: only_waits(request.permit), admin_pass)
 
 
 _HOST = fields.nullable(fields.NAME)
@@ -171,9 +182,9 @@ _EVACUATE = fields.record(
         "host": fields.NAME,
         "onSharedStorage": fields.between(1, 13, fields.BOOLEAN),
         "force": fields.between(29, 67, _FORCE),
+        "adminPass": labels.ADMIN_PASS,
     },
     required=["onSharedStorage"],
-    unsupported={"adminPass": "guest passwords"},
 )
 
 

@@ -108,6 +108,7 @@ def _schema(version: int) -> Schema:
         "metadata": labels.METADATA,
         "key_name": fields.NAME,
         "user_data": labels.USER_DATA,
+        "adminPass": labels.ADMIN_PASS,
         "config_drive": fields.BOOLEAN,  # false leaves it to the cloud, which always gives one
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
@@ -123,20 +124,24 @@ def _schema(version: int) -> Schema:
 
 def create(request: Request) -> Reply:
     given = request.body["server"]
-    asked = _parse(request, given)
+    password, sealed = labels.admin_pass(request, given)
+    if "adminPass" in given:
+        given["adminPass"] = ""  # or it could be guessed from the digest of an idempotent request
+    asked, once = _parse(request, given, sealed), {"adminPass": password}
     try:
         first = servers.create(request, asked)[0]
         server_id, reservation_id = first.id, first.reservation_id
     except Repeated as earlier:
         server_id, reservation_id = earlier.answer["id"], earlier.answer["reservation_id"]
+        once = {}
     if fields.is_true(given.get("return_reservation_id", False)):
         return Reply({"reservation_id": reservation_id})
     links = wire.links(request, "servers", server_id)
     server = {"id": server_id, "links": links, "OS-DCF:diskConfig": views.disk_config(asked.labels)}
-    return Reply({"server": server}, {"Location": links[0]["href"]})
+    return Reply({"server": server | once}, {"Location": links[0]["href"]})
 
 
-def _parse(request: Request, given: Json) -> CreateRequest:
+def _parse(request: Request, given: Json, admin_pass: str | None) -> CreateRequest:
     min_count = int(given.get("min_count", 1))
     max_count = int(given.get("max_count", min_count))
     if min_count > max_count:
@@ -179,6 +184,7 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         fixed_ips=_fixed_ips(given.get("networks"), max_count),
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "server.user_data"),
+        admin_pass=admin_pass,
         hostname=given.get("hostname"),
         labels=Labels(**labels.edit_of(given).labels),
         tags=tuple(given.get("tags", ())),

@@ -1,10 +1,12 @@
 """The fields that an owner may set at creation, and change by an update or a rebuild."""
 
 import base64
+from ipaddress import IPv6Address
 
 from conductor.api.framework import fields
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.routes import Json
+from conductor.api.framework.routes import Json, Request
+from conductor.servers import admin_passwords
 from conductor.servers.operations import MOST_METADATA_ITEMS, MOST_TAGS, Edit
 from hostler.model.errors import bad_field
 from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE
@@ -19,7 +21,8 @@ METADATA = fields.mapping(
 TAG_FORM = f"1 to {MOST_TAG_CHARACTERS} characters, with no comma or slash"
 TAGS = fields.array(fields.matching("[^,/]+", TAG_FORM, MOST_TAG_CHARACTERS), MOST_TAGS)
 
-UNSUPPORTED = {"adminPass": "guest passwords", "personality": "file injection"}
+UNSUPPORTED = {"personality": "file injection"}
+ADMIN_PASS = fields.text()
 
 _DNS_LABEL = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
 _LABEL_OF_FIELD = {
@@ -60,8 +63,16 @@ def decoded(user_data: str | None, field: str) -> bytes | None:
         raise bad_field(field, USER_DATA["description"]) from None
 
 
+def admin_pass(request: Request, given: Json) -> tuple[str, str | None]:
+    """The one that is given, or else a new one: for the reply, and sealed for the ledger."""
+    password = given["adminPass"] if "adminPass" in given else admin_passwords.generate()
+    return password, request.manager.admin_passwords.seal(password)
+
+
 def edit_of(given: Json) -> Edit:
     changes = {label: given[field] for field, label in _LABEL_OF_FIELD.items() if field in given}
+    if given.get("accessIPv6"):
+        changes["access_ipv6"] = str(IPv6Address(given["accessIPv6"]))
     if "OS-DCF:diskConfig" in given:
         changes["auto_disk_config"] = given["OS-DCF:diskConfig"] == "AUTO"
     return Edit(given.get("name"), given.get("hostname"), changes)

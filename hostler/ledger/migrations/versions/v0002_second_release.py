@@ -40,6 +40,7 @@ def upgrade() -> None:
     _build_in_role("manager")
     _build_in_role("service")
     _store_usage_by_resource()
+    _add_what_server_actions_keep()
 
 
 def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
@@ -104,3 +105,7 @@ def _store_usage_by_resource() -> None:
         op.execute(new.insert().from_select(new.c.keys(), amounts))
     op.drop_table(old.name)
     op.rename_table(new.name, old.name)
+
+
+def _add_what_server_actions_keep() -> None:
+    op.add_column("servers", sa.Column("admin_pass", _LONG_TEXT))

@@ -82,7 +82,7 @@ def test_every_field_is_kept(any_api):
         ({"key_name": "mine"}, "key_name provided: you have no key pair named mine"),
         *(({"user_data": data}, "server.user_data") for data in ("é", "#!sh", "YQ", "A" * 65536)),
         ({"config_drive": "maybe"}, "server.config_drive"),
-        ({"adminPass": "x"}, "server.adminPass: Hostler does not support guest passwords"),
+        ({"personality": []}, "server.personality: Hostler does not support file injection"),
         ({"colour": "red"}, "server.colour"),
     ],
 )

@@ -12,7 +12,9 @@ SERVER = {"name": "vm", "flavorRef": FLAVOR.id, "imageRef": IMAGE.id}
 
 def create(client, key="k", expect=202, **fields):
     body = {"server": SERVER | fields}
-    return client.post("/servers", body, headers={"Idempotency-Key": key}, expect=expect)
+    reply = client.post("/servers", body, headers={"Idempotency-Key": key}, expect=expect)
+    reply.json.get("server", {}).pop("adminPass", None)  # which only the first reply has
+    return reply
 
 
 def charged(api):

@@ -83,7 +83,7 @@ def test_each_field_reaches_the_move(api, version, action, arguments, asked):
         (13, "evacuate", {"onSharedStorage": False}, "onSharedStorage"),
         (14, "evacuate", {"onSharedStorage": True}, "onSharedStorage"),
         (29, "evacuate", {"host": "b", "force": "True"}, "force"),
-        (96, "evacuate", {"adminPass": "secret"}, "adminPass"),
+        (96, "evacuate", {"adminPass": 1}, "adminPass"),
     ],
 )
 def test_what_is_not_honoured_is_refused_by_name(api, version, action, arguments, named):

@@ -90,7 +90,7 @@ def test_the_fields_reach_the_guest_and_its_machine_is_kept(subject):
         ({"min_memory_mb": 2**20}, {}, "MiB of memory"),
         ({"properties": {"hw_cpu_policy": "dedicated"}}, {}, "hw_cpu_policy"),
         ({"public": False}, {}, "could not be found"),
-        ({}, {"adminPass": "x"}, "adminPass"),
+        ({}, {"adminPass": "x" * 256}, "adminPass"),
         ({}, {"preserve_ephemeral": True}, "preserve_ephemeral"),
         ({}, {"key_name": "absent"}, "key_name"),
         ({}, {"user_data": "!"}, "user_data"),
