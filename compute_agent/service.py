@@ -20,6 +20,7 @@ from oslo_config.cfg import ConfigOpts
 from compute_agent.drivers import Driver
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context, Settings
+from compute_agent.images.upload import Uploader
 from compute_agent.servers import queries
 from compute_agent.tasks.journal import GroupCommit, Journal
 from compute_agent.tasks.steps import Steps
@@ -52,6 +53,7 @@ class AgentService(Service):
         conf, on_stop = self._conf, self._running.callback
         # First, because a driver tidies the folder, where another agent may be fetching an image.
         self._lock_state()
+        uploader = Uploader(conf.images.ca_file, conf.images.fetch_timeout)
         drivers = load_drivers(conf)
         for driver in drivers.values():
             on_stop(driver.close)
@@ -66,7 +68,7 @@ class AgentService(Service):
         on_stop(runner.stop)
         conductor = ConductorClient(bus, conf.rpc_response_timeout)
         settings = replace(settings_of(conf, identity), first_serial=time.time_ns() // 1000)
-        self._context = Context(settings, runner, conductor, results)
+        self._context = Context(settings, runner, conductor, results, uploader)
         agent = Agent(self._context, drivers)
         # An agent that listened under another's name would take that one's commands.
         runner.wait_for(agent.acquire_hosts())
@@ -134,6 +136,7 @@ def settings_of(conf: ConfigOpts, identity: str) -> Settings:
         identity=identity,
         report_interval=conf.report_interval,
         max_concurrent_builds=conf.compute.max_concurrent_builds,
+        max_concurrent_snapshots=conf.compute.max_concurrent_snapshots,
         check_groups=not conf.workarounds.disable_group_policy_check_upcall,
         group_check_timeout=conf.compute.group_check_timeout,
     )

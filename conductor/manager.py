@@ -15,6 +15,7 @@ from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
 from conductor.servers.admin_passwords import AdminPasswords
 from conductor.servers.service import ServerService
+from conductor.servers.snapshots import SnapshotService
 from conductor.servers.tasks import ServerTasks
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger.ledger import Ledger
@@ -30,7 +31,8 @@ class ConductorManager:
     ) -> None:
         self.conf, self.ledger, self.dispatcher = conf, ledger, dispatcher
         self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
-        dispatcher.handlers[SERVER] = ServerTasks(conf, ledger, transitions)
+        self.snapshots = SnapshotService(conf, ledger, transitions, dispatcher, self.delete_image)
+        dispatcher.handlers[SERVER] = ServerTasks(conf, ledger, transitions, self.snapshots)
         self.trimmer = Trimmer(conf, ledger)
         self.admin_passwords = AdminPasswords(conf)
 
@@ -42,7 +44,9 @@ class ConductorManager:
         self.plans = PlanService(ledger, dispatcher, random)
 
     def delete_image(self, image_id: str) -> None:
-        self.ledger.write(lambda tx: delete_image(tx, image_id))
+        image = self.ledger.write(lambda tx: delete_image(tx, image_id))
+        if image.snapshot_of:
+            self.snapshots.abort(image.snapshot_of)
         self.servers.cancel_builds(image_id)
 
     def audit(self) -> Report:

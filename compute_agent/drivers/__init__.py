@@ -1,6 +1,6 @@
 """Hypervisor drivers. This module has all that one is written with, and is public."""
 
-from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft
+from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft, Upload
 from hostler.model.guest_specs import ConfigDrive, GuestSpec, ImageSource, Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import CpuInfo, Inventory
@@ -31,4 +31,5 @@ __all__ = [
     "Pool",
     "Power",
     "Transfer",
+    "Upload",
 ]

@@ -4,6 +4,7 @@ import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
@@ -41,6 +42,29 @@ class Guest(Struct, frozen=True):
     generation: int = 0
     machine: Machine | None = None
     addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address, sorted
+
+
+class Upload(ABC):
+    """The way from a snapshot to its image. The agent makes one for each call."""
+
+    @abstractmethod
+    def aborted(self) -> bool:
+        """Whether the image is no longer wanted. Ask often during long work."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises a `DriverError` that says so, if it is aborted."""
+
+    @abstractmethod
+    def advanced(self) -> None:
+        """Have the task's time limit count afresh."""
+
+    @abstractmethod
+    def send(self, file: BinaryIO, disk_format: str, simulated: bool = False) -> None:
+        """Returns once the image is whole, with this data or that of an earlier call.
+
+        The file is raw or qcow2, and names no other. A `simulated` one is kept off real hosts.
+        """
 
 
 class Driver(ABC):
@@ -121,6 +145,13 @@ class Driver(ABC):
     def unpause(self, server_id: str, generation: int) -> None:
         """Have the guest go on. It must be paused, or running already."""
         raise DriverError(_CANNOT_PAUSE)
+
+    def snapshot(self, server_id: str, generation: int, upload: Upload, stop: bool) -> None:
+        """Send the root disk, as it was at one instant. The guest keeps its power.
+
+        With `stop`, the guest is first shut down as by `stop`, and stays off even if this fails.
+        """
+        raise DriverError("This host's driver does not take snapshots.")
 
     # The steps of a move. A driver that lacks them fails each move, and its guests stay.
 

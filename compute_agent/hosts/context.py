@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from compute_agent.images.upload import Uploader
 from compute_agent.tasks.steps import Runner, Signal, Slots
 from hostler.model.guests import SeenCommand, ServerCommand, ServerResult
 from hostler.model.tasks import CommandResult, Key
@@ -26,6 +27,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     identity: str
     report_interval: float
     max_concurrent_builds: int
+    max_concurrent_snapshots: int = 1
     check_groups: bool
     group_check_timeout: float
     first_serial: int = 0  # of registrations; best above those of every earlier run
@@ -75,12 +77,18 @@ class Health:
 
 class Context:
     def __init__(
-        self, settings: Settings, runner: Runner, conductor: ConductorClient, journal: Results
+        self,
+        settings: Settings,
+        runner: Runner,
+        conductor: ConductorClient,
+        journal: Results,
+        uploader: Uploader,
     ) -> None:
         self.settings = settings
         self.runner = runner
         self.conductor = conductor
         self.journal = journal
+        self.uploader = uploader
         self.registrations = Slots(CALLS_AT_ONCE)
         self.power_reports = Slots(CALLS_AT_ONCE)
         self.reaching_conductors = Health("Reaching a conductor", "conductor")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar, assert_never
 
-from compute_agent.drivers import Driver, Guest
+from compute_agent.drivers import Driver, Guest, Upload
 from compute_agent.tasks.steps import Do
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import Operation, ServerCommand
@@ -27,7 +27,11 @@ _MAY_LACK_A_GUEST = {Operation.SPAWN, Operation.REBUILD, Operation.DESTROY, *MOV
 
 
 def driver_call(
-    driver: Driver, command: ServerCommand, guest: Guest | None, aborted: Callable[[], bool]
+    driver: Driver,
+    command: ServerCommand,
+    guest: Guest | None,
+    aborted: Callable[[], bool],
+    upload: Upload | None = None,
 ) -> Do:
     """Raises if the call must not be made."""
     server_id, running = command.server_id, not command.stay_off
@@ -53,6 +57,8 @@ def driver_call(
             return Do(driver.suspend, *target)
         case Operation.WAKE:
             return Do(driver.wake, *target)
+        case Operation.SNAPSHOT:
+            return Do(driver.snapshot, *target, _given(upload, "image"), command.stay_off)
         case Operation.PREPARE:
             transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
             if guest and not transfer.in_place:

@@ -6,11 +6,13 @@ from typing import Any
 
 from compute_agent.drivers import CallTimedOut, Driver, Guest, MayHaveLeft
 from compute_agent.hosts.context import Context
+from compute_agent.images.upload import ImageUpload, UploadRefused
 from compute_agent.servers import late_check, operations
 from compute_agent.servers.late_check import Refusal
 from compute_agent.tasks.commands import TaskHandler
 from compute_agent.tasks.locks import Lock, Locks
 from compute_agent.tasks.steps import Do, Slots, Steps
+from hostler.model.guest_specs import ImageTarget
 from hostler.model.guests import Operation, Power, ServerCommand, ServerResult
 from hostler.model.server_groups import GroupCheck
 from hostler.model.tasks import ResultStatus
@@ -24,18 +26,24 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
     def __init__(self, context: Context, driver: Driver, locks: Locks) -> None:
         super().__init__(context, driver, locks)
         self._builds = Slots(context.settings.max_concurrent_builds)
+        self._snapshots = Slots(context.settings.max_concurrent_snapshots)
+        self._uploads: dict[str, ImageUpload] = {}  # by server, while the driver has them
 
     def received(self, command: ServerCommand) -> None:
         self._context.remember(command)
         if command.guest and command.guest.image and self._locks.has(command.key):
             self._driver.renew_ticket(command.guest.image)
+        upload = self._uploads.get(command.server_id)
+        if upload and command.image and command.image.id == upload.target.id:
+            upload.target = command.image
 
     def ignored(self, record: ServerResult) -> None:
         # As a rule it was a late copy. If not, conductors must hear of the newer one.
         self._context.remember(record)
 
     def progressed(self) -> Collection[str]:
-        return self._driver.progressed()
+        saving = [id_ for id_, upload in self._uploads.items() if upload.take_progress()]
+        return [*self._driver.progressed(), *saving]
 
     def observe(self, resource_id: str) -> Do:
         return Do(self._driver.guest, resource_id)
@@ -47,6 +55,8 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
             return _result(command, ResultStatus.DONE, observed)
         if observed is None and operations.needs_a_guest(command):
             return _result(command, ResultStatus.FAILED, None, "The server's guest is missing.")
+        if command.image:
+            return (yield from self._snapshot(lock, command, command.image))
         carry_out = self._build if operations.is_a_build(command) else self._call_driver
         return (yield from carry_out(lock, command, observed))
 
@@ -76,6 +86,24 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         finally:
             self._builds.give_back()
 
+    def _snapshot(
+        self, lock: Lock, command: ServerCommand, target: ImageTarget
+    ) -> Steps[ServerResult]:
+        """It waits for a slot without its lock, so that a delete need not."""
+        self._locks.release(lock)
+        self._locks.check(lock)
+        yield from self._snapshots.take()
+        try:
+            yield from self._locks.acquire(lock)
+            upload = ImageUpload(self._context.uploader, target, lock.aborted)
+            self._uploads[command.server_id] = upload
+            try:
+                return (yield from self._call_driver(lock, command, None, upload))
+            finally:
+                del self._uploads[command.server_id]
+        finally:
+            self._snapshots.give_back()
+
     def _judge(
         self, command: ServerCommand, answer: GroupCheck | Refusal | None
     ) -> Steps[Refusal | None]:
@@ -89,13 +117,19 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         return _result(command, ResultStatus.DECLINED, guest, message, detail, named_hosts=hosts)
 
     def _call_driver(
-        self, lock: Lock, command: ServerCommand, before: Guest | None
+        self,
+        lock: Lock,
+        command: ServerCommand,
+        before: Guest | None,
+        upload: ImageUpload | None = None,
     ) -> Steps[ServerResult]:
         """The power is always what the hypervisor shows, never what the command should give."""
         operation, server_id = command.operation, command.server_id
         returned = error = removal_error = None
         try:
-            returned = yield operations.driver_call(self._driver, command, before, lock.aborted)
+            returned = yield operations.driver_call(
+                self._driver, command, before, lock.aborted, upload
+            )
         except Exception as failure:
             error = _unless_timed_out(failure)
         if command.removes:
@@ -120,6 +154,8 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
             handoff = returned if operation is Operation.PREPARE else None
             return _result(command, ResultStatus.DONE, guest, handoff=handoff)
         message = f"The hypervisor could not {operation} the server's guest."
+        if isinstance(error, UploadRefused):
+            message, detail = str(error), ""
         unsure = isinstance(error, MayHaveLeft) and guest and guest.power is not Power.RUNNING
         status = ResultStatus.UNSURE if unsure else ResultStatus.FAILED
         return _result(
@@ -152,6 +188,7 @@ def _result(
         # A foreign error may quote a file name that is not UTF-8, which JSON cannot hold.
         detail=detail and detail[:MAX_DETAIL].encode(errors="replace").decode(),
         request_id=command.request_id,
+        image_id=command.image.id if command.image else None,
         machine=guest.machine if guest else None,
         of_move=command.operation in operations.MOVE_STEPS,
         signature=command.signature,

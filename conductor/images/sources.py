@@ -1,15 +1,17 @@
-"""Where agents fetch the images that their guests need, and the tickets that let them."""
+"""Where agents fetch images and send snapshots, and the tickets that let them."""
 
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cryptography.fernet import InvalidToken
 from oslo_config.cfg import ConfigOpts
 
 from hostler.auth.keys import decrypt, fernet, load_keys
-from hostler.model.guest_specs import ImageSource
-from hostler.model.servers import Server
+from hostler.ledger.images import snapshots
+from hostler.ledger.session import Reader
+from hostler.model.guest_specs import ImageSource, ImageTarget
+from hostler.model.servers import Server, Snapshot
 
 _PURPOSE = b"image tickets"
 
@@ -27,14 +29,21 @@ def ticket_admits(keys: Sequence[bytes], ticket: str, file_id: str, now: float) 
     return named == file_id and now < int(expiry)
 
 
-FILES_PATH = "/hostler/files"  # in the Image API
+def upload_name(image_id: str) -> str:
+    """What a ticket for an upload names. No file has such an id."""
+    return f"upload:{image_id}"
+
+
+FILES_PATH, UPLOADS_PATH = "/hostler/files", "/hostler/uploads"  # in the Image API
 _CLOCK_SKEW_SECONDS = 60.0
 
 
 class ImageSources:
-    def __init__(self, conf: ConfigOpts) -> None:
+    def __init__(self, conf: ConfigOpts, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
         self._key_repository: str = conf.identity.key_repository
         self._files_url = f"{_agent_url(conf)}/image{FILES_PATH}"
+        self._uploads_url = f"{_agent_url(conf)}/image{UPLOADS_PATH}"
         # A build may wait for its turn on the host for as long as it may last.
         self._lifetime: float = conf.instance_build_timeout + _CLOCK_SKEW_SECONDS
 
@@ -52,10 +61,25 @@ class ImageSources:
                 size=image.data.size,
                 sha512=image.data.sha512,
                 url=f"{self._files_url}/{image.data.file_id}",
-                ticket=issue_ticket(keys, image.data.file_id, time.time() + self._lifetime),
+                ticket=issue_ticket(keys, image.data.file_id, self._clock() + self._lifetime),
             )
             for image in stored.values()
             if image.data and image.disk_format
+        }
+
+    def targets(self, db: Reader, wanted: Sequence[Snapshot]) -> dict[str, ImageTarget]:
+        """By image id."""
+        if not (ids := [each.image_id for each in wanted]):
+            return {}
+        keys, deleted = load_keys(self._key_repository), snapshots.deleted_images(db, ids)
+        return {
+            image_id: ImageTarget(
+                id=image_id,
+                url=f"{self._uploads_url}/{image_id}",
+                ticket=issue_ticket(keys, upload_name(image_id), self._clock() + self._lifetime),
+                deleted=image_id in deleted,
+            )
+            for image_id in ids
         }
 
 

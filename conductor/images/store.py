@@ -26,7 +26,8 @@ from hostler.ledger.images import files as image_files
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
-from hostler.model.images import FileState, Image, ImageData, ImageStatus
+from hostler.model.guest_specs import UploadOffer
+from hostler.model.images import SIMULATED_ONLY, FileState, Image, ImageData, ImageStatus
 from hostler.runtime.files import remove, sync
 from hostler.runtime.green import blocking
 from hostler.runtime.periodic import Periodic
@@ -56,24 +57,50 @@ class ImageStore:
         self._most_project_mb: int = conf.images.max_project_size_mb
         self._space = FreeSpace(self._folder, conf.images.reserved_disk_mb)
 
-    def upload(self, image_id: str, chunks: Iterable[bytes], size: int | None) -> None:
-        """Make a queued image active. `size` is what the sender announced, if anything."""
-        self._check_size(size or 0)
-        with self._failures():
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._space.require(size or 1)
+    def upload(
+        self,
+        image_id: str,
+        chunks: Iterable[bytes],
+        size: int | None,
+        offer: UploadOffer | None = None,
+    ) -> None:
+        """Make a queued image active. `size` is what the sender announced, if anything.
+
+        With an `offer`, the sender is the host of a snapshot's server.
+        """
+        self._check_store(size)
         file_id = uuid.uuid4().hex
-        disk_format, room = self._ledger.write(lambda tx: self._begin(tx, image_id, file_id, size))
+        begin = partial(self._begin, image_id=image_id, file_id=file_id, size=size, offer=offer)
+        disk_format, room = self._ledger.write(begin)
         try:
             with self._leased(image_id, file_id) as lost, self._failures(), self._draft(file_id):
                 data = self._receive(
                     image_id, file_id, disk_format, _until(lost, chunks), size, room
                 )
-            self._ledger.write(lambda tx: _complete(tx, image_id, file_id, data))
+                if offer and data.sha512 != offer.sha512:
+                    raise Conflict("The data's SHA-512 differs from the one that was announced.")
+            self._ledger.write(lambda tx: _complete(tx, image_id, file_id, data, offer))
         except BaseException:
             with suppress(Unavailable):  # the lease runs out, and a sweep does the same
                 self._abort(image_id, file_id)
             raise
+
+    def prepare_for(self, image_id: str, offer: UploadOffer) -> bool:
+        """Whether a snapshot still needs its data. If so, this raises what would refuse it.
+
+        The host has given up any earlier upload, whose conductor may have died, so that one ends.
+        """
+        with self._ledger.transaction() as tx:
+            if (image := find_image(tx, image_id)).snapshot_of is None:
+                return False
+            image_files.reject_uploads(tx, image_id)
+            if image.status is ImageStatus.SAVING:
+                images.save(tx, replace(image, status=ImageStatus.QUEUED))
+        self.collect(image_id)
+        self._check_store(offer.size)
+        with self._ledger.read() as db:
+            self._check_room(offer.size, self._left(db, image))
+        return True
 
     def open(self, file_id: str) -> BinaryIO:
         with self._failures():
@@ -117,8 +144,19 @@ class ImageStore:
         for file in unneeded:
             self._remove(file.id)
 
+    def _check_store(self, size: int | None) -> None:
+        self._check_size(size or 0)
+        with self._failures():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._space.require(size or 1)
+
     def _begin(
-        self, tx: Transaction, image_id: str, file_id: str, size: int | None
+        self,
+        tx: Transaction,
+        image_id: str,
+        file_id: str,
+        size: int | None,
+        offer: UploadOffer | None,
     ) -> tuple[str, int]:
         """The disk format, and the bytes that are set aside, so that parallel uploads all fit."""
         image = find_image(tx, image_id)
@@ -126,6 +164,10 @@ class ImageStore:
             raise Conflict(
                 f"Image {image_id} is {image.status}, and only a queued image takes data."
             )
+        if offer:
+            image = replace(image, disk_format=offer.disk_format, container_format="bare")
+        elif image.snapshot_of:
+            raise Conflict(f"Image {image_id} is a snapshot, and its server's host sends its data.")
         if not (image.disk_format and image.container_format):
             raise Invalid(
                 "The image's disk_format and container_format must be set before its upload."
@@ -271,12 +313,17 @@ def _advance(tx: Transaction, image_id: str, file_id: str, state: FileState) -> 
     return image if image and image_files.advance(tx, file_id, state) else None
 
 
-def _complete(tx: Transaction, image_id: str, file_id: str, data: ImageData) -> None:
+def _complete(
+    tx: Transaction, image_id: str, file_id: str, data: ImageData, offer: UploadOffer | None
+) -> None:
     image = _advance(tx, image_id, file_id, FileState.KEPT)
     if image is None:
         raise _cancelled()
     image_files.set_size(tx, file_id, data.size)
-    images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data))
+    if offer and offer.simulated:
+        kept = {key: text for key, text in image.properties.items() if key != "hypervisor_type"}
+        image = replace(image, properties=kept | SIMULATED_ONLY)
+    images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data, snapshot_of=None))
 
 
 def _reject(tx: Transaction, image_id: str, file_id: str) -> None:
@@ -324,9 +371,12 @@ class FreeSpace:
         return max(_LEAST_RESERVE, min(total // 10, 1024 * _MB))
 
 
-def delete_image(tx: Transaction, image_id: str) -> None:
+def delete_image(tx: Transaction, image_id: str) -> Image:
+    """Returns it as it was."""
     image = find_image(tx, image_id)
     if image.protected:
         raise Forbidden(f"Image {image_id} is protected, and so cannot be deleted.")
-    images.save(tx, replace(image, status=ImageStatus.DELETED, properties={}, tags=()))
+    emptied = replace(image, properties={}, tags=(), snapshot_of=None)
+    images.save(tx, replace(emptied, status=ImageStatus.DELETED))
     image_files.retire_kept(tx, image_id)
+    return image

@@ -155,6 +155,12 @@ TASKS = MOVE_TASKS | {
         "shut it down for a reservation",
     ),
     Task.WAKING: TaskRow(Operation.WAKE, "resuming", "compute_resume_instance", "resume it"),
+    Task.SNAPSHOTTING: TaskRow(
+        Operation.SNAPSHOT, "image_snapshot", "compute_snapshot_instance", "save it as an image"
+    ),
+    Task.BACKING_UP: TaskRow(
+        Operation.SNAPSHOT, "image_backup", "compute_backup_instance", "back it up"
+    ),
     Task.REQUEUEING: TaskRow(
         Operation.DESTROY,
         "requeueing",
@@ -278,10 +284,21 @@ REVERT = ActionRow(
     destroys_disks=True,  # the new copy
     operation="revert the move of",
 )
+_WITH_DISKS = GUEST_STATES | {State.SUSPENDED}
+SNAPSHOT = ActionRow(
+    "createImage", "servers:create_image", Action.CREATE_IMAGE, Task.SNAPSHOTTING, _WITH_DISKS
+)
+BACKUP = ActionRow(
+    "createBackup",
+    "os-create-backup",
+    Action.CREATE_BACKUP,
+    Task.BACKING_UP,
+    _WITH_DISKS,
+    operation="back up",
+)
 
 # Nova's actions that have no row, by the feature that the API's 501 names.
 UNSUPPORTED = {
-    "snapshots": "createImage createBackup",
     "shelving": "shelve shelveOffload unshelve",
     "suspending servers": "suspend resume",
     "rescue mode": "rescue unrescue",

@@ -7,7 +7,7 @@ from msgspec import Struct
 from hostler.model.allocations import Claim
 from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
-from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Spec
+from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Snapshot, Spec
 
 
 class Event(Struct, frozen=True):
@@ -22,6 +22,11 @@ class Requested(Event, frozen=True):
     by_admin: bool = False
     spec: Spec | None = None  # for a rebuild
     admin_pass: str | None = None  # sealed
+
+
+class SnapshotRequested(Event, frozen=True):
+    snapshot: Snapshot
+    caller: Caller
 
 
 class CommandFinished(Event, frozen=True):

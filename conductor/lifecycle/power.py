@@ -8,6 +8,9 @@ from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
 from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
+_SAVING = (Task.SNAPSHOTTING, Task.BACKING_UP)  # neither may keep a guest from starting again
+_HOST_REBOOTED = "It was cut short by a reboot of the host."
+
 
 def changed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     recovered = result.done and server.state is State.ERROR
@@ -31,10 +34,12 @@ def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
         rebuild = replace(server.rebuild, generation=server.generation + 1)
         return Transition(server.begin_task(Task.REBUILDING, ctx.now, rebuild=rebuild))
-    if server.task is not None or server.state is not State.ACTIVE:
+    if server.task not in (None, *_SAVING) or server.state is not State.ACTIVE:
         return Transition(server)
-    begun = ActionEvent.accepted(server.id, Action.START, request_id, ctx.now)
-    return Transition(seen.begin_task(Task.AUTOSTARTING, ctx.now, request_id=request_id), (begun,))
+    lines = [server.task_event(ctx.now, _HOST_REBOOTED)] if server.task else []
+    lines.append(ActionEvent.accepted(server.id, Action.START, request_id, ctx.now))
+    starting = seen.begin_task(Task.AUTOSTARTING, ctx.now, request_id=request_id)
+    return Transition(starting, tuple(lines))
 
 
 # Suspending a leased server or shutting it down, and waking it. Its disks stay, come what may.

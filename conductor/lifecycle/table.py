@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, common, delete, events, power
+from conductor.lifecycle import actions, build, common, delete, events, power, snapshots
 from conductor.lifecycle.common import wait
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import delete as move_delete
@@ -31,6 +31,8 @@ _TABLE |= {
     Task.DELETING: _Row(delete.destroyed, wait, delete.host_forced_down),
     Task.REQUEUEING: _Row(delete.destroyed, wait, delete.host_forced_down),
     Task.REBUILDING: _Row(build.rebuilt, build.rebuild_timed_out, build.rebuild_forced_down),
+    Task.SNAPSHOTTING: _Row(snapshots.saved, power.unanswered, power.unanswered),
+    Task.BACKING_UP: _Row(snapshots.saved, power.unanswered, power.unanswered),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
     Task.SUSPENDING: _Row(power.suspended, power.suspend_timed_out, wait),
     Task.SHUTTING_DOWN: _Row(power.was_shut_down, wait, wait),
@@ -40,6 +42,8 @@ _TABLE |= {
 
 def step(server: Server, event: Event, ctx: Context) -> Transition:
     """Only a request or an early report is refused. Others that do not apply change nothing."""
+    if server.snapshot:
+        return snapshots.end_with_task(_step(server, event, ctx))
     if server.move is None:
         return _step(server, event, ctx)
     taken = moving.step(server, event, ctx) or _step(server, event, ctx)
@@ -51,6 +55,8 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
     match event:
         case events.Requested():
             return _requested(server, event, ctx)
+        case events.SnapshotRequested():
+            return snapshots.begin(server, event, ctx)
         case events.MoveRequested():
             return moving.begin(server, event, ctx)
         case events.MoveDecided():

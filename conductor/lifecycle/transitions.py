@@ -15,6 +15,7 @@ from conductor.lifecycle.events import (
     PowerReported,
     Preempted,
     Requested,
+    SnapshotRequested,
     Transition,
 )
 from conductor.lifecycle.moves import forward
@@ -28,7 +29,7 @@ from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Server, State
 
-_ASKING = (Requested, MoveRequested, Preempted, DeletedByLease)
+_ASKING = (Requested, SnapshotRequested, MoveRequested, Preempted, DeletedByLease)
 
 
 class ServerEvent(NamedTuple):
@@ -164,7 +165,7 @@ def _group_events(tx: Transaction, changed: set[str]) -> list[ServerEvent]:
 
 
 def _for_unknown_server(server_id: str, event: Event, writes: Writes) -> NotFound | None:
-    if isinstance(event, Requested | MoveRequested | MoveDecided):
+    if isinstance(event, Requested | SnapshotRequested | MoveRequested | MoveDecided):
         return NotFound(f"Instance {server_id} could not be found.")
     if isinstance(event, PowerReported):
         writes.guests[server_id, event.host] = event.report.power

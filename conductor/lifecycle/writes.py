@@ -14,6 +14,7 @@ from conductor.lifecycle.events import (
     Transition,
 )
 from hostler.ledger import claims, holdings, hosts, moves, servers
+from hostler.ledger.images import snapshots
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
 from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction
@@ -34,6 +35,8 @@ class Writes:
         self._rebuilt: dict[str, Server] = {}
         self._relabelled: dict[str, Server] = {}
         self._moved: dict[str, Server] = {}
+        self._snapshotted: dict[str, Server] = {}
+        self._ended_images: list[str] = []
         self._ended: list[Move] = []
         self._events: list[ActionEvent] = []
         self._released: list[tuple[str, str]] = []
@@ -60,6 +63,9 @@ class Writes:
             or server.unrestored is not before.unrestored
         ):
             self._rebuilt[server.id] = server
+        if server.snapshot is not before.snapshot:
+            self._snapshotted[server.id] = server
+            self._ended_images += [before.snapshot.image_id] if before.snapshot else []
         if server.labels is not before.labels:
             self._relabelled[server.id] = server
         for effect in step.effects:
@@ -96,6 +102,8 @@ class Writes:
             servers.save_labels(tx, server)
         if self._moved:
             moves.save(tx, self._moved.values(), self._ended)
+        if self._snapshotted:
+            snapshots.save(tx, self._snapshotted.values(), self._ended_images)
         events.add(tx, self._events)
         if self._shrunk:
             claims.shrink(tx, self._shrunk)

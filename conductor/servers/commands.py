@@ -1,6 +1,7 @@
 """The command that each server's task calls for."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
@@ -33,8 +34,8 @@ _TRANSFERS = (
 
 
 class CommandBuilder:
-    def __init__(self, conf: ConfigOpts) -> None:
-        self._images, self._drives = ImageSources(conf), ConfigDrives(conf)
+    def __init__(self, conf: ConfigOpts, clock: Callable[[], float] = time.time) -> None:
+        self._images, self._drives = ImageSources(conf, clock), ConfigDrives(conf)
         self._live_seconds: float = conf.moves.live_migration_timeout
 
     def compose(self, db: Reader, waiting: Sequence[Server]) -> list[ServerCommand]:
@@ -43,6 +44,7 @@ class CommandBuilder:
             db, {server.group_id for server in making if server.group_id}
         )
         specs = self._guest_specs(db, making, joined)
+        targets = self._images.targets(db, [s.snapshot for s in waiting if s.snapshot])
         hard_groups = {group.id for group in joined.values() if group.policy.hard}
         commands = []
         for server in waiting:
@@ -60,6 +62,7 @@ class CommandBuilder:
                     request_id=server.request_id,
                     guest=spec,
                     transfer=self._transfer(server.move, operation) if server.move else None,
+                    image=targets[server.snapshot.image_id] if server.snapshot else None,
                     stay_off=_stays_off(server),
                     in_hard_group=server.group_id in hard_groups and _is_newcomer(server),
                     sent_at=server.task_sent_at if spec else None,

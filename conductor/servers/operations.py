@@ -1,18 +1,22 @@
 """What a caller may change of servers: creating them, rebuilding, and their owners' labels."""
 
+import uuid
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from conductor.context import Context, read, transaction
+from conductor.images import operations as images
+from conductor.images import snapshots
 from conductor.policy import ADMIN, MEMBER, bound_by, define
 from conductor.quotas.operations import limits_of
 from conductor.servers.queries import Details, details_of, find, get
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.ledger.servers import config_drives, events
-from hostler.ledger.session import Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Invalid, bad_field
 from hostler.model.hosts import FRESH_DISK_KEY
 from hostler.model.quotas import allowance
@@ -107,6 +111,39 @@ def rebuild(
         return details_of(db, server)
 
 
+def snapshot(
+    context: Context,
+    server: Server,
+    name: str,
+    metadata: Metadata,
+    backup_type: str | None = None,
+    rotation: int | None = None,
+) -> str:
+    """Returns the id of the image. The last two are for a backup."""
+    for rule in ("add_image", "upload_image", *(["delete_image"] if rotation is not None else [])):
+        context.require(rule, server.project_id)
+    make = partial(
+        snapshots.image_of,
+        context.conf,
+        server,
+        image_id=str(uuid.uuid4()),
+        name=name,
+        user_id=context.caller.user_id,
+        now=context.now,
+        backup_type=backup_type,
+    )
+    image = make(metadata=metadata)
+    if metadata:
+        images._check_properties(make(), image.properties)
+    context.manager.snapshots.begin(context.caller, server, image, rotation)
+    return image.id
+
+
+def check_metadata_quota(context: Context, server: Server, metadata: Metadata) -> None:
+    with read(context) as db:
+        _check_quota(context, db, server, metadata)
+
+
 def lock(context: Context, server_id: str, reason: str | None) -> None:
     by = Locker.ADMIN if context.is_admin else Locker.OWNER
     with transaction(context) as tx:
@@ -163,5 +200,9 @@ def _check_size(context: Context, tx: Transaction, server: Server, new: Metadata
     if len(new) > MOST_METADATA_ITEMS:
         raise bad_field("metadata", f"at most {MOST_METADATA_ITEMS} items in all")
     if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
-        limits = limits_of(context, tx, server.project_id, server.user_id)
-        allowance(limits, "metadata_items", 0, 1, len(new), len(new))
+        _check_quota(context, tx, server, new)
+
+
+def _check_quota(context: Context, db: Reader, server: Server, metadata: Metadata) -> None:
+    limits = limits_of(context, db, server.project_id, server.user_id)
+    allowance(limits, "metadata_items", 0, 1, len(metadata), len(metadata))

@@ -10,6 +10,7 @@ from conductor import metrics
 from conductor.lifecycle.events import CommandFinished, TimedOut
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.servers.commands import CommandBuilder
+from conductor.servers.snapshots import SnapshotService
 from conductor.tasks.handler import TaskHandler
 from hostler.ledger import moves, servers
 from hostler.ledger.backup import rewinds
@@ -28,8 +29,11 @@ _MOST_LEFTOVERS = 1000
 
 
 class ServerTasks(TaskHandler[Server, ServerResult]):
-    def __init__(self, conf: ConfigOpts, ledger: Ledger, transitions: Transitions) -> None:
-        self._ledger, self._transitions, self._builder = ledger, transitions, CommandBuilder(conf)
+    def __init__(
+        self, conf: ConfigOpts, ledger: Ledger, transitions: Transitions, snapshots: SnapshotService
+    ) -> None:
+        self._ledger, self._transitions, self._snapshots = ledger, transitions, snapshots
+        self._builder = CommandBuilder(conf, ledger.clock)
         self._task_timeout: float = conf.instance_build_timeout
         self._copy_timeout: float = conf.moves.copy_timeout
         # The agent keeps this deadline. The conductor steps in only if it has not.
@@ -42,6 +46,8 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
         ]
 
     def apply_result(self, result: ServerResult) -> Server | None:
+        if result.image_id:
+            self._snapshots.rotate(result)
         event = ServerEvent(result.server_id, CommandFinished(result))
         waiting: Server | None = self._ledger.write_batched(self._transitions.apply, event)
         if waiting and waiting.task is Task.SCHEDULING:

@@ -34,6 +34,7 @@ _NAMES = types.matching("names, with commas", rf"{_NAME}( *, *{_NAME})*")
 _OPTIONAL = [
     Opt("count", types.integer(1, MAX_HOSTS), default=1),
     Opt("build_seconds", types.number(0, 86_400), default=0.0),
+    Opt("snapshot_seconds", types.number(0, 86_400), default=2.0),
     Opt("availability_zone", types.ZONE),
     Opt("cell", types.CELL),
     Opt("capabilities", types.PATH),
@@ -51,6 +52,7 @@ class SimulatedHost(Struct, frozen=True):
     inventory: Inventory
     build_seconds: float
     cell: str = DEFAULT_CELL
+    snapshot_seconds: float = 0.0
 
 
 def read_fleet(path: Path | str, conf: ConfigOpts) -> list[SimulatedHost]:
@@ -70,6 +72,7 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
             raise section.error(f"the host {label}-1 is already declared on line {first_line}")
         values = _values(section, conf)
         count, build_seconds = values.pop("count"), values.pop("build_seconds")
+        snapshot_seconds = values.pop("snapshot_seconds")
         if len(hosts) + count > MAX_HOSTS:
             raise section.error(f"takes the fleet past the limit of {MAX_HOSTS} hosts")
         inventory = replace(
@@ -82,7 +85,8 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
             inventory = replace(inventory, networks=_networks(section, values["networks"], conf))
         cell = values["cell"] or DEFAULT_CELL
         hosts += (
-            SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds, cell) for k in range(count)
+            SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds, cell, snapshot_seconds)
+            for k in range(count)
         )
     if not hosts:
         raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")

@@ -97,6 +97,7 @@ CELL = Checked(
 )
 ADDRESS = matching("an address or host name, with no port", r"[\w.-]+|[\w.%]*:[\w.%]*:[\w:.%]*")
 LABEL = matching("1 to 255 printable characters", r".{1,255}")
+LABELS = types.List(LABEL)
 # Clients write ZONE:HOST.
 ZONE = matching("1 to 255 printable characters, without a colon", r"[^:]{1,255}")
 

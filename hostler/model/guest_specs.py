@@ -1,6 +1,8 @@
 """What a hypervisor is told of a guest that it must make."""
 
-from msgspec import Struct
+from urllib.parse import urlencode
+
+from msgspec import Struct, to_builtins
 
 from hostler.model.needs import CpuTopology, Pairs
 from hostler.model.topology import Fit
@@ -20,6 +22,31 @@ class ImageSource(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"ImageSource(id={self.id!r}, url={self.url!r})"
+
+
+class ImageTarget(Struct, frozen=True, kw_only=True):
+    """Where a snapshot's data is to go."""
+
+    id: str
+    url: str
+    ticket: str  # lets its bearer give this image its data for a while; never logged
+    deleted: bool = False  # so the host is to give up
+
+    def __repr__(self) -> str:
+        return f"ImageTarget(id={self.id!r}, url={self.url!r})"
+
+
+class UploadOffer(Struct, frozen=True):
+    """What a host says of the data that it has for a snapshot."""
+
+    disk_format: str
+    size: int
+    sha512: str
+    simulated: bool  # it stands in for a disk, and no real host can boot it
+
+    @property
+    def query(self) -> str:
+        return urlencode(to_builtins(self))
 
 
 class Nic(Struct, frozen=True, kw_only=True, omit_defaults=True):

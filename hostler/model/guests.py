@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from hostler.model.guest_specs import GuestSpec, Machine
+from hostler.model.guest_specs import GuestSpec, ImageTarget, Machine
 from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.model.moves import Transfer
 from hostler.model.tasks import SERVER, Command, CommandResult, Key
@@ -35,6 +35,7 @@ class Operation(StrEnum):
     UNPAUSE = "unpause"
     SUSPEND = "suspend"
     WAKE = "wake"
+    SNAPSHOT = "snapshot"
     # The steps of a move.
     PREPARE = "prepare"
     SEND = "send"
@@ -51,7 +52,8 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
     operation: Operation
     guest: GuestSpec | None = None  # for a build or a rebuild
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
-    stay_off: bool = False  # a rebuild that leaves the guest powered off
+    image: ImageTarget | None = None  # for a snapshot
+    stay_off: bool = False  # a rebuild leaves the guest powered off; a snapshot stops it first
     in_hard_group: bool = False  # a build that calls for the late check
     signature: str = ""  # see `hostler.ledger.backup.rewinds`; a leftover's removal has none
 
@@ -65,6 +67,8 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
 
     @property
     def aborts(self) -> bool:
+        if self.image is not None:
+            return self.image.deleted
         return self.transfer is not None and self.transfer.abort
 
 
@@ -75,6 +79,7 @@ class ServerResult(CommandResult, frozen=True, kw_only=True, tag=SERVER):
     power: Power | None  # None confirms that the host has no such guest
     named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
     handoff: str | None = None  # from a prepare, for the move's source
+    image_id: str | None = None  # from a snapshot
     machine: Machine | None = None
     of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
     signature: str = ""  # of its command

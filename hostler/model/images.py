@@ -66,6 +66,7 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
     min_memory_mb: int = 0
     properties: dict[str, str] = {}
     data: ImageData | None = None
+    snapshot_of: str | None = None  # until it has its data: the server whose host is to send it
     created_at: float = 0.0
     updated_at: float | None = None
 

@@ -64,6 +64,8 @@ class Task(StrEnum):
     SHUTTING_DOWN = "shutting-down"  # for a preemption in which its memory cannot be saved
     WAKING = "waking"  # from suspension
     REQUEUEING = "withdrawing"  # its guest is destroyed, and its lease waits again
+    SNAPSHOTTING = "snapshotting"
+    BACKING_UP = "backing-up"
     # The steps of a move.
     MOVE_SCHEDULING = "move-scheduling"
     PREPARING = "preparing"
@@ -139,6 +141,14 @@ class Rebuild(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     old_spec: Spec
     new_spec: Spec
     stay_off: bool
+
+
+class Snapshot(Struct, frozen=True, omit_defaults=True):
+    """The image that a server's task is filling."""
+
+    image_id: str
+    backup_type: str | None = None
+    rotation: int | None = None  # how many backups of that type are kept, with this one
 
 
 class Locker(StrEnum):
@@ -244,6 +254,7 @@ class Server(Struct, frozen=True, kw_only=True):
     rebuild: Rebuild | None = None
     move: Move | None = None
     unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
+    snapshot: Snapshot | None = None
     machine: Machine | None = None
     start_on_wake: bool | None = None  # from a preemption until its end: whether its guest ran
     locked_by: Locker | None = None
@@ -348,6 +359,8 @@ class Action(StrEnum):
     PAUSE = "pause"
     UNPAUSE = "unpause"
     REBUILD = "rebuild"
+    CREATE_IMAGE = "createImage"
+    CREATE_BACKUP = "createBackup"
     LOCK = "lock"
     UNLOCK = "unlock"
     REPAIR = "repair"

@@ -271,7 +271,20 @@ class _ControlPlane:
         )
 
     def _start_agent(self, name, drivers, journal, bus):
-        current_process().spawn(services.run_agent, self._cloud.conf, name, bus, drivers, journal)
+        current_process().spawn(
+            services.run_agent, self._cloud.conf, name, bus, drivers, journal, self._reach
+        )
+
+    def _reach(self):
+        """Agents' uploads go to the first conductor."""
+
+        def serve(method, url, headers, data):
+            path = url[url.index("/image/") :]
+            reply = api.Client(self.app()).request(method, path, data, headers=headers)
+            return reply.status, reply.json
+
+        process = self._processes["conductor-1"]
+        return (process, serve) if process.alive else None
 
     @cached_property
     def _drivers(self):

@@ -86,6 +86,16 @@ class User:
     def act(self, server_id, action, arguments=None):
         self.compute("POST", f"/servers/{server_id}/action", {action: arguments})
 
+    def snapshot(self, server_id, name="snapshot", **backup):
+        """Returns the ID of the image. With `backup_type` and `rotation`, it is a backup."""
+        body = {"createBackup" if "rotation" in backup else "createImage": {"name": name} | backup}
+        return self.compute("POST", f"/servers/{server_id}/action", body)["image_id"]
+
+    def images(self):
+        """The project's own, by ID."""
+        found = self.client.image("GET", "/v2/images", owner=self.project_id, limit=1000)
+        return {image["id"]: image for image in found["images"]}
+
     def delete(self, server_id):
         self.compute("DELETE", f"/servers/{server_id}")
 

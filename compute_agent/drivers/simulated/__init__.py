@@ -1,5 +1,6 @@
 """A hypervisor that is a folder, and so outlives its agent."""
 
+import io
 import math
 import threading
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers import Driver, DriverError, Guest
+from compute_agent.drivers import Driver, DriverError, Guest, Upload
 from compute_agent.drivers.simulated.controls import (
     BOOT_ID,
     BUILD,
@@ -30,6 +31,7 @@ from hostler.model.recovery import Papers
 
 # Held from the look at what is free until the guest has it. Nothing under it waits.
 _FITTING = threading.Lock()
+_SNAPSHOT_STEP_SECONDS = 0.25
 
 
 class SimulatedDriver(Driver):
@@ -123,6 +125,20 @@ class SimulatedDriver(Driver):
         if power is Power.SUSPENDED:
             power = Power.PAUSED if self._folder.was_saved_paused(server_id) else Power.RUNNING
         self._change(server_id, power, generation)
+
+    def snapshot(self, server_id: str, generation: int, upload: Upload, stop: bool) -> None:
+        upload.check()
+        if stop:
+            self.stop(server_id, self._existing(server_id).generation)
+        ends_at = time.monotonic() + self._host.snapshot_seconds
+        while (left := ends_at - time.monotonic()) > 0 and not upload.aborted():
+            time.sleep(min(left, _SNAPSHOT_STEP_SECONDS))
+            upload.advanced()
+        self._controls.obey("snapshot", server_id, upload.aborted)
+        disk = f"This stands for the disk of the simulated server {server_id}.\n"
+        upload.send(io.BytesIO(disk.encode().ljust(512, b"\0")), "raw", simulated=True)
+        guest, paused = self._existing(server_id), self._folder.was_saved_paused(server_id)
+        self._folder.write(server_id, replace(guest, generation=generation), paused)
 
     def resume_if_room(self, server_id: str) -> None:
         guest = self._existing(server_id)

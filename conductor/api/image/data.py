@@ -3,22 +3,28 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import BinaryIO
+
+import msgspec
 
 from conductor.api.framework import bodies
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.routes import Reply, Request, Route
+from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.image.images import ONE
 from conductor.images import operations as images
 from conductor.images import sources
-from conductor.images.sources import FILES_PATH
+from conductor.images.sources import FILES_PATH, UPLOADS_PATH
 from conductor.policy import ANY_READER, MEMBER, PUBLIC, define
 from hostler.auth.keys import load_keys
 from hostler.images import files
-from hostler.model.errors import Invalid, Unauthorized
-from hostler.model.guest_specs import TICKET_HEADER
+from hostler.model.errors import Invalid, NotFound, Unauthorized
+from hostler.model.guest_specs import TICKET_HEADER, UploadOffer
+from hostler.model.images import DISK_FORMATS
 
+_OFFER = UploadOffer.__struct_fields__
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
@@ -46,11 +52,43 @@ def download(request: Request, image_id: str) -> Reply:
 
 def fetch(request: Request, file_id: str) -> Reply:
     """For agents, which have a ticket and no token."""
+    _check_ticket(request, file_id)
+    return _file(request, file_id, {})
+
+
+def offer_snapshot(request: Request, image_id: str) -> Json:
+    """For agents, before each attempt at an upload."""
+    with _snapshot(request, image_id) as offer:
+        return {"whole": not request.manager.image_store.prepare_for(image_id, offer)}
+
+
+def upload_snapshot(request: Request, image_id: str) -> Json:
+    with _snapshot(request, image_id) as offer:
+        request.manager.image_store.upload(image_id, _body(request, offer.size), offer.size, offer)
+    return {"whole": True}
+
+
+@contextmanager
+def _snapshot(request: Request, image_id: str) -> Iterator[UploadOffer]:
+    _check_ticket(request, sources.upload_name(image_id))
+    given = {name: request.query.text(name) for name in _OFFER}
+    try:
+        offer = msgspec.convert(given, UploadOffer, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"The query does not describe an upload: {error}.") from None
+    if offer.disk_format not in DISK_FORMATS or offer.size <= 0:
+        raise Invalid(f"A snapshot must have data, as {' or '.join(DISK_FORMATS)}.")
+    try:
+        yield offer
+    except NotFound:  # a 404 could as well come from a wrong agent_url
+        raise HttpError(410, f"Image {image_id} was deleted.") from None
+
+
+def _check_ticket(request: Request, name: str) -> None:
     ticket = request.header(TICKET_HEADER) or ""
     keys = load_keys(request.conf.identity.key_repository)
-    if not sources.ticket_admits(keys, ticket, file_id, request.now):
+    if not sources.ticket_admits(keys, ticket, name, request.now):
         raise Unauthorized(f"This request needs a valid ticket in {TICKET_HEADER}.")
-    return _file(request, file_id, {})
 
 
 def _count(header: str, text: str) -> int:
@@ -107,10 +145,13 @@ def _stream(file: BinaryIO, part: range) -> Iterator[bytes]:
 
 
 _UPLOAD_RULE, _DOWNLOAD_RULE = define("upload_image", MEMBER), define("download_image", ANY_READER)
+_for_hosts = partial(Route, query=_OFFER, load=Load.BATCHED)
 ROUTES = [
     Route(
         "PUT", f"{ONE}/file", _UPLOAD_RULE, upload, status=204, streamed=True, load=Load.TRANSFER
     ),
     Route("GET", f"{ONE}/file", _DOWNLOAD_RULE, download, load=Load.TRANSFER),
     Route("GET", FILES_PATH + "/{file_id}", PUBLIC, fetch, load=Load.BATCHED),
+    _for_hosts("POST", UPLOADS_PATH + "/{image_id}", PUBLIC, offer_snapshot),
+    _for_hosts("PUT", UPLOADS_PATH + "/{image_id}", PUBLIC, upload_snapshot, streamed=True),
 ]

@@ -46,6 +46,12 @@ COMPUTE = [
         help="The most builds at once on each host.",
     ),
     Opt(
+        "max_concurrent_snapshots",
+        types.integer(1),
+        default=5,
+        help="The most snapshots and backups at once on each host.",
+    ),
+    Opt(
         "packing_host_numa_cells_allocation_strategy",
         types.BOOLEAN,
         default=False,

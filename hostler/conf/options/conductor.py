@@ -18,6 +18,12 @@ DEFAULT = [
         help="Seconds after which a build that makes no progress is put in ERROR.",
     ),
     Opt(
+        "non_inheritable_image_properties",
+        types.LABELS,
+        default=["cache_in_nova", "bittorrent"],
+        help="The properties of a server's image that its snapshots and backups do not get.",
+    ),
+    Opt(
         "allow_resize_to_same_host",
         types.BOOLEAN,
         default=False,
@@ -136,8 +142,9 @@ IMAGES = [
     Opt(
         "agent_url",
         types.HTTP_URL,
-        help="The base URL at which agents reach the conductors, to fetch images. Conductors read "
-        "this. If unset, [api] public_url, or else this conductor's own address.",
+        help="The base URL at which agents reach the conductors, to fetch images and send "
+        "snapshots. Conductors read this. If unset, [api] public_url, or else this conductor's "
+        "own address.",
     ),
     Opt(
         "ca_file",
@@ -155,7 +162,7 @@ IMAGES = [
         "fetch_timeout",
         types.SECONDS,
         default=60.0,
-        help="Seconds for which an agent keeps trying a download that makes no progress.",
+        help="Seconds for which an agent keeps trying a transfer that makes no progress.",
     ),
 ]
 

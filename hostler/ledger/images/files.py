@@ -51,3 +51,8 @@ def in_state(db: Reader, state: FileState, image_id: str | None = None) -> list[
 
 def forget(tx: Transaction, file_id: str) -> None:
     tx.delete(image_files, id=file_id)
+
+
+def reject_uploads(tx: Transaction, image_id: str) -> None:
+    uploading = _FILE.image_id == image_id, _FILE.state == FileState.UPLOADING
+    tx.update(image_files, *uploading, state=FileState.REJECTED)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, holdings, moves
 from hostler.ledger.engine import bulk
+from hostler.ledger.images import snapshots
 from hostler.ledger.records import among, execute_for
 from hostler.ledger.schema import servers
 from hostler.ledger.servers.states import save_states
@@ -41,7 +42,9 @@ def refuse_builds(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
 def start_leased(tx: Transaction, homes: Iterable[tuple[Server, str]], wake: bool) -> None:
     """Their lease has been given room: wake them on these hosts, or else build them there."""
     task = Task.WAKING if wake else Task.SPAWNING
-    save_states(tx, [server.begin_task(task, tx.now, host=host) for server, host in homes])
+    begun = [server.begin_task(task, tx.now, host=host) for server, host in homes]
+    save_states(tx, begun)
+    snapshots.cut_short(tx, [server.id for server in begun if server.snapshot])
 
 
 def prepare_moves(tx: Transaction, placed: Iterable[tuple[Server, Move]]) -> None:
@@ -73,3 +76,4 @@ def drop_moves(
 
 def drop_tasks(tx: Transaction, ids: Collection[str]) -> None:
     execute_for(tx, _END_TASKS, ids)
+    snapshots.cut_short(tx, ids)

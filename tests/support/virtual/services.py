@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context
+from compute_agent.images.http import Interrupted
+from compute_agent.images.upload import Uploader
 from compute_agent.servers import queries
 from compute_agent.service import settings_of
 from conductor.api.app import build_app
@@ -22,7 +24,7 @@ from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.batcher import Batcher
 from scheduler.placement.placer import Placer
 from scheduler.placement.rounds import MOST_SERVERS
-from tests.support.virtual.kernel import Violation, current_process
+from tests.support.virtual.kernel import Violation, Wakeup, current_process
 from tests.support.virtual.threads import TaskLock, TaskRunner, repeat
 
 
@@ -133,12 +135,38 @@ def listen_as_agent(bus, name, perform):
     agent_rpc.listen(bus, name, perform, None, None)
 
 
-def run_agent(conf, name, bus, drivers, journal):
+class TaskUploader(Uploader):
+    """In place of HTTP. `reach` gives a conductor's process and its way to serve, or None."""
+
+    def __init__(self, conf, reach):
+        super().__init__(None, conf.images.fetch_timeout)
+        self._reach = reach
+
+    def request(self, method, url, headers, body=None):
+        data, answers, ended = b"".join(body or ()), [], Wakeup()
+        if not (reached := self._reach()):
+            raise Interrupted("The connection was refused.")
+        process, serve = reached
+
+        def answer():
+            answers.append(serve(method, url, headers, data))
+            ended.fire()
+
+        process.spawn(answer)
+        deadline = process.kernel.now + self.timeout
+        while process.alive and not answers and process.kernel.now < deadline:
+            ended.wait(1.0)
+        if not answers or answers[0] is None:
+            raise Interrupted("The connection broke.")
+        return answers[0]
+
+
+def run_agent(conf, name, bus, drivers, journal, reach=lambda: None):
     """It never returns."""
     runner = TaskRunner(current_process())
     settings = replace(settings_of(conf, f"{name}-identity"), name=name)
     conductor = ConductorClient(bus, conf.rpc_response_timeout)
-    context = Context(settings, runner, conductor, journal)
+    context = Context(settings, runner, conductor, journal, TaskUploader(conf, reach))
     agent = Agent(context, drivers)
     runner.run(agent.acquire_hosts())
     agent_rpc.listen(

@@ -5,9 +5,12 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from unittest import mock
 
+from compute_agent.images import http
 from compute_agent.tasks.steps import Do, Sleep
+from conductor.images import store
 from hostler.model.errors import HostlerError
 from hostler.runtime.batcher import Batcher
+from hostler.runtime.periodic import Periodic
 from tests.support.virtual.kernel import Wakeup, current_process
 
 _result_now, _start_batcher = Future.result, Batcher.__init__
@@ -54,20 +57,37 @@ def _result(future, timeout=None):
     return _result_now(future, 0)
 
 
+class _TaskPeriodic:
+    def __init__(self, interval, work):
+        self._stopped = False
+        repeat(current_process(), interval, work, lambda: self._stopped)
+
+    def stop(self):
+        self._stopped = True
+
+
+def _periodic(name, interval, work):
+    if (process := current_process()) and not process.kernel.manual:
+        return _TaskPeriodic(interval, work)
+    return Periodic(name, interval, work)
+
+
 @contextmanager
 def as_tasks():
     with (
         mock.patch.object(Batcher, "__init__", _start_batcher_in_task),
         mock.patch.object(Future, "result", _result),
+        mock.patch.object(store, "Periodic", _periodic),
+        mock.patch.object(http, "time", VirtualTime()),
     ):
         yield
 
 
-def repeat(process, interval, work):
+def repeat(process, interval, work, stopped=lambda: False):
     """As Periodic does, but an error that is none of Hostler's ends the run."""
 
     def repeated():
-        while True:
+        while not stopped():
             try:  # noqa: SIM105
                 work()
             except HostlerError:

@@ -172,7 +172,7 @@ class ComputeNode:
             "group_check_timeout": 30,
         }
         context = Context(
-            Settings(**defaults | settings), self.runner, self.conductor, self.journal
+            Settings(**defaults | settings), self.runner, self.conductor, self.journal, None
         )
         self.agent = Agent(context, {host: self.driver})
         self.agent.start()

@@ -41,6 +41,7 @@ def upgrade() -> None:
     _build_in_role("service")
     _store_usage_by_resource()
     _add_what_server_actions_keep()
+    _prepare_for_snapshots()
 
 
 def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
@@ -109,3 +110,8 @@ def _store_usage_by_resource() -> None:
 
 def _add_what_server_actions_keep() -> None:
     op.add_column("servers", sa.Column("admin_pass", _LONG_TEXT))
+
+
+def _prepare_for_snapshots() -> None:
+    op.add_column("servers", sa.Column("snapshot", _LONG_TEXT))
+    op.add_column("images", sa.Column("snapshot_of", sa.String(64)))

@@ -37,6 +37,8 @@ def test_every_action_has_one_route_and_is_not_called_unsupported():
         *actions.MOVES.values(),
         actions.CONFIRM,
         actions.REVERT,
+        actions.SNAPSHOT,
+        actions.BACKUP,
     ):
         assert served.count(row.name) == 1
         assert not any(row.name in words.split() for _, words in COMPUTE.unsupported)

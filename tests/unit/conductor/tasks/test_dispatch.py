@@ -145,7 +145,7 @@ def test_re_sending_behind_a_frozen_broker_queues_each_server_once(ledger, monke
         raise BrokerUnavailable("frozen")
 
     dispatcher = Dispatcher(ledger, SimpleNamespace(place=place), SimpleNamespace(stop=tuple))
-    dispatcher.handlers[SERVER] = ServerTasks(defaults(), ledger, None)
+    dispatcher.handlers[SERVER] = ServerTasks(defaults(), ledger, None, None)
     waiting = [values.server(id=name, task=Task.SCHEDULING) for name in "abcd"]
     dispatcher.drive(waiting[:1])
     stuck.wait()
