@@ -24,6 +24,7 @@ from conductor.hosts.ownership import Liveness
 from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.service import LeaseTrigger
 from conductor.manager import ConductorManager
+from conductor.moves.confirm_window import ConfirmWindow
 from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
 from conductor.repair.run import AutomaticRepair
@@ -170,6 +171,9 @@ def assemble(
         periodic_tasks.append(PeriodicTask(watching, conf.report_interval, liveness.check))
         probe = partial(cell_health.probe, cell, client.ping_broker)
         periodic_tasks.append(PeriodicTask(f"Reaching cell {cell}", cell_health.interval, probe))
+    if conf.resize_confirm_window:
+        window = ConfirmWindow(conf, ledger, manager.transitions, dispatcher)
+        periodic_tasks.append(PeriodicTask("Confirming", window.interval, window.confirm_overdue))
     if conf.fencing.command:
         ping = conductor_rpc.ConductorClient(bus, timeout).ping
         fencer = Fencer(conf, ledger, manager, FenceCommand(conf).run, ping)

@@ -40,6 +40,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *servers.check_quotas(rows),
         *servers.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
+        *servers.check_confirms(rows, now, conf.resize_confirm_window, overdue_after),
         *hosts.check_stranded(rows),
         *leases.check(rows, now, overdue_after),
         *leases.check_bookings(rows, now),

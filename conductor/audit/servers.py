@@ -31,6 +31,23 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
     yield from _check_moves(rows)
 
 
+def check_confirms(
+    rows: Rows, now: float, window: float, overdue_after: float
+) -> Iterator[Violation]:
+    """A move is left to its owner while its new guest is in doubt."""
+    for server in rows.servers.values() if window else ():
+        move, host = server.move, server.host or ""
+        if move is None or server.task or move.revert_failed or is_away(rows.hosts.get(host)):
+            continue
+        late = now - move.updated_at - window
+        if late > overdue_after and rows.powers.get((server.id, host)) not in (None, Power.CRASHED):
+            message = (
+                f"The move of server {server.id} was due to be confirmed {late:.0f} s ago, "
+                f"and {overdue_after:g} s are allowed."
+            )
+            yield violation("confirm-overdue", message, [server.id], move.ends)
+
+
 def check_quotas(rows: Rows) -> Iterator[Violation]:
     held: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     recorded: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)

@@ -55,6 +55,7 @@ INVARIANT_OF = {
     "lease-overdue": Invariant.EVERY_REQUEST_ENDS,
     "build-stranded": Invariant.EVERY_REQUEST_ENDS,
     "move-stranded": Invariant.EVERY_REQUEST_ENDS,
+    "confirm-overdue": Invariant.EVERY_REQUEST_ENDS,
     "server-stranded": Invariant.EVERY_REQUEST_ENDS,
     "task-overdue": Invariant.EVERY_REQUEST_ENDS,
     "guest-duplicated": Invariant.EVERY_REQUEST_ENDS,

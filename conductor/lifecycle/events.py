@@ -93,6 +93,12 @@ class MoveDecided(Event, frozen=True):
     by_admin: bool = False
 
 
+class ConfirmWindowEnded(Event, frozen=True):
+    """Nobody has confirmed or reverted the server's move in this time. No lock holds against it."""
+
+    seconds: float
+
+
 class MoveHostRebooted(Event, frozen=True):
     """An end of the server's move has started anew."""
 

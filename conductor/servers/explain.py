@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from conductor.context import Context, read, snapshot
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.table import times_out
+from conductor.moves.confirm_window import held_back_by
 from conductor.policy import ADMIN, define
 from conductor.servers.operations import with_rights
 from conductor.servers.queries import find, fit_of
@@ -163,6 +164,14 @@ class _Waits:
         if server.state is State.RESIZED and server.move:
             advice = "Run `openstack server resize confirm` or `openstack server resize revert`."
             waits_for = "It waits for its move to be confirmed or reverted."
+            if window := self._conf.resize_confirm_window:
+                due = iso_time(server.move.updated_at + window)
+                cause = held_back_by(server)
+                waits_for += (
+                    f" It is not confirmed automatically, because {cause}."
+                    if cause
+                    else f" It is confirmed automatically at {due}."
+                )
             return Wait(waits_for, server.move.updated_at, advice)
         if server.lease_id and server.state in (State.SUSPENDED, State.BUILDING):
             advice = f"`hostler lease show {server.lease_id}` says when to expect that."

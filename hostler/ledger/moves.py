@@ -29,6 +29,11 @@ _OPEN_IN_GROUP_MOVES = sa.select(moves.c.move).where(
 _IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
     among(servers.c.group_id), servers.c.move.is_not(None)
 )
+_UNDECIDED = (
+    sa.select(moves.c.server_id)
+    .where(moves.c.ended_at.is_(None), moves.c.status == MoveStatus.FINISHED)
+    .order_by(moves.c.id)
+)
 _LEFTOVERS = sa.select(*leftovers.c["server_id", "host"])
 _UNCLEARED = _LEFTOVERS.where(among(leftovers.c.server_id))
 _UNCLEARED_OF_CREATES = (
@@ -97,6 +102,11 @@ def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
 
 def open_in_group_move(db: Reader, group_move: str) -> list[Move]:
     return [move for (move,) in rows_for(db, _OPEN_IN_GROUP_MOVES, [group_move])]
+
+
+def undecided_since(db: Reader, moment: float) -> list[str]:
+    """The servers that have awaited a confirm or a revert since then, or longer."""
+    return db.scalars(_UNDECIDED.where(moves.c.updated_at <= moment))
 
 
 def uncleared_for_any(db: Reader, reservation_id: str) -> tuple[str, ...]:

@@ -74,6 +74,7 @@ def fleet_for_moves(storage):
     }
 
 
+CONFIRM_WINDOW = 10
 # Short enough that every timeout can pass within a run.
 _OPTIONS = {
     "DEFAULT": {
@@ -97,6 +98,7 @@ VARIANTS = {
     "late check alone": (1, {"workarounds": {"disable_group_policy_claims": True}}),
     "no suspension": (1, {"leases": {"preemption": "requeue", "overdue_after": 10}}),
     "no backfilling": (1, {"leases": _OPTIONS["leases"] | {"backfill": False}}),
+    "for moves": (0, {"DEFAULT": _OPTIONS["DEFAULT"] | {"resize_confirm_window": CONFIRM_WINDOW}}),
 }
 
 

@@ -19,6 +19,7 @@ MISSED_BY_A_CASE = {
     "returns": ("evacuation", "local", "stale guests go"),
     "void-commands": ("evacuation", "local", "no guest runs twice"),
     "deadlines": ("live, overdue", "shared", "tasks end"),
+    "confirm-windows": ("cold, unattended", "local", "moves end"),
     "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
 

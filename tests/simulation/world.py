@@ -26,7 +26,7 @@ class World:
         [self.variant] = self.random.choices(list(setting.VARIANTS), weights)
         fleet = setting.FLEET
         if theme.endswith("moves"):
-            self.variant = "defaults"
+            self.variant = "for moves"
             fleet = setting.fleet_for_moves(storage or self.random.choice(list(setting.SHARING)))
         self.conf, self.rules = setting.setting_of(self.variant)
         self.network = Network(kernel, self.seen)
@@ -41,6 +41,7 @@ class World:
         self.claimed, self.lease_states = set(), {}  # likewise, while operators edit
         self.edited = set()  # what an action is editing now
         self.restless = set()  # servers whose live migrations never converge
+        self.unattended = set()  # servers whose cold moves nobody confirms or reverts
         self.absent = []  # a list for each machine that was lost, which holds it until its return
         self.excused = set()  # affinity groups that a lost host or a failed return has parted
         self.disks = Disks()

@@ -12,6 +12,7 @@ _EVACUATION = ("move-scheduling", "preparing", "arriving")
 STEPS = {
     "cold": (*_COLD, UNDECIDED),
     "cold, reverted": ("halting", "restoring", "clearing"),
+    "cold, unattended": (UNDECIDED, "clearing", "committing"),
     "resize": (*_COLD, UNDECIDED),
     "resize, reverted": ("halting", "restoring", "clearing"),
     "resize in place": (*_OUT[1:], "committing", UNDECIDED),

@@ -7,8 +7,9 @@ from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Trans
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import Operation, ServerResult
+from hostler.model.ids import request_id_for
 from hostler.model.moves import MoveStatus
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
 
 def conclude(server: Server, ctx: Context) -> Transition:
@@ -27,6 +28,13 @@ def conclude(server: Server, ctx: Context) -> Transition:
 def confirm(server: Server, ctx: Context) -> Transition:
     server = steps.change_move(server, ctx, status=MoveStatus.CONFIRMING)
     return discard(server, ctx)
+
+
+def confirm_unasked(server: Server, window: float, ctx: Context) -> Transition:
+    request_id = request_id_for("confirm", move_of(server).uuid)
+    line = ActionEvent.accepted(server.id, Action.CONFIRM_RESIZE, request_id, ctx.now)
+    cause = f"It was confirmed automatically, since nobody had decided in {window:.15g} seconds."
+    return confirm(replace(server, request_id=request_id), ctx).after(replace(line, failure=cause))
 
 
 def discard(server: Server, ctx: Context) -> Transition:

@@ -87,4 +87,4 @@ def stay_on_destination(server: Server, ctx: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
     request = replace(move_of(server).request, group_move=None)
     server = steps.change_move(server, ctx, request=request, ending=None, fault=None)
-    return steps.arrive(server, ctx, status=MoveStatus.MIGRATING)
+    return steps.arrive(server, ctx, status=MoveStatus.MIGRATING, revert_failed=True)

@@ -61,6 +61,8 @@ def step(server: Server, event: Event, ctx: Context) -> Transition | None:
             return forward.group_ready(server, arrived, ctx)
         case events.GroupMoveFailed():
             return forward.group_failed(server, ctx)
+        case events.ConfirmWindowEnded(seconds):
+            return cleanup.confirm_unasked(server, seconds, ctx)
         case events.TimedOut():
             return row.timed_out(server, ctx)
         case events.HostForcedDown():  # `skip_lost_hosts` follows every step

@@ -29,6 +29,12 @@ DEFAULT = [
         default=False,
         help="Whether a resize may leave a server on its host. One with pins or pages never stays.",
     ),
+    Opt(
+        "resize_confirm_window",
+        types.number(0, 31_536_000),
+        default=0.0,
+        help="Seconds after which a resize or a cold migration is confirmed. With 0, none is.",
+    ),
 ]
 
 CONDUCTOR = [

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from hostler.model.guests import Operation
+from hostler.model.guests import Operation, Power
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal
 from hostler.model.servers import State, Task
@@ -26,6 +26,11 @@ def resize(world):
         move_cold(
             world, server_id, MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, host=host)
         )
+
+
+def migrate_and_forget(world):
+    if server_id := actions.await_one(world, IDLE):
+        move_unattended(world, server_id, MoveRequest(kind=MoveKind.COLD))
 
 
 def live_migrate(world):
@@ -75,6 +80,25 @@ def create_a_few(world):
 
 def move_cold(world, server_id, request, revert=None):
     _begin(world, server_id, request)
+    _see_through(world, server_id, revert)
+
+
+def move_unattended(world, server_id, request):
+    """Its owner comes back only for one that the end of the window cannot confirm."""
+    world.unattended.add(server_id)
+    _begin(world, server_id, request)
+    while (server := moving(world).get(server_id)) and not _needs_its_owner(server):
+        world.sleep(0.5, 1)
+    world.unattended.discard(server_id)
+    _see_through(world, server_id, None)
+
+
+def _needs_its_owner(server):
+    in_doubt = server.move.revert_failed or server.power in (None, Power.CRASHED)
+    return server.state is State.RESIZED and in_doubt
+
+
+def _see_through(world, server_id, revert):
     while server := moving(world).get(server_id):
         if server.state is State.RESIZED and not server.task:
             world.sleep(0, 3)
@@ -203,6 +227,7 @@ def _await_plans(world):
 ACTIONS = {
     migrate: 2,
     resize: 2.5,
+    migrate_and_forget: 1,
     live_migrate: 3,
     evacuate: 1.5,
     drain: 2,

@@ -8,7 +8,7 @@ from hostler.model.guests import Power
 from hostler.model.moves import SUCCEEDED, MoveKind, MoveStatus
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import State
-from tests.simulation.setting import GROUPS
+from tests.simulation.setting import CONFIRM_WINDOW, GROUPS
 
 _WITH_DISKS = (
     "host IS NOT NULL AND launched_at IS NOT NULL AND state != 'building' "
@@ -95,6 +95,19 @@ def _excuse(world):
             lost = {name for (name,) in world.rows("SELECT name FROM hosts WHERE forced_down")}
             if lost.intersection(move.ends) or (move.returning and (move.fault or move.failures)):
                 world.excused.add(server.group_id)
+
+
+def confirms_keep_their_window(world):
+    """One that nobody asked for comes no sooner than that after the guest's arrival."""
+    for server_id, waited in world.rows(
+        "SELECT own.server_id, own.started_at - max(step.finished_at) FROM events AS own "
+        "JOIN events AS step ON step.server_id = own.server_id AND step.step = 'arriving' "
+        "AND step.finished_at <= own.started_at "
+        "WHERE own.action = 'confirmResize' AND own.user_id IS NULL GROUP BY own.request_id"
+    ):
+        world.seen["confirmed by the window"] += 1
+        if waited < CONFIRM_WINDOW - 0.001:
+            yield f"the move of {server_id} was confirmed unasked after {waited} s"
 
 
 def moves_end(world):

@@ -35,5 +35,7 @@ def kind_of(world, server):
         if not move.fault and (move.aborting or move.ending is MoveStatus.CANCELLED):
             return "live, aborted"
         return "live, overdue" if server.id in world.restless else name
+    if server.id in world.unattended:
+        return f"{name}, unattended"
     name += " in place" * (move.source == move.destination)
     return name + ", reverted" * (move.status is MoveStatus.REVERTING)

@@ -56,6 +56,9 @@ class _Recipe(NamedTuple):
 _RECIPES = {
     "cold": _Recipe(_cold, "confirmed"),
     "cold, reverted": _Recipe(partial(_cold, revert=True), "reverted"),
+    "cold, unattended": _Recipe(
+        partial(move_actions.move_unattended, request=MoveRequest(kind=MoveKind.COLD)), "confirmed"
+    ),
     "resize": _Recipe(_resize, "confirmed"),
     "resize, reverted": _Recipe(partial(_resize, revert=True), "reverted"),
     "resize in place": _Recipe(partial(_resize, in_place=True), "confirmed"),

@@ -9,6 +9,7 @@ from compute_agent.tasks.locks import Locks
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import LeaveBehind
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
+from conductor.moves import confirm_window
 from conductor.servers import commands
 from hostler.ledger import holdings
 from hostler.ledger.servers import leftovers
@@ -111,7 +112,12 @@ def _moves_ignore_groups():
     return mock.patch.object(moves, "other_members", lambda *_: Counter())
 
 
+def _no_window_ends():
+    return mock.patch.object(confirm_window, "_due", lambda *_: [])
+
+
 WITHOUT = {
+    "confirm-windows": _no_window_ends,
     "halts": _a_revert_stops_nothing,
     "discards": _a_copy_is_destroyed_with_its_disks,
     "stale-guests": _a_lost_host_is_left_no_command,

@@ -85,3 +85,12 @@ def test_a_member_must_keep_an_end_with_its_affinity_group(cloud):
     take_step(cloud, ids[0])
     cloud.ledger.write(lambda tx: claims.release(tx, list(zip(ids, "ab", strict=True))))
     assert "affinity-broken" in audit_codes(cloud)
+
+
+def test_a_move_that_is_long_past_its_window_is_reported(cloud):
+    run_to(cloud, x := begin_move(cloud, boot(cloud), COLD), None)
+    conf = cloud.conf_with(DEFAULT={"resize_confirm_window": 60})
+    for seconds, found in ((65, []), (10, [("confirm-overdue", (x,))])):
+        cloud.now += seconds
+        violations = audit(cloud.ledger, conf, 10).violations
+        assert [(each.code, tuple(each.servers)) for each in violations] == found
