@@ -160,9 +160,9 @@ def cloud(storage, make_cloud, monkeypatch, tmp_path):
     """Its agent reads a real journal afresh at each start."""
     run_agent, journals = services.run_agent, []
 
-    def with_a_journal(conf, name, bus, drivers, _):
+    def with_a_journal(conf, name, bus, drivers, _, reach):
         journals.append(Journal(tmp_path / "journal", drivers, lambda: 0))
-        run_agent(conf, name, bus, drivers, journals[-1])
+        run_agent(conf, name, bus, drivers, journals[-1], reach)
 
     monkeypatch.setattr(services, "run_agent", with_a_journal)
     yield make_cloud(hosts={"a": "8c/16G"})

@@ -28,7 +28,7 @@ def what_follows(record, guest, order):
         return "CONFIRM"
     if guest is None and operations.needs_a_guest(order):
         return "REPORT_MISSING"
-    return operations.driver_call(_Names(), order, None, bool).function
+    return operations.driver_call(_Names(), order, None, bool, "upload").function
 
 
 class _Names:
