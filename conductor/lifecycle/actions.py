@@ -302,7 +302,6 @@ UNSUPPORTED = {
     "shelving": "shelve shelveOffload unshelve",
     "suspending servers": "suspend resume",
     "rescue mode": "rescue unrescue",
-    "restoring deleted servers": "restore",
     "resetting a server's state": "os-resetState",
 }
 

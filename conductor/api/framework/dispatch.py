@@ -72,7 +72,7 @@ class Endpoint:
         version = self._negotiate(raw.env, response, request_id)
         _check_path(raw.env["PATH_INFO"])
         if self._api.exact_paths and raw.env["PATH_INFO"].endswith("/") and not self._is_public():
-            raise NotFound(f"Nothing is served at {raw.path}/, in which an id may be missing.")
+            raise _empty_id(raw)
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
         routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
         change: middleware.LoggedChange | None = raw.env.get(middleware.KEY)
@@ -142,6 +142,8 @@ class Endpoint:
                 f"{raw.method} {raw.path} is served at microversions 2.{since} to "
                 f"2.{until}, and this request is at 2.{version}."
             )
+        if current and raw.env["PATH_INFO"].endswith("/"):
+            raise _empty_id(raw)
         if current:
             methods = ", ".join(sorted({route.method for route in current}))
             raise HttpError(405, f"{raw.path} takes only {methods}.", {"Allow": methods})
@@ -165,6 +167,10 @@ class Endpoint:
                 return route
         self._api.refuse_if_unsupported(action)
         raise Invalid(f"There is no such action: {action}.")
+
+
+def _empty_id(raw: falcon.Request) -> NotFound:
+    return NotFound(f"Nothing is served at {raw.path}/, in which an id may be missing.")
 
 
 def _handle(route: Route, request: Request) -> Reply:

@@ -15,7 +15,7 @@ from conductor.moves import operations as moves
 from conductor.policy import ADMIN, MANAGER, MEMBER, bound_by, define, family
 from conductor.servers import operations as servers
 from conductor.servers import queries
-from hostler.model.errors import bad_field
+from hostler.model.errors import Conflict, bad_field
 from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.servers import Server
@@ -56,6 +56,11 @@ def rebuild(request: Request, server_id: str) -> Reply:
         body["server"]["user_data"] = views.encoded(rebuilt.user_data)
         body["server"].pop(views.USER_DATA, None)
     return Reply(body, {"Location": body["server"]["links"][0]["href"]})
+
+
+def restore(request: Request, server_id: str) -> None:
+    server = queries.get(request, server_id)
+    raise Conflict(f"Cannot restore server {server.id}: it is not deleted, and a delete is final.")
 
 
 def lock(request: Request, server_id: str) -> None:
@@ -229,6 +234,7 @@ ROUTES = [
         for operation, row in ACTIONS.items()
         if operation not in _WITH_ARGUMENTS
     ),
+    action(_ONE, "restore", _rule("os-deferred-delete:restore", MEMBER), restore),
     action(_ONE, "lock", _rule("os-lock-server:lock", MEMBER), lock, _LOCK, status=202),
     action(_ONE, "unlock", _rule("os-lock-server:unlock", MEMBER), servers.unlock, status=202),
     action(_ONE, "os-getConsoleOutput", _CONSOLE_RULE, show_console, _CONSOLE, load=Load.BATCHED),

@@ -20,6 +20,7 @@ def test_an_image_is_shown_in_novas_form(api, ids):
     assert (image["server"]["id"], image["OS-EXT-IMG-SIZE:size"]) == ("s-1", 1024)
     assert image in api.reader.get("/images/detail").json["images"]
     assert [each["id"] for each in api.stranger.get("/images").json["images"]] == [IMAGE.id]
+    api.member.delete("/images/", expect=404)
     assert "2.35" in api.reader.get("/images", version="2.36", expect=404).message
 
 
