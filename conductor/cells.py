@@ -15,6 +15,7 @@ from hostler.ledger import hosts
 from hostler.ledger.hosts import cells, processes
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
+from hostler.model.diagnostics import Diagnostics
 from hostler.model.errors import ConfigError, HostlerError, Unavailable
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.recovery import GuestDetails
@@ -47,6 +48,9 @@ class CellSenders:
 
     def console_log(self, host: Host, server_id: str) -> str | None:
         return self._client(host).of(host.agent).console_log(host.name, server_id)
+
+    def diagnostics(self, host: Host, server_id: str) -> Diagnostics | None:
+        return self._client(host).of(host.agent).diagnostics(host.name, server_id)
 
     def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, GuestDetails]:
         return self._client(host).of(host.agent).examine(host.name, tuple(server_ids))

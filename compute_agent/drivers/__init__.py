@@ -1,6 +1,7 @@
 """Hypervisor drivers. This module has all that one is written with, and is public."""
 
 from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft, Upload
+from hostler.model.diagnostics import Diagnostics, DiskCounters, NicCounters
 from hostler.model.guest_specs import ConfigDrive, GuestSpec, ImageSource, Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import CpuInfo, Inventory
@@ -16,6 +17,8 @@ __all__ = [
     "ConfigDrive",
     "CpuInfo",
     "CpuTopology",
+    "Diagnostics",
+    "DiskCounters",
     "Driver",
     "DriverError",
     "Fit",
@@ -27,6 +30,7 @@ __all__ = [
     "MayHaveLeft",
     "MoveKind",
     "Nic",
+    "NicCounters",
     "Papers",
     "Pool",
     "Power",

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
+from hostler.model.diagnostics import Diagnostics
 from hostler.model.errors import HostlerError
 from hostler.model.guest_specs import GuestSpec, ImageSource, Machine
 from hostler.model.guests import Power
@@ -152,6 +153,10 @@ class Driver(ABC):
         With `stop`, the guest is first shut down as by `stop`, and stays off even if this fails.
         """
         raise DriverError("This host's driver does not take snapshots.")
+
+    def diagnostics(self, server_id: str) -> Diagnostics | None:
+        """None unless the guest is running or paused. It may be called as `console_log` is."""
+        raise DriverError("This host's driver gives no diagnostics.")
 
     # The steps of a move. A driver that lacks them fails each move, and its guests stay.
 

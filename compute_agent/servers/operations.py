@@ -56,7 +56,7 @@ def driver_call(
         case Operation.SUSPEND:
             return Do(driver.suspend, *target)
         case Operation.WAKE:
-            return Do(driver.wake, *target)
+            return Do(driver.wake if running else driver.suspend, *target)
         case Operation.SNAPSHOT:
             return Do(driver.snapshot, *target, _given(upload, "image"), command.stay_off)
         case Operation.PREPARE:

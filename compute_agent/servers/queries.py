@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from compute_agent.drivers import Driver
 from compute_agent.hosts.context import Results
+from hostler.model.diagnostics import Diagnostics
 from hostler.model.errors import Unavailable
 from hostler.model.guests import ServerResult
 from hostler.model.recovery import GuestDetails
@@ -22,6 +23,10 @@ def console_log(drivers: Mapping[str, Driver], host: str, server_id: str) -> str
         return None
     output = driver.console_log(server_id, MOST_CONSOLE_BYTES)[-MOST_CONSOLE_BYTES:]
     return _CONTROLS.sub("", output.decode(errors="replace"))
+
+
+def diagnostics(drivers: Mapping[str, Driver], host: str, server_id: str) -> Diagnostics | None:
+    return _driver_of(drivers, host).diagnostics(server_id)
 
 
 def examine(

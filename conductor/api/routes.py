@@ -29,7 +29,7 @@ _NOT_IN_COMPUTE = {
         "os-getRDPConsole os-getSerialConsole"
     ),
     "reading or changing a guest's password": "os-server-password changePassword",
-    "guest diagnostics": "diagnostics trigger_crash_dump",
+    "crash dumps": "trigger_crash_dump",
     "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
     "external server events": "os-server-external-events",
     "bare metal nodes": "os-baremetal-nodes",

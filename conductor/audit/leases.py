@@ -76,7 +76,10 @@ def _disagreement(rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow], live:
             where = f" on {server.host}" if server.host else ""
             return f"its server {server.id} is {server.state}{task}{where}"
     if lease.state is LeaseState.RUNNING and lease.terms.preemptible and len(sound) == live:
-        powers = {None if s.task else rows.powers.get((s.id, s.host or "")) for s in sound}
+        powers = {
+            None if s.task or s.state is State.SAVED else rows.powers.get((s.id, s.host or ""))
+            for s in sound
+        }
         if powers - {Power.OFF} == {Power.SUSPENDED}:
             return "its guests are saved"
     return None

@@ -18,6 +18,7 @@ STATUSES = {
     State.ACTIVE: "ACTIVE",
     State.STOPPED: "SHUTOFF",
     State.PAUSED: "PAUSED",
+    State.SAVED: "SUSPENDED",
     State.SUSPENDED: "SUSPENDED",
     State.RESIZED: "VERIFY_RESIZE",
     State.ERROR: "ERROR",
@@ -145,6 +146,22 @@ TASKS = MOVE_TASKS | {
         Power.RUNNING,
         after_reboot=Task.AUTOSTARTING,
     ),
+    Task.SAVING: TaskRow(
+        Operation.SUSPEND,
+        "suspending",
+        "compute_suspend_instance",
+        "suspend it",
+        Power.SUSPENDED,
+        after_reboot=Task.SAVING,
+    ),
+    Task.RESUMING: TaskRow(
+        Operation.WAKE,
+        "resuming",
+        "compute_resume_instance",
+        "resume it",
+        Power.RUNNING,
+        after_reboot=Task.AUTOSTARTING,
+    ),
     Task.SUSPENDING: TaskRow(
         Operation.SUSPEND, "suspending", "compute_suspend_instance", "suspend it for a reservation"
     ),
@@ -219,13 +236,24 @@ ACTIONS = {
         Action.REBOOT,
         Task.HARD_REBOOTING,
         GUEST_STATES | {State.ERROR},
-        interrupts={Task.REBOOTING, Task.HARD_REBOOTING, Task.AUTOSTARTING},
+        interrupts={Task.REBOOTING, Task.HARD_REBOOTING, Task.AUTOSTARTING, Task.SAVING},
     ),
     Operation.PAUSE: ActionRow(
         "pause", "os-pause-server:pause", Action.PAUSE, Task.PAUSING, {State.ACTIVE}
     ),
     Operation.UNPAUSE: ActionRow(
         "unpause", "os-pause-server:unpause", Action.UNPAUSE, Task.UNPAUSING, {State.PAUSED}
+    ),
+    Operation.SUSPEND: ActionRow(
+        "suspend", "os-suspend-server:suspend", Action.SUSPEND, Task.SAVING, {State.ACTIVE}
+    ),
+    Operation.WAKE: ActionRow(
+        "resume",
+        "os-suspend-server:resume",
+        Action.RESUME,
+        Task.RESUMING,
+        {State.SAVED},
+        operation="resume",
     ),
 }
 MOVES = {
@@ -300,9 +328,7 @@ BACKUP = ActionRow(
 # Nova's actions that have no row, by the feature that the API's 501 names.
 UNSUPPORTED = {
     "shelving": "shelve shelveOffload unshelve",
-    "suspending servers": "suspend resume",
     "rescue mode": "rescue unrescue",
-    "resetting a server's state": "os-resetState",
 }
 
 
@@ -323,7 +349,7 @@ def check_allowed(server: Server, row: ActionRow, host_forced_down: bool = False
     interrupts = server.task in row.interrupts and server.move is None
     # One that is started again after its host's reboot still counts as running.
     if server.state not in row.states and not (interrupts and server.task is Task.AUTOSTARTING):
-        raise Conflict(f"{cannot(row, server)} while it is in vm_state {server.state}.")
+        raise Conflict(f"{cannot(row, server)} while it is {_in_state(server)}.")
     if server.task and not interrupts:
         # The names of a move's steps mean nothing to a user.
         moving = server.move and server.task not in (Task.DELETING, Task.REQUEUEING)
@@ -338,3 +364,8 @@ def check_allowed(server: Server, row: ActionRow, host_forced_down: bool = False
 def cannot(row: ActionRow, server: Server) -> str:
     """How each refusal begins."""
     return f"Cannot {row.operation or TASKS[row.task].operation} server {server.id}"
+
+
+def _in_state(server: Server) -> str:
+    why = ", since its lease was preempted" if server.state is State.SUSPENDED else ""
+    return f"in vm_state {server.state.vm_state}{why}"

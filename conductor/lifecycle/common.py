@@ -133,6 +133,7 @@ def with_power(server: Server, power: Power | None, state: State | None = None) 
     A missing guest is for the audit to report.
     """
     state = state or server.state
-    if state in GUEST_STATES and power in STATE_BY_POWER:
+    stays_saved = state is State.SAVED and power is Power.SUSPENDED
+    if state in GUEST_STATES and power in STATE_BY_POWER and not stays_saved:
         state = STATE_BY_POWER[power]
     return replace(server, power=power, state=state)

@@ -29,6 +29,13 @@ class SnapshotRequested(Event, frozen=True):
     caller: Caller
 
 
+class ResetRequested(Event, frozen=True):
+    """An operator puts the server in error, or takes it out."""
+
+    to_error: bool
+    caller: Caller
+
+
 class CommandFinished(Event, frozen=True):
     """An agent says how a command ended."""
 

@@ -19,6 +19,12 @@ def changed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     return Transition(known, (common.result_event(server, result, ctx),))
 
 
+def saved(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    """It keeps its claim, so that nothing can refuse its resume."""
+    state = State.SAVED if result.power is Power.SUSPENDED else server.state
+    return changed(replace(server, state=state), result, ctx)
+
+
 def unanswered(server: Server, ctx: Context) -> Transition:
     """The generation stays, so that an answer that comes after all is still believed."""
     return Transition(server.end_task(ctx.now), (server.task_event(ctx.now, common.NO_ANSWER),))
@@ -45,11 +51,13 @@ def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -
 # Suspending a leased server or shutting it down, and waking it. Its disks stay, come what may.
 #
 # A guest whose memory cannot be saved is shut down, and one that cannot be restored is booted. A
-# guest that was off gives up its room all the same, and wakes as it was.
+# guest that was off, or that its owner had suspended, gives up its room all the same, and wakes as
+# it was.
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
 _VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN)
-_STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING)
+_STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING, Task.RESUMING)
+_ENDING = (Task.STOPPING, Task.SAVING)
 
 
 def is_busy(server: Server) -> bool:
@@ -57,7 +65,14 @@ def is_busy(server: Server) -> bool:
     return server.move is not None or server.task in _UNINTERRUPTIBLE
 
 
+def stays_saved(server: Server) -> bool:
+    """For one that wakes: it gets its room back, and its guest goes on only when it is resumed."""
+    return server.start_on_wake is False and server.power is Power.SUSPENDED
+
+
 def preempt(server: Server, save: bool, ctx: Context) -> Transition:
+    # A guest that is saved already takes no time, and a shutdown would drop its memory.
+    save = save or (server.state, server.task) == (State.SAVED, None)
     task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
     step = _vacate(server, task, ctx)
     if server.task in (None, Task.WAKING):
@@ -90,7 +105,8 @@ def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transit
 
 
 def woken(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    restored = result.done and result.power not in (None, Power.SUSPENDED)
+    due = result.power is not Power.SUSPENDED or stays_saved(server)
+    restored = result.done and result.power is not None and due
     event = server.task_event(ctx.now, None if restored else _failure(result), result.detail)
     boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
     return _awake(server, result.power, boot, ctx).after(event)
@@ -115,7 +131,8 @@ def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transi
 def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
     runs = power in common.IN_MEMORY
-    awake = common.with_power(server, power, State.ACTIVE if runs else State.STOPPED)
+    idle = State.SAVED if stays_saved(server) else State.STOPPED
+    awake = common.with_power(server, power, State.ACTIVE if runs else idle)
     awake = awake.end_task(ctx.now, fault=None, start_on_wake=None)
     return Transition(
         awake.begin_task(boot, ctx.now) if _should_run(server) and not runs else awake
@@ -129,7 +146,7 @@ def _should_run(server: Server) -> bool:
     if server.state is State.SUSPENDED:
         return server.power is Power.SUSPENDED
     runs = server.state is State.ACTIVE or server.power in common.IN_MEMORY
-    return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
+    return server.task in _STARTING or (runs and server.task not in _ENDING)
 
 
 def _failure(result: ServerResult) -> str:

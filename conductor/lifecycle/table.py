@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, common, delete, events, power, snapshots
+from conductor.lifecycle import actions, build, common, delete, events, power, reset, snapshots
 from conductor.lifecycle.common import wait
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import delete as move_delete
@@ -26,6 +26,7 @@ class _Row(NamedTuple):
 _TABLE = dict.fromkeys(actions.POWER_TASKS, _Row(power.changed, power.unanswered, power.unanswered))
 _TABLE |= {
     Task.AUTOSTARTING: _Row(power.changed, wait, power.unanswered),
+    Task.SAVING: _Row(power.saved, wait, power.unanswered),
     Task.SPAWNING: _Row(build.spawned, build.timed_out, build.host_forced_down),
     Task.ABANDONING: _Row(delete.destroyed, wait, delete.host_forced_down),
     Task.DELETING: _Row(delete.destroyed, wait, delete.host_forced_down),
@@ -57,6 +58,8 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
             return _requested(server, event, ctx)
         case events.SnapshotRequested():
             return snapshots.begin(server, event, ctx)
+        case events.ResetRequested():
+            return reset.apply(server, event, ctx)
         case events.MoveRequested():
             return moving.begin(server, event, ctx)
         case events.MoveDecided():

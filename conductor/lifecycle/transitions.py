@@ -15,6 +15,7 @@ from conductor.lifecycle.events import (
     PowerReported,
     Preempted,
     Requested,
+    ResetRequested,
     SnapshotRequested,
     Transition,
 )
@@ -165,7 +166,9 @@ def _group_events(tx: Transaction, changed: set[str]) -> list[ServerEvent]:
 
 
 def _for_unknown_server(server_id: str, event: Event, writes: Writes) -> NotFound | None:
-    if isinstance(event, Requested | SnapshotRequested | MoveRequested | MoveDecided):
+    if isinstance(
+        event, Requested | SnapshotRequested | ResetRequested | MoveRequested | MoveDecided
+    ):
         return NotFound(f"Instance {server_id} could not be found.")
     if isinstance(event, PowerReported):
         writes.guests[server_id, event.host] = event.report.power

@@ -115,7 +115,8 @@ def _is_suspended(
     awake = set(powers.values()) - {Power.SUSPENDED, Power.OFF, Power.CRASHED}
     if awake or any(failed) or not lease.terms.preemptible:
         return False
-    return lease.state is LeaseState.SUSPENDED or Power.SUSPENDED in powers.values()
+    unasked = (powers.get(s.id) for s in members if s.state is not State.SAVED)
+    return lease.state is LeaseState.SUSPENDED or Power.SUSPENDED in unasked
 
 
 def _running(lease: Lease, now: float) -> Lease:

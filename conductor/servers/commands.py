@@ -9,6 +9,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor.images.sources import ImageSources
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.moves.steps import with_new_spec, with_old_spec
+from conductor.lifecycle.power import stays_saved
 from conductor.servers import recovery_metadata
 from conductor.servers.admin_passwords import AdminPasswords
 from hostler.conf.networks import declared_networks
@@ -137,6 +138,8 @@ def _is_newcomer(server: Server) -> bool:
 
 
 def _stays_off(server: Server) -> bool:
+    if server.task is Task.WAKING:
+        return stays_saved(server)
     if server.move:
         return server.task in (Task.ARRIVING, Task.RESTORING) and not server.move.was_running
     return server.task is Task.REBUILDING and server.rebuild is not None and server.rebuild.stay_off

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from random import Random
+from typing import TypeVar
 
 from oslo_config.cfg import ConfigOpts
 
 from conductor.lifecycle import actions
-from conductor.lifecycle.events import Event, Requested
+from conductor.lifecycle.events import Event, Requested, ResetRequested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.purge import Trimmer
 from conductor.servers.create import ServerCreator
@@ -17,10 +18,14 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.decisions import RebuildCheck
+from hostler.model.diagnostics import Diagnostics
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import Operation
+from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.servers import Server, Spec
+
+T = TypeVar("T")
 
 _MOST_PER_TRANSACTION = 200
 
@@ -48,6 +53,9 @@ class ServerService:
         self, caller: Caller, server_id: str, operation: Operation, by_admin: bool = False
     ) -> None:
         self.apply(server_id, Requested(operation, caller, by_admin))
+
+    def reset_state(self, caller: Caller, server_id: str, to_error: bool) -> None:
+        self.apply(server_id, ResetRequested(to_error, caller))
 
     def rebuild(
         self, request: CreateRequest, server: Server, amend: Callable[[Transaction], None]
@@ -87,14 +95,23 @@ class ServerService:
         return waiting
 
     def console_log(self, server: Server) -> str:
-        refusal = f"Cannot read the console of server {server.id}"
+        return self._read(server, "console", self._dispatcher.agents.console_log, "no guest")
+
+    def diagnostics(self, server: Server) -> Diagnostics:
+        ask = self._dispatcher.agents.diagnostics
+        return self._read(server, "diagnostics", ask, "no guest that is running or paused")
+
+    def _read(
+        self, server: Server, what: str, ask: Callable[[Host, str], T | None], lack: str
+    ) -> T:
+        refusal = f"Cannot read the {what} of server {server.id}"
         with self._ledger.read() as db:
             host = hosts.get_many(db, [server.host]).get(server.host) if server.host else None
         if host and not host.up:
             raise Conflict(f"{refusal}: its host is down.")
-        output = self._dispatcher.agents.console_log(host, server.id) if host else None
+        output = ask(host, server.id) if host else None
         if output is None:
-            raise Conflict(f"{refusal}: it has no guest.")
+            raise Conflict(f"{refusal}: it has {lack}.")
         return output
 
     def cancel_builds(self, blocker_id: str) -> None:

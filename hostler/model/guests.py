@@ -53,7 +53,8 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
     guest: GuestSpec | None = None  # for a build or a rebuild
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
     image: ImageTarget | None = None  # for a snapshot
-    stay_off: bool = False  # a rebuild leaves the guest powered off; a snapshot stops it first
+    # A rebuild leaves the guest powered off, a snapshot stops it first, and a wake leaves it saved.
+    stay_off: bool = False
     in_hard_group: bool = False  # a build that calls for the late check
     signature: str = ""  # see `hostler.ledger.backup.rewinds`; a leftover's removal has none
 

@@ -24,10 +24,16 @@ class State(StrEnum):
     ACTIVE = "active"
     STOPPED = "stopped"
     PAUSED = "paused"
+    SAVED = "saved"  # suspended on request; it keeps its whole claim
     SUSPENDED = "suspended"  # by the preemption of its lease; it claims only its disk
     RESIZED = "resized"  # moved, and awaiting a confirm or a revert
     ERROR = "error"
     DELETED = "deleted"
+
+    @property
+    def vm_state(self) -> str:
+        """As the API shows it."""
+        return State.SUSPENDED if self is State.SAVED else self
 
 
 # A built server's state follows its guest, unless a move, a lease or an error holds it in another.
@@ -38,8 +44,9 @@ STATE_BY_POWER = {
     Power.CRASHED: State.STOPPED,
     Power.SUSPENDED: State.STOPPED,
 }
-GUEST_STATES = frozenset(STATE_BY_POWER.values())
-LIVE_STATES = GUEST_STATES - {State.STOPPED}  # its guest is in memory, and so migrates live
+# Only a request leads to SAVED: guests that are found saved may show a repair a preemption.
+GUEST_STATES = frozenset({*STATE_BY_POWER.values(), State.SAVED})
+LIVE_STATES = frozenset({State.ACTIVE, State.PAUSED})  # its guest is in memory, and migrates live
 
 
 class Task(StrEnum):
@@ -60,7 +67,9 @@ class Task(StrEnum):
     HARD_REBOOTING = "hard-rebooting"
     PAUSING = "pausing"
     UNPAUSING = "unpausing"
-    SUSPENDING = "suspending"
+    SAVING = "saving"  # a suspension on request
+    RESUMING = "loading"  # from that
+    SUSPENDING = "suspending"  # for a preemption
     SHUTTING_DOWN = "shutting-down"  # for a preemption in which its memory cannot be saved
     WAKING = "waking"  # from suspension
     REQUEUEING = "withdrawing"  # its guest is destroyed, and its lease waits again
@@ -359,6 +368,9 @@ class Action(StrEnum):
     REBOOT = "reboot"
     PAUSE = "pause"
     UNPAUSE = "unpause"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+    RESET_STATE = "resetState"
     REBUILD = "rebuild"
     CREATE_IMAGE = "createImage"
     CREATE_BACKUP = "createBackup"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from hostler.model.diagnostics import Diagnostics
 from hostler.model.hosts import RPC_VERSION
 from hostler.model.recovery import GuestDetails
 from hostler.model.tasks import Command
@@ -20,6 +21,10 @@ class Agent(Client):
     @remote()
     def console_log(self, host: str, server_id: str) -> str | None:
         """The end of the guest's serial output, or None if the host has no such guest."""
+
+    @remote()
+    def diagnostics(self, host: str, server_id: str) -> Diagnostics | None:
+        """None if the host has no such guest in memory."""
 
     @remote()
     def examine(self, host: str, server_ids: tuple[str, ...]) -> dict[str, GuestDetails]:
@@ -49,6 +54,9 @@ def listen(
     perform: Callable[[Command], None],
     console_log: Callable[[str, str], str | None],
     examine: Callable[[str, tuple[str, ...]], dict[str, GuestDetails]],
+    diagnostics: Callable[[str, str], Diagnostics | None],
 ) -> Listener:
-    handlers = Agent.handlers(perform=perform, console_log=console_log, examine=examine)
+    handlers = Agent.handlers(
+        perform=perform, console_log=console_log, examine=examine, diagnostics=diagnostics
+    )
     return bus.listen(_address(agent), handlers)

@@ -117,6 +117,7 @@ def servers_show_their_guests(world):
             due,
             State.ERROR,
             due is State.STOPPED and "suspended",
+            real is Power.SUSPENDED and State.SAVED,
         ):
             yield f"{server_id} is {state} with power {power}, and its guest is {real}"
 

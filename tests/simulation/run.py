@@ -15,6 +15,7 @@ from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.moves import crash_matrix, leased_actions
 from tests.simulation.moves import faults as move_faults
+from tests.simulation.verbs import actions as verb_actions
 from tests.simulation.world import World
 from tests.support.virtual import threads
 from tests.support.virtual.kernel import Kernel, Violation
@@ -112,7 +113,7 @@ def _storm(world, users, mishaps):
         [task] = random.choices(list(users.OPENINGS), list(users.OPENINGS.values()))
         kernel.after(moment, _begin, world, task)
     for table, count in (
-        (users.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
+        (users.ACTIONS | verb_actions.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
         (mishaps, random.randint(1, MOST_FAULTS)),
     ):
         for task in random.choices(list(table), list(table.values()), k=count):

@@ -2,14 +2,16 @@
 
 import itertools
 
+from hostler.model.diagnostics import Diagnostics
 from hostler.model.flavors import Flavor
-from hostler.model.guests import Registration
+from hostler.model.guests import Power, Registration
 from hostler.model.hosts import Inventory
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
 from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Server, Spec
 
+DIAGNOSTICS = Diagnostics(power=Power.RUNNING, hypervisor="kvm")
 IMAGE = Image(id="11111111-1111-4111-8111-111111111111", name="tiny")
 _numbers = itertools.count(1)
 _serials = itertools.count(1)

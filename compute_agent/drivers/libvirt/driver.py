@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers import CallTimedOut, Driver, DriverError, Guest
+from compute_agent.drivers import CallTimedOut, Diagnostics, Driver, DriverError, Guest
 from compute_agent.images.cache import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
@@ -20,7 +20,7 @@ from hostler.model.recovery import Papers
 from hostler.model.topology import Fit
 
 try:
-    from compute_agent.drivers.libvirt import console, domains
+    from compute_agent.drivers.libvirt import console, diagnostics, domains
     from compute_agent.drivers.libvirt.connection import Connection, Deadline, Progress
     from compute_agent.drivers.libvirt.disks import Disks, DiskStore, files
     from compute_agent.drivers.libvirt.disks.holds import Rollback
@@ -179,6 +179,9 @@ class LibvirtDriver(Driver):
             raise DriverError(f"There is no guest {server_id}.")
         disks = self._store.find(server_id, metadata.disks)
         return console.read(self._connection, disks.console_log, most_bytes) if disks else b""
+
+    def diagnostics(self, server_id: str) -> Diagnostics | None:
+        return self._call(diagnostics.read, server_id)
 
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
         if not transfer.in_place and self.guest(server_id):

@@ -10,7 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers import Driver, DriverError, Guest, Upload
+from compute_agent.drivers import Diagnostics, Driver, DriverError, Guest, Upload
+from compute_agent.drivers.simulated import diagnostics
 from compute_agent.drivers.simulated.controls import (
     BOOT_ID,
     BUILD,
@@ -24,7 +25,7 @@ from compute_agent.drivers.simulated.hardware import check_machine, check_room, 
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Power
+from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.recovery import Papers
@@ -89,6 +90,12 @@ class SimulatedDriver(Driver):
             "This guest is simulated, and runs no operating system.\n"
             f"Server: {server_id}\nGeneration: {guest.generation}\nPower: {guest.power}\n"
         ).encode()[-most_bytes:]
+
+    def diagnostics(self, server_id: str) -> Diagnostics | None:
+        guest = self._folder.read(server_id)
+        if guest is None or guest.power not in (Power.RUNNING, *PAUSES):
+            return None
+        return diagnostics.of(guest.power, self._folder.papers.read(server_id))
 
     def papers(self, server_id: str) -> Papers:
         return Papers(self._folder.papers.read(server_id), self._folder.fits.read(server_id))

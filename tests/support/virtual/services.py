@@ -132,7 +132,7 @@ def start_scheduler(conf, ledger, bus, random, rules, timer):
 
 
 def listen_as_agent(bus, name, perform):
-    agent_rpc.listen(bus, name, perform, None, None)
+    agent_rpc.listen(bus, name, perform, None, None, None)
 
 
 class TaskUploader(Uploader):
@@ -175,6 +175,7 @@ def run_agent(conf, name, bus, drivers, journal, reach=lambda: None):
         agent.perform,
         lambda *asked: queries.console_log(drivers, *asked),
         lambda *asked: queries.examine(drivers, journal, *asked),
+        lambda *asked: queries.diagnostics(drivers, *asked),
     )
     agent.start()
     runner.run(agent.until_refused())

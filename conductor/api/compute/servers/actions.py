@@ -1,12 +1,11 @@
 """A server's actions. Most follow from a row in `conductor.lifecycle.actions`."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 
 from conductor.api.compute.servers import labels, views
+from conductor.api.compute.servers.diagnostics import reading_from_host
 from conductor.api.framework import fields
-from conductor.api.framework.faults import HttpError
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load, only_waits
 from conductor.api.framework.routes import Handler, Json, Reply, Request, Route, action
@@ -19,12 +18,10 @@ from hostler.model.errors import Conflict, bad_field
 from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.servers import Server
-from hostler.rpc.bus import NoReply, RemoteFailure
-from hostler.runtime.text import one_line
 
-LOG = logging.getLogger(__name__)
 _ALL_LINES = -1
 _REBOOT = fields.wrapped("type", fields.choice("HARD", "Hard", "hard", "SOFT", "Soft", "soft"))
+_RESET = fields.wrapped("state", fields.choice("active", "error"))
 _WITH_ARGUMENTS = (Operation.REBOOT, Operation.HARD_REBOOT, Operation.REBUILD)
 _CONSOLE = fields.nullable(fields.record({"length": fields.nullable(fields.integer(_ALL_LINES))}))
 _LOCK = fields.nullable(fields.record({"locked_reason": fields.since(73, fields.text(1))}))
@@ -63,6 +60,11 @@ def restore(request: Request, server_id: str) -> None:
     raise Conflict(f"Cannot restore server {server.id}: it is not deleted, and a delete is final.")
 
 
+def reset_state(request: Request, server_id: str) -> None:
+    server, state = queries.get(request, server_id), request.body["os-resetState"]["state"]
+    request.manager.servers.reset_state(request.caller, server.id, to_error=state == "error")
+
+
 def lock(request: Request, server_id: str) -> None:
     servers.lock(request, server_id, (request.body["lock"] or {}).get("locked_reason"))
 
@@ -70,17 +72,8 @@ def lock(request: Request, server_id: str) -> None:
 def show_console(request: Request, server_id: str) -> Json:
     server = queries.get(request, server_id)
     length = (request.body["os-getConsoleOutput"] or {}).get("length")
-    try:
+    with reading_from_host(request, server, "console"):
         output = request.manager.servers.console_log(server)
-    except (NoReply, RemoteFailure) as error:
-        request_id = request.caller.request_id
-        LOG.warning("%s could not read a console: %s", request_id, one_line(str(error)))
-        cause = "did not answer" if isinstance(error, NoReply) else "could not read it"
-        raise HttpError(
-            503,
-            f"Cannot read the console of server {server.id}: its host {cause}. "
-            f"The log has more under {request_id}.",
-        ) from None
     return {"output": _last_lines(output, _ALL_LINES if length is None else int(length))}
 
 
@@ -223,6 +216,7 @@ def _route(
 _rule = family("os_compute_api")
 _ONE = "/servers/{server_id}"
 _delete = partial(act, Operation.DESTROY)
+_RESET_RULE = _rule("os-admin-actions:reset_state", ADMIN)
 _CONSOLE_RULE = _rule("os-console-output", MEMBER)
 
 ROUTES = [
@@ -235,6 +229,7 @@ ROUTES = [
         if operation not in _WITH_ARGUMENTS
     ),
     action(_ONE, "restore", _rule("os-deferred-delete:restore", MEMBER), restore),
+    action(_ONE, "os-resetState", _RESET_RULE, reset_state, _RESET, status=202),
     action(_ONE, "lock", _rule("os-lock-server:lock", MEMBER), lock, _LOCK, status=202),
     action(_ONE, "unlock", _rule("os-lock-server:unlock", MEMBER), servers.unlock, status=202),
     action(_ONE, "os-getConsoleOutput", _CONSOLE_RULE, show_console, _CONSOLE, load=Load.BATCHED),

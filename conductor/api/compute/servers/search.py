@@ -155,7 +155,7 @@ def _phases(
             or views.status(state, task, stage) in statuses
             or (statuses & _WHILE_IDLE and state in LIVE_STATES and task in STRANDED_TASKS)
         )
-        and vm_state in (None, state)
+        and vm_state in (None, state.vm_state)
         and doing in (None, views.task_state(state, task, stage))
     )
 

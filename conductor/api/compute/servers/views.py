@@ -224,7 +224,7 @@ def _extended(request: Request, found: Details) -> Json:
     body: Json = {
         "OS-EXT-AZ:availability_zone": zone or "",
         "OS-EXT-STS:task_state": task_state(*phase(server)),
-        "OS-EXT-STS:vm_state": server.state,
+        "OS-EXT-STS:vm_state": server.state.vm_state,
         "OS-EXT-STS:power_state": POWER_STATES[power],
         "OS-SRV-USG:launched_at": wire.precise_time(server.launched_at),
         "OS-SRV-USG:terminated_at": wire.precise_time(server.deleted_at),

@@ -93,7 +93,7 @@ class Site:
         self.conductor.heartbeat.return_value = HeartbeatReply()
         conductor.listen(self.controller, self.conductor)
         self.performed = []
-        agent.listen(self.host("b"), "b", self.performed.append, None, None)
+        agent.listen(self.host("b"), "b", self.performed.append, None, None, None)
 
     def run(self, *arguments, status=0):
         assert main(["keys", *arguments, f"--config-file={self.folder / 'conf'}"]) == status
@@ -274,7 +274,7 @@ def test_failures_come_back_sealed(site):
 @pytest.mark.parametrize(("ahead", "words"), [(3600, "3600 s ahead of"), (-3600, "3600 s behind")])
 def test_a_wrong_clock_is_named_and_does_not_cut_its_host_off(site, ahead, words, caplog):
     bus = site.host("b", ahead=ahead)
-    agent.listen(bus, "b", site.performed.append, None, None)
+    agent.listen(bus, "b", site.performed.append, None, None, None)
     client = conductor.ConductorClient(bus, 1)
     with pytest.raises(Refused, match=r"3600 s .* limit is 120 s"):
         client.heartbeat("b", "i")

@@ -17,6 +17,7 @@ from conductor.api.framework.query import Query
 from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from tests.support.accounts import CHEAP_HASHES, password_body
+from tests.support.values import DIAGNOSTICS
 from tests.unit.conductor.api.malformed.breaking import Breaker, Request
 from tests.unit.conductor.api.malformed.witness import Witness
 from tests.unit.conductor.api.walk import resources
@@ -170,6 +171,7 @@ def test_no_malformed_request_fails_or_leaves_a_trace(
     api.dispatcher.scheduler.dry_run = no_scheduler
     api.dispatcher.scheduler.propose = lambda _: Proposal()
     api.dispatcher.agents.console_log = lambda *_: "login:"
+    api.dispatcher.agents.diagnostics = lambda *_: DIAGNOSTICS
     api.cloud.request_seconds = 0  # or the tokens would expire in a long run
     on_sqlite = any_ledger.database.engine.dialect.name == "sqlite"
     trial = Trial(api, tmp_path, monkeypatch, caplog, SHARE or int(on_sqlite))

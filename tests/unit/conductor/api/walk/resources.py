@@ -69,6 +69,7 @@ def _servers(api):
         "request_id": running.request_id,
         "stopped_server": _server(api, State.STOPPED, Power.OFF).id,
         "paused_server": _server(api, State.PAUSED, Power.PAUSED).id,
+        "saved_server": _server(api, State.SAVED, Power.SUSPENDED).id,
         "group_id": group["id"],
     }
 

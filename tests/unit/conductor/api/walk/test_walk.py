@@ -15,6 +15,7 @@ from conductor.api.routes import APIS
 from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from hostler.runtime import health
+from tests.support import values
 from tests.support.accounts import CHEAP_HASHES
 from tests.support.manual import forget_commits
 from tests.unit.conductor.api.walk import resources
@@ -99,6 +100,7 @@ def api(make_api, monkeypatch):
     api.dispatcher.scheduler.dry_run = no_scheduler
     api.dispatcher.scheduler.propose = lambda _: Proposal()
     api.dispatcher.agents.console_log = lambda *_: "login:"
+    api.dispatcher.agents.diagnostics = lambda *_: values.DIAGNOSTICS
     return api
 
 

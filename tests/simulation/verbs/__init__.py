@@ -1,0 +1,1 @@
+"""Suspension on request, rescue and resets of state, which every theme may meet."""
