@@ -7,7 +7,8 @@ from pathlib import Path
 from oslo_config.cfg import ConfigOpts
 
 from conductor.api.app import keystone_authenticator
-from conductor.api.policy import named_in, read_overrides
+from conductor.api.policy_files import read_overrides
+from conductor.api.policy_files.syntax import named_in
 from conductor.hosts.fencing import FenceCommand
 from conductor.identity.roles import all_roles
 from conductor.policy import Policy
@@ -18,7 +19,7 @@ from hostler.conf.networks import declared_networks
 from hostler.ledger import checks, identity
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
-from hostler.model.errors import ConfigError
+from hostler.model.errors import ConfigError, ConfigErrors
 from hostler.runtime.checks import (
     BROKER,
     CONTROLLER_ACCEPTED,
@@ -39,7 +40,7 @@ def _keys(conf: ConfigOpts) -> str:
 
 def _api(conf: ConfigOpts) -> str:
     api = conf.api
-    Policy(read_overrides(conf.oslo_policy.policy_file))
+    Policy(read_overrides(conf).checks)
     keystone_authenticator(conf)
     networks = ", ".join(network.name for network in declared_networks(conf)) or "none"
     secure = (api.ssl_cert_file or api.ssl_key_file) and Certificate(
@@ -65,13 +66,19 @@ def _roles(conf: ConfigOpts) -> str:
         known = {role.name.lower(): role.name for role in all_roles(db)}
     unknown = [
         f"{rule} in the policy file: there is no role {role}{suggestion(role, known.values())}"
-        for rule, check in read_overrides(conf.oslo_policy.policy_file).items()
+        for rule, check in read_overrides(conf).checks.items()
         for role in named_in(check, "role")
         if role.lower() not in known
     ]
     if unknown:
         raise ConfigError(" | ".join(unknown))
     return "Each that the policy file names exists."
+
+
+def _policy(conf: ConfigOpts) -> str:
+    if notes := read_overrides(conf).notes:
+        raise ConfigErrors(notes)
+    return "Each rule that a policy file sets has an effect."
 
 
 def _networks(conf: ConfigOpts) -> str:
@@ -105,6 +112,7 @@ CHECKS = [
     Check("cells", _cells, "Start that broker, open its port to this machine, and check its URL."),
     *DATABASE,
     Check("api", _api, "Mend that option or its file, and let this user read the file."),
+    Check("policy", _policy, "Remove those rules, or leave them.", "api", Status.WARNING),
     Check(
         "keys",
         _keys,

@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 from oslo_config.cfg import ConfigOpts
 
 from conductor.manager import ConductorManager
-from conductor.policy import ANY, IS_ADMIN, Policy
+from conductor.policy import ANY, Policy
 from hostler.auth.keys import Keyring
 from hostler.auth.throttle import LoginThrottle
 from hostler.auth.tokens import TokenProvider
@@ -83,7 +83,7 @@ class Context:
 
     @property
     def is_admin(self) -> bool:
-        return self.may(IS_ADMIN)
+        return self.may(self.backend.policy.admin_rule(self.rule))
 
     def may(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> bool:
         """Whether the rule allows it for a thing of this owner; by default, the caller's own."""

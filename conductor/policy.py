@@ -3,7 +3,9 @@
 The rules' names are Nova's, Keystone's and Glance's.
 """
 
+import re
 from collections.abc import Callable, Mapping
+from enum import StrEnum
 from functools import lru_cache
 
 from oslo_config import cfg
@@ -19,8 +21,23 @@ MEMBER = "rule:project_member_or_admin"
 READER = "rule:project_reader_or_admin"
 ANY_READER = "role:reader"
 SELF = "user_id:%(user_id)s"
+OWN_PROJECT = "project_id:%(project_id)s"
 
 ANY = "*"  # as the owner of a thing: some project or user other than the caller's
+
+
+class Service(StrEnum):
+    """The part of OpenStack whose API a rule guards."""
+
+    NOVA = "nova"
+    GLANCE = "glance"
+    KEYSTONE = "keystone"
+
+
+def service_of(rule: str) -> Service:
+    if rule.startswith("identity:"):
+        return Service.KEYSTONE
+    return Service.NOVA if ":" in rule else Service.GLANCE
 
 
 def define(name: str, default: str) -> str:
@@ -43,13 +60,24 @@ def bound_by(check: str, *names: str) -> str:
 PUBLIC = define("public", "@")  # the one rule that needs no token
 IS_ADMIN = define("context_is_admin", "role:admin")
 for _role in ("manager", "member", "reader"):
-    define(f"project_{_role}_or_admin", f"(role:{_role} and project_id:%(project_id)s) or {ADMIN}")
+    define(f"project_{_role}_or_admin", f"(role:{_role} and {OWN_PROJECT}) or {ADMIN}")
+
+# Keystone's `target` has a user or a project only if the request is about one, as these are.
+_ABOUT_A_USER = re.compile(
+    r"identity:((get|update|delete)_user|list_user_projects|list_groups_for_user|change_password"
+    r"|(validate|check|revoke)_token|\w+_(application_credential|access_rule)s?)"
+)
+_ABOUT_A_PROJECT = re.compile(
+    r"identity:((get|update|delete)_project|\w+_project_tags?|\w+_grants?)"
+)
 
 
 class Policy:
     def __init__(self, overrides: Mapping[str, str]) -> None:
         checks = policy.Rules.from_dict({**DEFAULTS, **overrides})
         self._enforcer = policy.Enforcer(cfg.ConfigOpts(), rules=checks, use_conf=False)
+        self._names = set(checks)
+        self.admin_rule = lru_cache(maxsize=None)(self._admin_rule)
         # The key holds all that a rule can read, so a decision never goes stale.
         self._decide = lru_cache(maxsize=50_000)(self._decide_afresh)
 
@@ -58,6 +86,12 @@ class Policy:
         return self._decide(
             rule, caller.roles, caller.project_id, caller.user_id, project_id, user_id
         )
+
+    def _admin_rule(self, asked: str) -> str:
+        """Who is an admin of the API that has this rule. A borrowed file says so for one API."""
+        service = service_of(asked)
+        own = f"{service}/{'admin_required' if service is Service.KEYSTONE else IS_ADMIN}"
+        return own if own in self._names else IS_ADMIN
 
     def _decide_afresh(
         self,
@@ -68,8 +102,12 @@ class Policy:
         target_project_id: str,
         target_user_id: str,
     ) -> bool:
-        if rule not in DEFAULTS:
+        if rule not in self._names:
             raise LookupError(f"there is no policy rule {rule}")
         target = {"project_id": target_project_id, "user_id": target_user_id}
+        if _ABOUT_A_USER.fullmatch(rule):
+            target["target.user.id"] = target_user_id
+        if _ABOUT_A_PROJECT.fullmatch(rule):
+            target["target.project.id"] = target_project_id
         credentials = {"roles": sorted(roles), "project_id": project_id, "user_id": user_id}
         return bool(self._enforcer.enforce(rule, target, credentials))

@@ -9,6 +9,7 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from hostler.conf import nova
 from hostler.ledger import checks
 from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.hosts import processes
@@ -37,6 +38,8 @@ class SchedulerService(Service):
     def __init__(self, conf: ConfigOpts) -> None:
         self._conf = conf
         rules = load_rules(conf)
+        for note in nova.notes(conf):
+            LOG.warning("%s", note)
         self._running = ExitStack()
         self._ledger = Ledger(conf.database.connection)
         self._running.callback(self._ledger.close)

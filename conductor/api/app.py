@@ -1,5 +1,6 @@
 """The WSGI application: the Identity, Compute and Image APIs on one port."""
 
+import logging
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +11,7 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.api.framework.dispatch import Authenticator, Endpoint
 from conductor.api.framework.limiter import Limiter
-from conductor.api.policy import read_overrides
+from conductor.api.policy_files import read_overrides
 from conductor.api.routes import APIS, IDENTITY, NO_IDENTITY
 from conductor.context import Backend
 from conductor.manager import ConductorManager
@@ -18,9 +19,14 @@ from conductor.policy import Policy
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
 
+LOG = logging.getLogger(__name__)
+
 
 def build_app(conf: ConfigOpts, ledger: Ledger, manager: ConductorManager) -> WSGIApplication:
-    policy = Policy(read_overrides(conf.oslo_policy.policy_file))
+    overrides = read_overrides(conf)
+    for note in overrides.notes:
+        LOG.warning("%s", note)
+    policy = Policy(overrides.checks)
     backend, keystone = Backend(conf, ledger, manager, policy), keystone_authenticator(conf)
     endpoint_for = partial(Endpoint, backend, Limiter(), keystone)
     apis = [NO_IDENTITY if keystone and each is IDENTITY else each for each in APIS]

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from hostler.cli import Subcommands
 from hostler.model.errors import HostlerError
-from hostler.runtime.text import one_line
+from hostler.runtime.text import print_error
 
 # Each is a module of hostler.cli whose add_arguments(parser) may set another `run` than its own.
 COMMANDS = {
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except HostlerError as error:
-        print(f"hostler: {one_line(str(error))}", file=sys.stderr)
+        print_error("hostler", error)
         return EXIT_ERROR
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

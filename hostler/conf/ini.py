@@ -1,10 +1,11 @@
 """The one reader of ini text, for configuration and fleet files alike."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from hostler.model.errors import ConfigError
+from hostler.model.errors import ConfigError, Problems
 
 _HEADER = re.compile(r"\[([^\[\]]*)\]\s*(?:[#;].*)?")
 _SETTING = re.compile(r"([\w.-]{1,100})\s*[=:](.*)")
@@ -34,27 +35,34 @@ class Section(NamedTuple):
         )
 
 
-def parse_ini(text: str, path: Path) -> list[Section]:
-    """The sections in order. Nothing in a value is substituted."""
+def parse_ini(text: str, path: Path, problems: Problems | None = None) -> list[Section]:
+    """The sections in order. Nothing in a value is substituted.
+
+    A line that cannot be read is raised, unless there are `problems` to add it to.
+    """
     sections: list[Section] = []
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         # Joined files have a byte order mark in the middle.
         line = raw.lstrip("\ufeff").strip()
-        if not line or line[0] in "#;":
-            continue
-        if header := _HEADER.fullmatch(line):
-            sections.append(Section(path, number, _section_name(header[1]), []))
-        elif not (setting := _SETTING.fullmatch(line)):
-            # The line is not quoted, as it may hold a password.
-            raise ConfigError(
-                f"{path}, line {number}: expected [section], option = value, or a # comment"
-            )
-        elif not sections:
-            raise ConfigError(f"{path}, line {number}: {setting[1]} comes before any [section]")
-        else:
-            key = setting[1].lower().replace("-", "_")
-            sections[-1].settings.append(Setting(key, _value(setting[2]), number))
+        if line and line[0] not in "#;":
+            with problems.noted() if problems else nullcontext():
+                _add_line(sections, line, path, number)
     return sections
+
+
+def _add_line(sections: list[Section], line: str, path: Path, number: int) -> None:
+    if header := _HEADER.fullmatch(line):
+        sections.append(Section(path, number, _section_name(header[1]), []))
+    elif not (setting := _SETTING.fullmatch(line)):
+        # The line is not quoted, as it may hold a password.
+        raise ConfigError(
+            f"{path}, line {number}: expected [section], option = value, or a # comment"
+        )
+    elif not sections:
+        raise ConfigError(f"{path}, line {number}: {setting[1]} comes before any [section]")
+    else:
+        key = setting[1].lower().replace("-", "_")
+        sections[-1].settings.append(Setting(key, _value(setting[2]), number))
 
 
 def as_written(value: str) -> str:

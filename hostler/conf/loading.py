@@ -9,7 +9,7 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log as oslo_logging
 
-from hostler.conf import cells, networks
+from hostler.conf import cells, networks, nova
 from hostler.conf.options import REQUIRED, SECTIONS, UNDER_STATE_PATH
 from hostler.conf.options.common import AGENT_STATE_PATH
 from hostler.conf.schema import Values, options_of_named, plain_values, read_values
@@ -68,10 +68,12 @@ def _build(overrides: Mapping[str, Mapping[str, Any]]) -> cfg.ConfigOpts:
     handlers = root_logger.handlers[:]
     oslo_logging.register_options(conf)
     root_logger.handlers = handlers  # oslo.log adds one, and loading should have no side effect
-    for section, options in SECTIONS.items():
+    for section, options in [*SECTIONS.items(), *nova.ACCEPTED.items()]:
         conf.register_opts(options, _group(section))
     conf([], project="hostler", default_config_files=[], default_config_dirs=[], use_env=False)
 
+    for section, key, value in nova.implied(overrides):
+        conf.set_default(key, value, _group(section))
     for section, settings in overrides.items():
         if named := options_of_named(section):
             conf.register_opts(named, section)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from oslo_config import cfg
 from oslo_log import _options as log_options
 
-from hostler.conf import cells, networks, types
+from hostler.conf import cells, networks, nova, types
 from hostler.conf.ini import Section, Setting, parse_ini
 from hostler.conf.options import SECTIONS
-from hostler.model.errors import ConfigError
+from hostler.model.errors import ConfigError, Problems
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime.files import read_text
 from hostler.runtime.text import suggestion
@@ -23,7 +23,7 @@ def _index(groups: Iterable[tuple[str | None, Iterable[cfg.Opt]]]) -> dict[str, 
     return schema
 
 
-SCHEMA = _index([*SECTIONS.items(), *log_options.list_opts()])
+SCHEMA = _index([*SECTIONS.items(), *nova.ACCEPTED.items(), *log_options.list_opts()])
 
 
 class Value(NamedTuple):
@@ -49,38 +49,49 @@ def options_of_named(section: str) -> list[cfg.Opt]:
 def read_values(paths: Iterable[Path]) -> Values:
     """Check every setting of these files. A later file overrides an earlier one."""
     values: Values = {}
-    for path in paths:
-        for name, settings in _read_file(path).items():
-            values.setdefault(name, {}).update(settings)
+    with Problems() as problems:
+        for path in paths:
+            for name, settings in _read_file(path, problems).items():
+                values.setdefault(name, {}).update(settings)
     return values
 
 
-def _read_file(path: Path) -> Values:
+def _read_file(path: Path, problems: Problems) -> Values:
     values: Values = {}
-    for section in parse_ini(read_text(path), path):
-        if section.name.startswith(cells.PREFIX):
-            section = _as_cell(section)
-        else:
-            _check_section_name(section)
-        named = options_of_named(section.name)
-        options = {option.dest: option for option in named} or SCHEMA[section.name]
-        read_section(section, options, values.setdefault(section.name, {}))
+    for section in parse_ini(read_text(path), path, problems):
+        with problems.noted():
+            if section.name.startswith(cells.PREFIX):
+                section = _as_cell(section)
+            else:
+                _check_section_name(section)
+            named = options_of_named(section.name)
+            options = {option.dest: option for option in named} or SCHEMA[section.name]
+            read_section(section, options, values.setdefault(section.name, {}))
     return values
 
 
 def read_section(section: Section, options: Mapping[str, cfg.Opt], found: dict[str, Value]) -> None:
     """Check each setting, and add it to those that were `found` earlier in the file."""
-    for setting in section.settings:
-        if (option := options.get(setting.key)) is None:
-            raise section.error("no such option" + _hint(section, setting.key, options), setting)
-        value = types.convert(option, section, setting)
-        earlier, texts = found.get(setting.key), [setting.value]
-        if option.multi:
-            texts = [*(earlier.texts if earlier else []), *filter(None, texts)]
-            value = [*(earlier.value if earlier else []), *([] if value is None else [value])]
-        elif earlier and earlier.value != value:
-            raise section.error(f"is already set on line {earlier.setting.line}", setting)
-        found[setting.key] = Value(option, value, section, setting, texts)
+    with Problems() as problems:
+        for setting in section.settings:
+            with problems.noted():
+                found[setting.key] = _read_setting(
+                    section, setting, options, found.get(setting.key)
+                )
+
+
+def _read_setting(
+    section: Section, setting: Setting, options: Mapping[str, cfg.Opt], earlier: Value | None
+) -> Value:
+    if (option := options.get(setting.key)) is None:
+        raise section.error("no such option" + _hint(section, setting.key, options), setting)
+    value, texts = types.convert(option, section, setting), [setting.value]
+    if option.multi:
+        texts = [*(earlier.texts if earlier else []), *filter(None, texts)]
+        value = [*(earlier.value if earlier else []), *([] if value is None else [value])]
+    elif earlier and earlier.value != value:
+        raise section.error(f"is already set on line {earlier.setting.line}", setting)
+    return Value(option, value, section, setting, texts)
 
 
 def plain_values(values: Values) -> dict[str, dict[str, Any]]:
@@ -108,10 +119,11 @@ def _check_section_name(section: Section) -> None:
     elif section.name not in SCHEMA:
         label = section.name.partition(".")[2] or "NAME"
         known = [*SCHEMA, networks.PREFIX + label, cells.PREFIX + label]
-        raise section.error("no such section" + suggestion(section.name, known))
+        hint = nova.lack(f"[{section.name}]") or suggestion(section.name, known)
+        raise section.error("no such section" + hint)
 
 
 def _hint(section: Section, key: str, options: Iterable[str]) -> str:
     if section.name in SCHEMA and (other := next((n for n in SCHEMA if key in SCHEMA[n]), None)):
         return f" here; it belongs in [{other}]"
-    return suggestion(key, options)
+    return nova.lack(key) or suggestion(key, options)

@@ -16,6 +16,10 @@ from hostler.conf.ini import Section, Setting
 MAX_INTEGER = 2**31 - 1
 
 
+class Explained(ValueError):
+    """A refusal that names the part of the value that is wrong."""
+
+
 class Checked(types.ConfigType[Any]):
     """An oslo.config type, or a function, whose refusals say what is wanted and quote nothing."""
 
@@ -112,7 +116,7 @@ def convert(option: cfg.Opt, section: Section, setting: Setting) -> Any:
         problem = str(error)
         if option.secret:
             problem = problem if isinstance(option.type, Checked) else "is not valid"
-        elif isinstance(option.type, Checked):
+        elif isinstance(option.type, Checked) and not isinstance(error, Explained):
             problem += f", not {setting.value[:80]!r}"
         raise section.error(problem, setting) from None
     if value is None:

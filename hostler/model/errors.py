@@ -1,5 +1,9 @@
 """Errors whose message is written for the user, and is shown in place of a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
 
 class HostlerError(Exception):
     """The base of every expected failure."""
@@ -7,6 +11,49 @@ class HostlerError(Exception):
 
 class ConfigError(HostlerError):
     """A file, option or flag is wrong. The message names it."""
+
+
+MOST_PROBLEMS = 100
+
+
+class ConfigErrors(ConfigError):
+    """All that is wrong in some files, so that one round of edits can mend it."""
+
+    def __init__(self, problems: list[str]) -> None:
+        more = [f"only the first {MOST_PROBLEMS} errors are shown"]
+        self.problems = problems[:MOST_PROBLEMS] + (more if problems[MOST_PROBLEMS:] else [])
+        super().__init__(" | ".join(self.problems))
+
+
+class Problems:
+    """Gathers errors in files, and raises them together at the end of its `with` block."""
+
+    def __init__(self) -> None:
+        self._found: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, ConfigError):
+            self._add(error)
+        elif error:
+            return
+        if self._found:
+            raise ConfigErrors(list(dict.fromkeys(self._found))) from None
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """An error ends only this block, until there are too many to show."""
+        try:
+            yield
+        except ConfigError as error:
+            if len(self._found) >= MOST_PROBLEMS:
+                raise
+            self._add(error)
+
+    def _add(self, error: ConfigError) -> None:
+        self._found += error.problems if isinstance(error, ConfigErrors) else [str(error)]
 
 
 class Invalid(HostlerError):

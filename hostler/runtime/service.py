@@ -23,7 +23,7 @@ from hostler.model.errors import HostlerError
 from hostler.runtime import health, logs
 from hostler.runtime.monitor import Monitor
 from hostler.runtime.systemd import Watchdog, notify
-from hostler.runtime.text import one_line
+from hostler.runtime.text import one_line, print_error
 
 LOG = logging.getLogger(__name__)
 
@@ -149,9 +149,8 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
 
 
 def _report_error(name: str, error: HostlerError) -> None:
-    message = one_line(str(error))
-    print(f"hostler-{name.replace('_', '-')}: {message}", file=sys.stderr, flush=True)
-    notify(f"STATUS={message}\nERRNO=1")
+    print_error(f"hostler-{name.replace('_', '-')}", error)
+    notify(f"STATUS={one_line(str(error))}\nERRNO=1")
 
 
 def _warn_of_unguarded_groups(conf: ConfigOpts) -> None:

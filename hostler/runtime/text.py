@@ -1,7 +1,10 @@
 """Users' text in messages."""
 
 import difflib
+import sys
 from collections.abc import Iterable
+
+from hostler.model.errors import ConfigErrors
 
 
 def one_line(text: str) -> str:
@@ -12,6 +15,12 @@ def one_line(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def print_error(program: str, error: Exception) -> None:
+    """One line on standard error for each problem."""
+    for problem in error.problems if isinstance(error, ConfigErrors) else [str(error)]:
+        print(f"{program}: {one_line(problem)}", file=sys.stderr, flush=True)
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

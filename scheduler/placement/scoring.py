@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 from oslo_config.cfg import ConfigOpts
 
+from hostler.conf.nova import weighers_off
 from hostler.model.aggregates import lowest
 from hostler.model.allocations import Amounts
 from hostler.model.decisions import Candidate
@@ -38,6 +39,8 @@ class RuleSet(NamedTuple):
 def load_rules(conf: ConfigOpts) -> RuleSet:
     filters = _load("hostler.filters", Filter, conf)  # type: ignore[type-abstract]
     weighers = _load("hostler.weighers", Weigher, conf)  # type: ignore[type-abstract]
+    for name in weighers_off(conf):
+        weighers.pop(name, None)
     return RuleSet(dict(sorted(filters.items(), key=lambda named: named[1].order)), weighers)
 
 

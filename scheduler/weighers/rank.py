@@ -3,6 +3,7 @@
 import numpy as np
 from oslo_config.cfg import ConfigOpts
 
+from hostler.conf.nova import weighers_off
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.text.expressions import parse_rank
 from scheduler.fleet.expressions import ranks
@@ -21,11 +22,15 @@ class RankWeigher(ConfiguredWeigher):
 
     def __init__(self, conf: ConfigOpts) -> None:
         super().__init__(conf)
-        options = conf.filter_scheduler
-        self._shuns_failures = options.build_failure_weight_multiplier > 0
+        options, off = conf.filter_scheduler, weighers_off(conf)
+
+        def weighs(name: str) -> bool:
+            return name not in off and options[f"{name}_weight_multiplier"] > 0
+
+        self._shuns_failures = weighs("build_failure")
         self._signs: dict[GroupPolicy | None, int] = {
-            GroupPolicy.SOFT_AFFINITY: int(options.soft_affinity_weight_multiplier > 0),
-            GroupPolicy.SOFT_ANTI_AFFINITY: -int(options.soft_anti_affinity_weight_multiplier > 0),
+            GroupPolicy.SOFT_AFFINITY: int(weighs("soft_affinity")),
+            GroupPolicy.SOFT_ANTI_AFFINITY: -int(weighs("soft_anti_affinity")),
         }
 
     def applies(self, request: Request) -> bool:

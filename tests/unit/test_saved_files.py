@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from conductor.api.policy import read_overrides
+from conductor.api.policy_files import read_overrides
 from hostler.cli.client import _tls_arguments, find_settings
 from hostler.conf import defaults
 from hostler.conf.fleet import parse_fleet, read_fleet
@@ -31,7 +31,7 @@ def capabilities(path):
 
 
 def policy(path):
-    return read_overrides(str(path))
+    return read_overrides(defaults(oslo_policy={"policy_file": str(path)})).checks
 
 
 def clouds(path):

@@ -25,6 +25,7 @@ from hostler.cli.local.settings import (
 )
 from hostler.cli.local.state import StateDir, explained_os_errors
 from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
+from hostler.conf import nova
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.conf.loading import load_files
 from hostler.model.errors import ConfigError, Conflict
@@ -79,6 +80,9 @@ class LocalCloud:
             held.callback(self.supervisor.stop)
             wanted = self._start_processes(wanted, listener, wanted.overlay != earlier)
             self.admin, self.demo = wanted.admin, wanted.demo
+            if wanted.overlay != earlier:
+                for note in nova.notes(self.conf):
+                    self.supervisor.note(note)
             if dropped:
                 self.supervisor.note(
                     f"--config-file replaced the earlier files. Dropped: {', '.join(dropped)}"

@@ -69,6 +69,14 @@ POLICY = [
         help="A YAML or JSON file of overrides to the policy rules, read at start. hostler-policy "
         "checks it and lists the rules.",
     ),
+    *(
+        Opt(
+            f"{service.lower()}_policy_file",
+            types.PATH,
+            help=f"A policy file that was {service}'s. It holds for the {api} API alone.",
+        )
+        for service, api in (("Nova", "Compute"), ("Glance", "Image"), ("Keystone", "Identity"))
+    ),
 ]
 
 

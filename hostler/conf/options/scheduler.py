@@ -3,7 +3,7 @@
 from oslo_config.cfg import Opt
 from oslo_config.types import Dict, List
 
-from hostler.conf import types
+from hostler.conf import nova, types
 
 _WEIGHTED_PROPERTY = types.matching(
     "a property and its weight, such as os_distro=2", r"[^=]+= *[-+]?[0-9]{1,9}(\.[0-9]+)?"
@@ -57,6 +57,7 @@ FILTER_SCHEDULER = [
         default=1,
         help="Choose at random among this many best hosts.",
     ),
+    *nova.UNDERSTOOD,
     _multiplier("ram", 1.0, "Weight of free memory. Positive spreads, negative packs."),
     _multiplier("cpu", 1.0, "Weight of free vCPUs. Positive spreads, negative packs."),
     _multiplier("disk", 1.0, "Weight of free disk. Positive spreads, negative packs."),

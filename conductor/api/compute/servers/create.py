@@ -26,6 +26,7 @@ CREATE_RULE = define("os_compute_api:servers:create", MEMBER)
 LEASE_RULE = define("os_compute_api:hostler:leases:create", MEMBER)
 HOST_RULE = define("compute:servers:create:requested_destination", ADMIN)
 _FORCED_HOST_RULE = define(f"{CREATE_RULE}:forced_host", ADMIN)
+_NETWORK_RULE = define(f"{CREATE_RULE}:attach_network", "@")
 _BEYOND_LIMITS_RULE = define(f"{LEASE_RULE}:beyond_limits", ADMIN)
 
 
@@ -245,13 +246,16 @@ def _networks(request: Request, asked: str | list[Json] | None) -> tuple[str, ..
     if isinstance(asked, str) or not asked:
         if len(declared) > 1:
             raise Conflict('Several networks are declared: name one in networks, or give "none".')
+        if asked and declared:
+            request.require(_NETWORK_RULE)
         return tuple(declared)
     return network_ids(request, [each["uuid"] for each in asked], "server.networks[{}].uuid")
 
 
 def network_ids(request: Request, asked: list[str], field: str) -> tuple[str, ...]:
     """`field` has a place for the index of a bad one."""
-    ids = tuple(network_id.lower() for network_id in asked)
+    if ids := tuple(network_id.lower() for network_id in asked):
+        request.require(_NETWORK_RULE)
     for index, network_id in enumerate(ids):
         if network_id not in request.backend.networks:
             raise bad_field(field.format(index), "the id of a declared network")

@@ -112,6 +112,7 @@ def awaits_lease(state: State, task: Task | None) -> bool:
 
 
 EXTENDED_RULE = define("os_compute_api:os-extended-server-attributes", ADMIN)
+_SERVER_SPECS_RULE = define("os_compute_api:servers:show:flavor-extra-specs", f"rule:{SPECS_RULE}")
 _HOST_STATUS_RULE = define("os_compute_api:servers:show:host_status", ADMIN)
 _HOST_DOWN_RULE = define(f"{_HOST_STATUS_RULE}:unknown-only", READER)
 STRANDED = (
@@ -274,7 +275,7 @@ def _flavor(request: Request, server: Server) -> Json:
         "ephemeral": flavor.ephemeral_gb,
         "swap": flavor.swap_mb,
     }
-    if request.may(SPECS_RULE, server.project_id, server.user_id):
+    if request.may(_SERVER_SPECS_RULE, server.project_id, server.user_id):
         body["extra_specs"] = flavor.extra_specs
     return body
 

@@ -11,7 +11,8 @@ import yaml
 
 from conductor import policy
 from conductor.api import policy as command
-from conductor.api.policy import read_overrides
+from conductor.api.policy_files import read_overrides
+from hostler.conf import defaults
 from hostler.model.errors import ConfigError
 from tests.support.accounts import CHEAP_HASHES, V3, new_user
 from tests.support.api import PROJECT
@@ -22,6 +23,10 @@ DELETE = "os_compute_api:servers:delete"
 @pytest.fixture
 def file(tmp_path):
     return tmp_path / "policy.yaml"
+
+
+def checks_in(file):
+    return read_overrides(defaults(oslo_policy={"policy_file": str(file)})).checks
 
 
 def test_overrides_narrow_and_widen(make_api, file, monkeypatch):
@@ -56,7 +61,7 @@ def test_overrides_narrow_and_widen(make_api, file, monkeypatch):
 )
 def test_files_read_however_they_were_saved(file, data):
     file.write_bytes(data)
-    assert read_overrides(str(file)) == {DELETE: "role:a OR role:b"}
+    assert checks_in(file) == {DELETE: "role:a OR role:b"}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +75,7 @@ def test_files_read_however_they_were_saved(file, data):
         (f"{DELETE}: [role:a]", "must read"),
         ("- a", "must read"),
         (f"{DELETE}: admin", "'admin' is not a check"),
-        (f"{DELETE}: is_admin:True", "is not a check"),
+        (f"{DELETE}: is_admin:maybe", "is not a check"),
         (f'{DELETE}: "not role:a\\0"', "is not a check"),
         (f"{DELETE}: http://policy.test/", "is not a check"),
         (f"{DELETE}: project_id:%(tenant_id)s", "is not a check"),
@@ -88,7 +93,7 @@ def test_files_read_however_they_were_saved(file, data):
 def test_a_bad_file_is_refused_with_its_line(file, text, problem):
     file.write_text(f"# ours\n{text}\n")
     with pytest.raises(ConfigError, match=rf"policy.yaml, line [23]: .*{re.escape(problem)}"):
-        read_overrides(str(file))
+        checks_in(file)
 
 
 def test_the_listing_is_a_policy_file_that_names_every_rule(tmp_path, file, capsys):
@@ -101,9 +106,9 @@ def test_the_listing_is_a_policy_file_that_names_every_rule(tmp_path, file, caps
     listing = capsys.readouterr().out
     assert f'# DELETE /compute/v2.1/servers/{{server_id}}\n#"{DELETE}"' in listing
     file.write_text(listing)
-    assert read_overrides(str(file)) == {DELETE: "!"}
+    assert checks_in(file) == {DELETE: "!"}
     file.write_text(re.sub(r'(?m)^".*|^#(?=")', "", listing))
-    assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS
+    assert checks_in(file) | {policy.PUBLIC: "@"} == policy.DEFAULTS
 
 
 def oslo_tool(name, *arguments):
@@ -115,16 +120,16 @@ def oslo_tool(name, *arguments):
 def test_oslos_sample_is_a_policy_file_of_every_default(file):
     file.write_text(sample := oslo_tool("oslopolicy-sample-generator"))
     assert f'# DELETE  /compute/v2.1/servers/{{server_id}}\n#"{DELETE}"' in sample
-    assert read_overrides(str(file)) == {}
+    assert checks_in(file) == {}
     file.write_text(re.sub(r'(?m)^#(?=")', "", sample))
-    assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS
+    assert checks_in(file) | {policy.PUBLIC: "@"} == policy.DEFAULTS
 
 
 def test_oslos_generator_gives_the_rules_in_force(tmp_path, file):
     (tmp_path / "a.conf").write_text("[oslo_policy]\npolicy_file = policy.yaml\n")
     file.write_text(f'{DELETE}: "!"')
     file.write_text(oslo_tool("oslopolicy-policy-generator", f"--config-file={tmp_path}/a.conf"))
-    assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS | {DELETE: "!"}
+    assert checks_in(file) | {policy.PUBLIC: "@"} == policy.DEFAULTS | {DELETE: "!"}
 
 
 def test_a_rule_has_one_default():
