@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers import CallTimedOut, Diagnostics, Driver, DriverError, Guest
+from compute_agent.drivers import CallTimedOut, Diagnostics, Driver, DriverError, Guest, Upload
 from compute_agent.images.cache import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
@@ -30,6 +30,7 @@ try:
     from compute_agent.drivers.libvirt.migration.destination import Destination
     from compute_agent.drivers.libvirt.migration.source import Source
     from compute_agent.drivers.libvirt.power import GuestPower, LongCalls
+    from compute_agent.drivers.libvirt.snapshots import Snapshots
     from compute_agent.drivers.libvirt.xml import domain
 except ModuleNotFoundError as missing:
     if missing.name != "libvirt":
@@ -73,6 +74,8 @@ class LibvirtDriver(Driver):
         files.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
         self._inventory = inventory.InventoryReader(conf, self._store.path, self._store.storage_id)
         self._destination = Destination(self._connection, self._store, self._progress)
+        self._snapshots = Snapshots(self._connection, self._store)
+        self._snapshots.clean_up_all()
         self._shared_cpus = self.inventory().cpu_shared_set
         if offered.virt_type != "kvm" and not self._options.virt_type:
             LOG.warning("QEMU cannot use /dev/kvm here, so guests are emulated, and slow")
@@ -182,6 +185,15 @@ class LibvirtDriver(Driver):
 
     def diagnostics(self, server_id: str) -> Diagnostics | None:
         return self._call(diagnostics.read, server_id)
+
+    def snapshot(self, server_id: str, generation: int, upload: Upload, stop: bool) -> None:
+        upload.check()
+        self._connection.check_settled(server_id)
+        self._power.await_transit(server_id)
+        if stop:
+            self.stop(server_id, self._call(domains.existing_metadata, server_id).generation)
+        self._snapshots.take(server_id, self._disks_of(server_id), upload)
+        self._change(domains.amend, server_id, {"generation": generation})
 
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
         if not transfer.in_place and self.guest(server_id):

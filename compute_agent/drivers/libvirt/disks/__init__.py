@@ -30,6 +30,7 @@ MIB, GIB = 2**20, 2**30
 
 ROOT, EPHEMERAL, SWAP, CONFIG_DRIVE = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
 CONSOLE_LOG, NVRAM = "console.log", "nvram"
+_SCRATCH = "snapshot-on-"
 # With less than this free, or a twentieth of a small file system, a guest would soon pause again.
 _ROOM_TO_RESUME = 256 * MIB
 
@@ -105,6 +106,13 @@ class DiskStore:
 
     def folder(self, server_id: str, name: int | str) -> Path:
         return self._home(server_id) / checked_set(name)
+
+    def scratch(self, server_id: str) -> Path:
+        """For a snapshot. No hold names it, so it goes with any sweep of the guest's files."""
+        return self._home(server_id) / f"{_SCRATCH}{self._host}"
+
+    def servers_with_scratch(self) -> list[str]:
+        return [path.parent.name for path in self.path.glob(f"*/{_SCRATCH}{self._host}")]
 
     def find(self, server_id: str, name: int | str) -> Disks | None:
         folder = self.folder(server_id, name)

@@ -3,6 +3,9 @@
 import json
 import shutil
 import subprocess
+import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from hostler.model.errors import ConfigError
 
 _PACKAGES = {"qemu-img": "qemu-utils", "mkfs.ext4": "e2fsprogs", "mkswap": "util-linux"}
 _SECONDS = 300
+_POLL_SECONDS = 0.05
 
 
 def check_installed() -> None:
@@ -25,6 +29,28 @@ def describe(image: Path, kind: str) -> dict[str, Any]:
 def make_overlay(path: Path, base_name: str, base_kind: str, size: int) -> None:
     """The base's name is relative, so that the two can be renamed, or copied to another host."""
     _run("qemu-img", "create", "-f", "qcow2", "-u", "-b", base_name, "-F", base_kind, path, size)
+
+
+def make_empty(path: Path, size: int) -> None:
+    _run("qemu-img", "create", "-f", "qcow2", path, size)
+
+
+def flatten(overlay: Path, copy: Path, watch: Callable[[], None]) -> None:
+    """It takes as long as the disk is large. `watch` is called meanwhile, and may raise."""
+    command = [_find("qemu-img"), "convert", "-f", "qcow2", "-O", "qcow2", str(overlay), str(copy)]
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors) as child,
+    ):
+        try:
+            while child.poll() is None:
+                watch()
+                time.sleep(_POLL_SECONDS)
+        finally:
+            child.kill()
+        if child.returncode:
+            errors.seek(0)
+            raise DriverError(f"qemu-img failed: {errors.read().decode(errors='replace').strip()}")
 
 
 def grow_overlay(path: Path, size: int) -> None:

@@ -1,7 +1,9 @@
+import shutil
 import uuid
 
 import pytest
 
+from compute_agent.drivers import Upload
 from compute_agent.service import load_drivers
 from hostler.conf import defaults
 from hostler.model.guest_specs import GuestSpec
@@ -33,6 +35,27 @@ class DriverHost:
         guest = self.driver.guest(self.id)
         assert self.driver.guests().get(self.id) == guest
         return guest and (guest.power, guest.generation)
+
+
+class KeptUpload(Upload):
+    """It keeps what it is sent in a file. `on_check` is called as the driver works."""
+
+    def __init__(self, path):
+        self.path, self.on_check, self.sent_as = path, lambda: None, None
+
+    def aborted(self):
+        return False
+
+    def check(self):
+        self.on_check()
+
+    def advanced(self):
+        pass
+
+    def send(self, file, disk_format, simulated=False):
+        self.sent_as = disk_format, simulated
+        with self.path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
 
 
 @pytest.fixture(scope="package")

@@ -10,6 +10,8 @@ import pytest
 
 from hostler.model.moves import MoveKind
 from tests.support.private_servers.libvirtd import SystemLibvirtd
+from tests.support.samples.boot_images import sectors_written
+from tests.unit.compute_agent.drivers.conftest import KeptUpload
 from tests.unit.compute_agent.drivers.moving import Pair
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("libvirt")]
@@ -88,5 +90,9 @@ def boot_move_and_destroy(pair):
     pair.b.reconfigure()
     pair.b.driver.wake(pair.id, next(pair.generations))
     pair.b.await_writes()
+    upload = KeptUpload(pair.b.folder / "uploaded")
+    for stop in (False, True):
+        pair.b.driver.snapshot(pair.id, next(pair.generations), upload, stop)
+        assert sectors_written(upload.path) > 0
     pair.b.driver.destroy(pair.id)
     assert not pair.b.home.exists()
