@@ -1,5 +1,6 @@
 """Each server's state against its claims, guests, move, quota, addresses and the clock."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -61,6 +62,7 @@ def check_quotas(rows: Rows) -> Iterator[Violation]:
             instances=1,
             cores=max(spec.flavor.vcpus for spec in specs),
             ram=max(spec.flavor.memory_mb for spec in specs),
+            disk=max(_disk_gb(spec) for spec in specs),
         )
         if server.state is State.DELETED or (server.state is State.ERROR and not server.host):
             yield violation(
@@ -228,4 +230,11 @@ def _may_be_on_both(rows: Rows, server: ServerRow, guests: set[str]) -> bool:
 
 
 def _usage(used: Counter[str]) -> str:
-    return f"{used['instances']} instances, {used['cores']} cores and {used['ram']} MiB of memory"
+    return (
+        f"{used['instances']} instances, {used['cores']} cores, {used['ram']} MiB of memory "
+        f"and {used['disk']} GiB of disk"
+    )
+
+
+def _disk_gb(spec: Spec) -> int:
+    return spec.flavor.root_gb + spec.flavor.ephemeral_gb + math.ceil(spec.flavor.swap_mb / 1024)

@@ -104,8 +104,6 @@ class MoveService:
             source=server.host,
             old_spec=server.spec,
             new_spec=new_spec,
-            # What shrinks is given back only at the end, so that a revert never needs quota.
-            extra=Usage.of(new_spec.flavor).growth_over(Usage.of(server.spec.flavor)),
             created_at=tx.now,
             updated_at=tx.now,
         )

@@ -43,6 +43,11 @@ def get(
         return limits_of(context, db, project_id, user_id), _usage_of(db, project_id, user_id)
 
 
+def has_own_limit(context: Context, project_id: str, user_id: str, name: str) -> bool:
+    with read(context) as db:
+        return quotas.has_own_limit(db, project_id, user_id, name)
+
+
 def update(context: Context, project_id: str, user_id: str, new: Limits, force: bool) -> Limits:
     with transaction(context) as tx:
         _check_project(context, tx, project_id)

@@ -83,7 +83,8 @@ def recount_project(tx: Transaction, project_id: str) -> list[RepairStep]:
 
 
 def _spelt(usage: Usage) -> str:
-    *some, last = (f"{n} {'MiB' if name == 'ram' else name}" for name, n in asdict(usage).items())
+    units = {"ram": "MiB", "disk": "GiB of disk"}
+    *some, last = (f"{n} {units.get(name, name)}" for name, n in asdict(usage).items())
     return f"{', '.join(some)} and {last}"
 
 

@@ -72,6 +72,12 @@ def limits_on_user(db: Reader, project_id: str, user_id: str, defaults: Limits) 
     return tighter(of_project[project_id], of_user[project_id, user_id])
 
 
+def has_own_limit(db: Reader, project_id: str, user_id: str, name: str) -> bool:
+    """Whether the project, or that user within it, has one that is not a default."""
+    theirs = quota_limits.c.user_id.in_([ALL_USERS, user_id])
+    return db.exists(quota_limits, theirs, project_id=project_id, name=name)
+
+
 def set_limits(tx: Transaction, project_id: str, new: Limits, user_id: str = ALL_USERS) -> None:
     """Limits that are not named stay as they are."""
     owner = {"project_id": project_id, "user_id": user_id}

@@ -20,6 +20,11 @@ class Flavor(Struct, frozen=True, kw_only=True, omit_defaults=True):
     extra_specs: dict[str, str] = {}
 
     @property
+    def disk_gb(self) -> int:
+        """Of all its disks, with its swap rounded up."""
+        return self.root_gb + self.ephemeral_gb + (self.swap_mb + MB_PER_GB - 1) // MB_PER_GB
+
+    @property
     def amounts(self) -> Amounts:
         disk_mb = (self.root_gb + self.ephemeral_gb) * MB_PER_GB + self.swap_mb
         return Amounts(self.cpu_milli or self.vcpus * MILLI, self.memory_mb, disk_mb)

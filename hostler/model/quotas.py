@@ -23,11 +23,12 @@ class Usage(Struct, frozen=True):
     instances: int = 0
     cores: int = 0
     ram: int = 0
+    disk: int = 0
 
     @classmethod
     def of(cls, flavor: Flavor) -> "Usage":
         """Of one server."""
-        return cls(1, flavor.vcpus, flavor.memory_mb)
+        return cls(1, flavor.vcpus, flavor.memory_mb, flavor.disk_gb)
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(add, astuple(self), astuple(other)))

@@ -188,7 +188,6 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     old_auto_disk_config: bool | None = None  # once the resize has changed that label
     old_claim: Claim | None = None  # both are set with the destination
     claim: Claim | None = None
-    extra: Usage = Usage()  # of quota, charged beyond the former flavor's
     was_running: bool = True
     shared: bool = False  # both hosts see the same disks
     handoff: str | None = None
@@ -211,6 +210,11 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     @property
     def kind(self) -> MoveKind:
         return self.request.kind
+
+    @property
+    def extra(self) -> Usage:
+        """Of quota. What shrinks is given back only at the end, so that a revert needs none."""
+        return Usage.of(self.new_spec.flavor).growth_over(Usage.of(self.old_spec.flavor))
 
     @property
     def is_cold(self) -> bool:

@@ -8,6 +8,8 @@ from hostler.model.errors import NotFound, bad_parameter
 from hostler.model.quotas import UNLIMITED, Limits, Usage
 
 _GROUPS = ("server_groups", "server_group_members")
+# Nova has no such quota, and strict clients refuse a reply that has it. See `_hidden`.
+_DISK = "disk"
 _CLASS, _CLASS_NETWORK_UNTIL = "default", 49
 _MOST_ID_CHARACTERS = 64
 _LIMIT_NAMES = {
@@ -36,14 +38,14 @@ _USAGE_NAMES = {
 
 def show(request: Request, project_id: str) -> Json:
     limits, _ = quotas.get(request, project_id, _user(request))
-    return {"quota_set": {"id": project_id, **_view(request, limits)}}
+    return {"quota_set": {"id": project_id, **_view(request, limits, project_id)}}
 
 
 def detail(request: Request, project_id: str) -> Json:
     limits, usage = quotas.get(request, project_id, _user(request))
     figures = {
         name: {"limit": limit, "in_use": usage.get(name, 0), "reserved": 0}
-        for name, limit in _view(request, limits).items()
+        for name, limit in _view(request, limits, project_id).items()
     }
     return {"quota_set": {"id": project_id, **figures}}
 
@@ -57,7 +59,7 @@ def update(request: Request, project_id: str) -> Json:
     new = {name: int(limit) for name, limit in body.items() if name != "force"}
     force = fields.is_true(body.get("force", False))
     limits = quotas.update(request, project_id, _user(request), new, force)
-    return {"quota_set": _view(request, limits)}
+    return {"quota_set": _view(request, limits, project_id)}
 
 
 def delete(request: Request, project_id: str) -> None:
@@ -109,13 +111,22 @@ def _names(version: int, network_until: int = 35) -> list[str]:
     ]
 
 
-def _view(request: Request, limits: Limits) -> Json:
-    return {name: limits[name] for name in _names(request.version)}
+def _hidden(request: Request, project_id: str | None = None) -> tuple[str, ...]:
+    """The disk quota is shown to a request that names it, and in a project that has its own."""
+    named = request.query.flag(_DISK) or any(_DISK in new for new in (request.body or {}).values())
+    if named or (project_id and quotas.has_own_limit(request, project_id, _user(request), _DISK)):
+        return ()
+    return (_DISK,)
+
+
+def _view(request: Request, limits: Limits, project_id: str | None = None) -> Json:
+    hidden = _hidden(request, project_id)
+    return {name: limits[name] for name in _names(request.version) if name not in hidden}
 
 
 def _class_view(request: Request, limits: Limits) -> Json:
     # Before 2.50 the group quotas can be set here, but are not shown.
-    hidden = _GROUPS if request.version < 50 else ()
+    hidden = _hidden(request) + (_GROUPS if request.version < 50 else ())
     names = _names(request.version, _CLASS_NETWORK_UNTIL)
     return {name: limits[name] for name in names if name not in hidden}
 
@@ -137,15 +148,22 @@ _DELETE_RULE = _rule("delete", bound_by(ADMIN, "os-quota-sets:update"))
 _LIMITS_RULE = define("os_compute_api:limits", ANY_READER)
 _OTHERS_LIMITS_RULE = define("os_compute_api:limits:other_project", ADMIN)
 _SET, _CLASS_SET = "/os-quota-sets/{project_id}", "/os-quota-class-sets/{class_name}"
-_USER = ("user_id",)
+_USER, _READ = ("user_id",), ("user_id", _DISK)
 
 ROUTES = [
-    Route("GET", _SET, _rule("show", READER), show, query=_USER, tolerant=True),
-    Route("GET", f"{_SET}/detail", _DETAIL_RULE, detail, query=_USER, tolerant=True),
-    Route("GET", f"{_SET}/defaults", _rule("defaults", ANY_READER), defaults, tolerant=True),
+    Route("GET", _SET, _rule("show", READER), show, query=_READ, tolerant=True),
+    Route("GET", f"{_SET}/detail", _DETAIL_RULE, detail, query=_READ, tolerant=True),
+    Route(
+        "GET",
+        f"{_SET}/defaults",
+        _rule("defaults", ANY_READER),
+        defaults,
+        query=(_DISK,),
+        tolerant=True,
+    ),
     Route("PUT", _SET, _rule("update", ADMIN), update, query=_USER, body=_set_body),
     Route("DELETE", _SET, _DELETE_RULE, delete, status=202, query=_USER),
-    Route("GET", _CLASS_SET, _class_rule("show", ADMIN), show_class, tolerant=True),
+    Route("GET", _CLASS_SET, _class_rule("show", ADMIN), show_class, query=(_DISK,), tolerant=True),
     Route("PUT", _CLASS_SET, _class_rule("update", ADMIN), update_class, body=_class_body),
     Route(
         "GET", "/limits", _LIMITS_RULE, show_limits, query=("tenant_id", "reserved"), tolerant=True

@@ -8,7 +8,6 @@ from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, EndMove, ShrinkClaim, Transition
 from hostler.model.guests import PAUSES, Power, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
-from hostler.model.quotas import Usage
 from hostler.model.servers import Move, Server, State, Task
 
 REBOOTED = "The move was given up: the server's host has rebooted."
@@ -163,7 +162,6 @@ def restore_again(server: Server, ctx: Context) -> Transition:
         old_spec=server.spec,
         new_spec=server.spec,
         claim=left.old_claim,
-        extra=Usage(),
         was_running=True,
         arrived=False,
         resume=False,

@@ -77,6 +77,7 @@ QUOTA = [
     _quota("instances", "servers in a project"),
     _quota("cores", "vCPUs in a project"),
     _quota("ram", "MiB of memory in a project"),
+    _quota("disk", "GiB of root, ephemeral and swap disks in a project"),
     _quota("server_groups", "server groups in a project"),
     _quota("server_group_members", "servers in a group"),
     _quota("metadata_items", "metadata items on a server", default=128),

@@ -1,8 +1,11 @@
 """From the schema of 0.1.0 to that of 0.2.0."""
 
 import json
+import math
 import secrets
 import time
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -42,6 +45,7 @@ def upgrade() -> None:
     _store_usage_by_resource()
     _add_what_server_actions_keep()
     _prepare_for_snapshots()
+    _count_disks()
 
 
 def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
@@ -115,3 +119,35 @@ def _add_what_server_actions_keep() -> None:
 def _prepare_for_snapshots() -> None:
     op.add_column("servers", sa.Column("snapshot", _LONG_TEXT))
     op.add_column("images", sa.Column("snapshot_of", sa.String(64)))
+
+
+def _servers(*columns: str) -> Iterator[list[Any]]:
+    """These columns of every server, a page at a time."""
+    servers = sa.table("servers", *map(sa.column, ("id", *columns)))
+    query, last = sa.select(servers).order_by(servers.c.id).limit(2000), ""
+    while page := op.get_bind().execute(query.where(servers.c.id > last)).all():
+        yield list(page)
+        last = page[-1].id
+
+
+def _count_disks() -> None:
+    """For the quota `disk`. A server that is being resized counts with the larger flavor."""
+    used: Counter[tuple[str, str]] = Counter()
+    for page in _servers("project_id", "user_id", "holds_quota", "spec", "move"):
+        for server in (each for each in page if each.holds_quota):
+            move = json.loads(server.move or "null")
+            specs = (move["former"], move["wanted"]) if move else (json.loads(server.spec),)
+            used[server.project_id, server.user_id] += max(
+                size["root_gb"]
+                + size.get("ephemeral_gb", 0)
+                + math.ceil(size.get("swap_mb", 0) / 1024)
+                for size in (spec["flavor"] for spec in specs)
+            )
+    usage = sa.table(
+        "quota_usage", *map(sa.column, ("project_id", "user_id", "resource", "amount"))
+    )
+    rows = [
+        {"project_id": project_id, "user_id": user_id, "resource": "disk", "amount": amount}
+        for (project_id, user_id), amount in used.items()
+    ]
+    op.bulk_insert(usage, rows)

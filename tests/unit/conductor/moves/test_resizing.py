@@ -43,7 +43,7 @@ from tests.unit.conductor.moves.steps import (
 def test_a_resize_in_place_holds_the_larger_of_each_amount(cloud, decision, commands, kept):
     x = run_to(cloud, begin_move(cloud, boot(cloud), RESIZE, host="a"), None)
     assert claims_of(cloud, x) == {"a": values.flavor(2, 1024).amounts}
-    assert quota_usage(cloud) == Usage(1, 2, 1024)
+    assert quota_usage(cloud) == Usage(1, 2, 1024, 1)
     getattr(cloud.operations.moves, decision)(MEMBER, x)
     assert run_all(cloud, x) == commands
     assert (claims_of(cloud, x), quota_usage(cloud)) == ({"a": kept.amounts}, Usage().plus(kept, 1))
@@ -191,7 +191,7 @@ def test_growth_needs_quota_and_what_shrinks_is_free_only_after_the_confirm(make
     cloud.operations.moves.confirm(MEMBER, x)
     run_all(cloud, x)
     run_all(cloud, begin_move(cloud, y, RESIZE, flavor_id=TALL.id, auto_confirm=True))
-    assert (quota_usage(cloud), check_at_rest(cloud)) == (Usage(2, 3, 2560), [])
+    assert (quota_usage(cloud), check_at_rest(cloud)) == (Usage(2, 3, 2560, 2), [])
 
 
 def test_a_resize_that_finds_no_host_gives_its_quota_back(cloud):
@@ -200,7 +200,7 @@ def test_a_resize_that_finds_no_host_gives_its_quota_back(cloud):
     run_all(cloud, begin_move(cloud, x, RESIZE))
     assert (end_of_move(cloud, x), quota_usage(cloud)) == (
         ("error", "a", "active"),
-        Usage(1, 1, 1024),
+        Usage(1, 1, 1024, 1),
     )
 
 

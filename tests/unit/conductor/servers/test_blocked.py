@@ -113,7 +113,10 @@ def test_builds_end_in_batches_and_built_servers_run_on(make_cloud, any_ledger, 
     }
     assert (sent.id, Task.ABANDONING) in driven_tasks(cloud)
     finish_task(cloud, get_server(cloud, sent), power=None)
-    assert (get_server(cloud, built).state, quota_usage(cloud)) == (State.ACTIVE, Usage(1, 1, 1024))
+    assert (get_server(cloud, built).state, quota_usage(cloud)) == (
+        State.ACTIVE,
+        Usage(1, 1, 1024, 1),
+    )
 
 
 def test_a_build_that_a_dead_conductor_left_is_not_sent_again(cloud):

@@ -27,7 +27,7 @@ def test_a_create_is_recorded_and_charged_before_it_is_sent(cloud):
     assert [s.hostname for s in created] == ["web-1-1", "web-1-2", "web-1-3"]
     assert sorted(created, key=lambda s: s.id) == created
     assert all(is_uuid(server.id) for server in created)
-    assert quota_usage(cloud) == Usage(3, 3, 3072)
+    assert quota_usage(cloud) == Usage(3, 3, 3072, 3)
     assert driven_tasks(cloud) == [(server.id, Task.SCHEDULING) for server in created]
 
 

@@ -60,7 +60,7 @@ def test_a_claim_on_another_host_waits_for_that_host(tx, server):
 def test_a_quota_that_has_no_row_yet_gets_one(tx, server):
     tx.execute(schema.quota_usage.delete().filter_by(resource="ram"))
     quotas.add_usage(tx, {server.owner: Usage(instances=1, ram=7)})
-    assert quotas.user_usage(tx, *server.owner) == Usage(2, server.spec.flavor.vcpus, 7)
+    assert quotas.user_usage(tx, *server.owner) == Usage(2, server.spec.flavor.vcpus, 7, 1)
 
 
 @pytest.mark.parametrize("cards_left", [1, 0])
