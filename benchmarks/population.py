@@ -66,7 +66,8 @@ def spread(like: Server, host_names: Sequence[str], count: int) -> list[Server]:
 
 def record(tx: Transaction, residents: Sequence[Server]) -> None:
     """All the rows that their boots would have left. They are one user's."""
-    servers.add(tx, residents)
+    counted = [replace(s, holding=s.due_holding, holding_since=s.launched_at) for s in residents]
+    servers.add(tx, counted)
     claims.add(tx, [Claim(s.id, s.host or "", _AMOUNTS) for s in residents])
     guests.record(tx, {(s.id, s.host or ""): s.power for s in residents})
     events.add(tx, (event for server in residents for event in _history(server)))

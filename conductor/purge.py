@@ -45,6 +45,7 @@ def schedule(conf: ConfigOpts) -> list[PurgeRule]:
         PurgeRule("closed plans", purge_rows.CLOSED_PLANS, kept.deleted_server_days * DAY),
         PurgeRule("events", purge_rows.OLD_EVENTS, kept.event_days * DAY),
         PurgeRule("moves", purge_rows.OLD_MOVES, kept.event_days * DAY),
+        PurgeRule("usage records", purge_rows.OLD_USAGE, kept.usage_days * DAY),
         PurgeRule("changes", purge_rows.changes_beyond(kept.changes)),
         PurgeRule("dead services", purge_rows.DEAD_PROCESSES, kept.dead_service_days * DAY),
         PurgeRule("idempotency keys", purge_rows.IDEMPOTENCY_KEYS, idempotency_keys.KEPT_SECONDS),

@@ -30,7 +30,6 @@ _NOT_IN_COMPUTE = {
     ),
     "reading or changing a guest's password": "os-server-password changePassword",
     "crash dumps": "trigger_crash_dump",
-    "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
     "external server events": "os-server-external-events",
     "bare metal nodes": "os-baremetal-nodes",
     "API extensions": "extensions",

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit import groups, hosts, leases, placement_rules, servers, sizes
+from conductor.audit import groups, hosts, leases, placement_rules, servers, sizes, usage
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -38,6 +38,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *sizes.check(rows),
         *groups.check(rows, conf.default_availability_zone),
         *servers.check_quotas(rows),
+        *usage.check(rows),
         *servers.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
         *servers.check_confirms(rows, now, conf.resize_confirm_window, overdue_after),

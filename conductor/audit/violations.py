@@ -50,6 +50,7 @@ INVARIANT_OF = {
     "address-leaked": Invariant.ALL_OR_NOTHING,
     "quota-leaked": Invariant.ALL_OR_NOTHING,
     "quota-usage-wrong": Invariant.ALL_OR_NOTHING,
+    "usage-period-wrong": Invariant.ALL_OR_NOTHING,
     "booking-leaked": Invariant.ALL_OR_NOTHING,
     "lease-split": Invariant.ALL_OR_NOTHING,
     "lease-overdue": Invariant.EVERY_REQUEST_ENDS,

@@ -11,6 +11,7 @@ from conductor.lifecycle import common
 from conductor.lifecycle.events import Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.writes import Writes
+from hostler.ledger import servers
 from hostler.ledger.servers import state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Power
@@ -80,6 +81,11 @@ def record_resize(
     return _write(tx, server, Transition(resized))
 
 
+def restart_usage(tx: Transaction, server: Server) -> None:
+    """Saving it is enough to have its period of usage follow what it holds."""
+    _write(tx, server, Transition(replace(server, updated_at=tx.now)))
+
+
 def end_move(tx: Transaction, server: Server, status: MoveStatus) -> Server:
     fault = Fault(message=_OVERTAKEN, at=tx.now) if status is MoveStatus.ERROR else None
     return state_changes.drop_moves(tx, [server], status, fault)[0]
@@ -97,4 +103,5 @@ def _write(tx: Transaction, before: Server, transition: Transition) -> Server:
     writes = Writes()
     writes.add(before, transition)
     writes.store(tx)
-    return transition.server
+    # As stored, since saving may begin a period of usage, and a repair may save it again.
+    return servers.get_many(tx, [before.id])[before.id]

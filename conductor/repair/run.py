@@ -126,6 +126,8 @@ class Repair:
         swapped = [server_id for server_id in left if server_id in strays]
         if 1 < len(swapped) <= _MOST_TOGETHER:
             self._take("", lambda tx, _: self._leases.settle_together(tx, swapped))
+        for server_id in _named(found, "servers", "usage-period-wrong"):
+            self._take(server_id, self._servers.restart_usage)
         for lease_id in _named(found, "lease", "booking-leaked", "booking-missing"):
             self._take(lease_id, repair_bookings)
         for name in _named(found, "hosts", "host-on-hold"):

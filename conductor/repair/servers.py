@@ -72,6 +72,15 @@ class ServerRepair:
             done += RepairAction.RELEASE.done(message, [server.id], released)
         return done + _readdressed(server.id, _claim_addresses(tx, server))
 
+    def restart_usage(self, tx: Transaction, server_id: str) -> list[RepairStep]:
+        """Nothing tells since when it was wrong, so the time until now stays as it was counted."""
+        server = servers.get_many(tx, [server_id]).get(server_id)
+        if server is None or server.holding == server.due_holding:
+            return []
+        repairs.restart_usage(tx, server)
+        message = f"From now on, the usage of server {server_id} counts what it holds."
+        return RepairAction.RESTART_USAGE.done(message, [server_id])
+
     def record_rebuild(
         self, tx: Transaction, server: Server, examined: GuestDetails
     ) -> list[RepairStep]:

@@ -12,6 +12,7 @@ class RepairAction(StrEnum):
     RECOUNT_HOST = "recount-host"
     RELABEL_HOST = "relabel-host"
     RECOUNT_QUOTA = "recount-quota"
+    RESTART_USAGE = "restart-usage"
     RELEASE = "release"
     MARK_DELETED = "mark-deleted"
     END_BUILD = "end-build"

@@ -35,7 +35,7 @@ class Terminal(Console):
         raise BrokenPipeError  # rich would exit with 1, which is a failed audit
 
 
-def add_json_argument(parser: argparse.ArgumentParser) -> None:
+def add_json_argument(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 

@@ -14,6 +14,7 @@ from hostler.model.hosts import Inventory
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.servers import Fault, Move, Rebuild, Spec, State, Task
 from hostler.model.topology import Fit, HostUsage
+from hostler.model.usage import Holding
 from hostler.runtime import timeslice
 from hostler.runtime.timeslice import PacedDict, PacedList
 
@@ -68,6 +69,8 @@ class ServerRow(NamedTuple):
     move: Move | None = None
     rebuild: Rebuild | None = None
     progressed_at: float | None = None
+    launched_at: float | None = None
+    holding: Holding | None = None
 
 
 class LeaseRow(NamedTuple):
@@ -141,6 +144,7 @@ _STILL_MATTERS = sa.or_(
     schema.servers.c.state != State.DELETED,
     schema.servers.c.holds_quota,
     schema.servers.c.host.is_not(None),
+    schema.servers.c.holding.is_not(None),
     schema.servers.c.id.in_(sa.select(schema.claims.c.server_id)),
     schema.servers.c.id.in_(sa.select(schema.guests.c.server_id)),
     schema.servers.c.id.in_(sa.select(schema.leftovers.c.server_id)),

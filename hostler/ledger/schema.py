@@ -37,6 +37,7 @@ from hostler.model.recovery import Recovery
 from hostler.model.server_groups import Group
 from hostler.model.servers import ActionEvent, Move, Server, Spec
 from hostler.model.topology import Fit, HostUsage
+from hostler.model.usage import Holding
 
 metadata = sa.MetaData(
     naming_convention={
@@ -46,6 +47,7 @@ metadata = sa.MetaData(
 )
 _PLAIN = {str: Id, int: sa.Integer, float: sa.Double, bool: sa.Boolean}
 _SPEC = Packed(Spec, shared=True)
+_HOLDING = Packed(Holding, shared=True)
 
 
 class Mark(Enum):
@@ -53,6 +55,7 @@ class Mark(Enum):
 
     KEEPS_SERVER = auto()  # it speaks of a guest that may still exist, so the purge must wait
     GOES_WITH_SERVER = auto()
+    OUTLASTS_SERVER = auto()
     GOES_WITH_PROJECT = auto()
     GOES_WITH_USER = auto()
 
@@ -236,6 +239,7 @@ servers = _table(
         generation=sa.BigInteger,
         machine=Packed(Machine, shared=True),
         locked_reason=Name,
+        holding=_HOLDING,
     ),
     _required("deleted", sa.Boolean),  # lets a listing skip deleted rows by index
     *_indexes("group_id", "deleted_at"),
@@ -426,6 +430,33 @@ quota_usage = _table(
     _key("user_id", Id),
     _key("resource", Id),  # a field of `Usage`
     _required("amount", sa.BigInteger),
+)
+
+# Closed periods of usage, each once for every month that it reaches into. They outlast their
+# servers and their projects.
+usage_records = _table(
+    "usage_records",
+    _key("id", Serial),
+    _required("month", Id),
+    _required("project_id", Id),
+    _required("server_id", Id, index=True),
+    _required("name", Name),
+    _required("holding", _HOLDING),
+    _required("started_at", Time),
+    _required("ended_at", Time),
+    sa.Index(
+        "ix_usage_records_month", "month", "project_id", "server_id", "started_at", "ended_at"
+    ),
+    server_id=Mark.OUTLASTS_SERVER,
+)
+
+# The sums of those, which are never purged.
+usage_totals = _table(
+    "usage_totals",
+    _key("month", Id),
+    _key("project_id", Id, index=True),
+    _required("seconds", Packed(dict[str, float])),  # by resource, times its amount
+    _required("periods", sa.BigInteger),
 )
 
 projects = _table(

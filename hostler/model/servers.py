@@ -17,6 +17,7 @@ from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
 from hostler.model.tasks import SERVER
 from hostler.model.topology import Fit
+from hostler.model.usage import Holding
 
 
 class State(StrEnum):
@@ -275,6 +276,8 @@ class Server(Struct, frozen=True, kw_only=True):
     locked_reason: str | None = None
     fault: Fault | None = None
     holds_quota: bool = True
+    holding: Holding | None = None  # of its open period of usage, which `save_states` keeps
+    holding_since: float | None = None
     task_started_at: float | None = None
     task_sent_at: float | None = None
     progressed_at: float | None = None  # when its host last said that a long task is getting on
@@ -294,6 +297,21 @@ class Server(Struct, frozen=True, kw_only=True):
         if move := self.move:
             return Usage.of(move.old_spec.flavor) + move.extra
         return Usage.of(self.spec.flavor)
+
+    @property
+    def due_holding(self) -> Holding | None:
+        """What counts as its project's usage from now on. A move's second claim does not."""
+        if self.host is None or self.launched_at is None:
+            return None
+        flavor, resources = self.spec.flavor, {}
+        if self.state is not State.SUSPENDED:
+            resources = {"instances": 1, "vcpus": flavor.vcpus, "memory_mb": flavor.memory_mb}
+            resources.update(self.spec.needs.resources)
+        if disk_gb := flavor.root_gb + flavor.ephemeral_gb:
+            resources["disk_gb"] = disk_gb
+        if flavor.swap_mb:
+            resources["swap_mb"] = flavor.swap_mb
+        return Holding(flavor.name, resources) if resources else None
 
     @property
     def addressee(self) -> str | None:

@@ -141,6 +141,31 @@ def requests_were_served(world):
             yield f"the delete of {server_id} was accepted, and neither ended nor failed"
 
 
+def usage_is_counted_once(world):
+    """Whatever crashed, each launch lies in a period, no two overlap, and the totals are theirs."""
+    periods = (
+        "WITH periods AS (SELECT DISTINCT server_id, started_at, ended_at FROM usage_records "
+        "UNION ALL SELECT id, holding_since, 1e18 FROM servers WHERE holding IS NOT NULL) "
+    )
+    for (server_id,) in world.rows(
+        periods + "SELECT id FROM servers WHERE launched_at < coalesce(deleted_at, updated_at) "
+        "AND NOT EXISTS (SELECT 1 FROM periods "
+        "WHERE server_id = id AND launched_at BETWEEN started_at AND ended_at)"
+    ):
+        yield f"{server_id} was launched, and its usage does not count that"
+    for (server_id,) in world.rows(
+        periods + "SELECT a.server_id FROM periods a JOIN periods b USING (server_id) "
+        "WHERE a.started_at <= b.started_at AND b.started_at < a.ended_at "
+        "AND (a.started_at, a.ended_at) != (b.started_at, b.ended_at)"
+    ):
+        yield f"two periods of {server_id} overlap"
+    counts = (
+        "SELECT count(*) FROM (SELECT DISTINCT month, server_id, started_at FROM usage_records)"
+    )
+    for _ in world.rows(f"SELECT 1 WHERE ({counts}) != (SELECT total(periods) FROM usage_totals)"):
+        yield "the totals of usage have other periods than its records"
+
+
 def audit_is_clean(world):
     # Then a lease that still waits has booked with no regard to its group's unbuilt members.
     late_check_alone = world.conf.workarounds.disable_group_policy_claims
@@ -198,7 +223,9 @@ EVENTUALLY = _by_name(
     lease_checks.waits_have_a_reason,
 )
 # Then.
-AT_REST = _by_name(requests_were_served, lease_checks.cancels_were_served, audit_is_clean)
+AT_REST = _by_name(
+    requests_were_served, lease_checks.cancels_were_served, usage_is_counted_once, audit_is_clean
+)
 AT_REST_AFTER_MOVES = _by_name(
     move_checks.nothing_else_is_held,
     move_checks.guests_are_as_shown,

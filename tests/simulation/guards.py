@@ -7,7 +7,7 @@ from conductor.hosts import resync
 from conductor.leases import server_changes
 from conductor.lifecycle import table
 from conductor.tasks.reconcile import Reconciler
-from hostler.ledger import leases, servers
+from hostler.ledger import leases, servers, usage
 from hostler.ledger.servers import placements
 from hostler.model.servers import State
 from scheduler.fleet import timeline
@@ -83,6 +83,10 @@ def _no_host_is_resynced():
     return mock.patch.object(resync, "differences", lambda *_: {})
 
 
+def _no_period_is_recorded():
+    return mock.patch.object(usage, "close", lambda *_: None)
+
+
 WITHOUT = {
     "conductor-generations": _any_answer_is_awaited,
     "agent-generations": _no_command_is_old,
@@ -90,6 +94,7 @@ WITHOUT = {
     "stored-decisions": _decisions_are_made_again,
     "re-sending": _nothing_is_sent_again,
     "recounts": _no_host_is_resynced,
+    "usage-records": _no_period_is_recorded,
 }
 OF_MOVES = move_guards.WITHOUT
 OF_EDITS = guards.WITHOUT

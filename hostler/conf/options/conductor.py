@@ -197,6 +197,13 @@ RETENTION = [
         help="Days for which a server's history is kept. Its latest action always stays.",
     ),
     Opt(
+        "usage_days",
+        _DAYS,
+        default=400.0,
+        help="Days after a month's end for which each server's usage in it is kept. Projects' "
+        "totals for the month stay for good.",
+    ),
+    Opt(
         "max_deleted_servers",
         types.integer(1),
         default=100_000,

@@ -34,6 +34,7 @@ _POWERS = (
     .where(among(claims.c.host), servers.c.move.is_(None))
 )
 _AWAITED = sa.select(servers.c.id, servers.c.generation, servers.c.task).where(among(servers.c.id))
+_ENDS = sa.select(servers.c.id, servers.c.state, servers.c.deleted_at).where(among(servers.c.id))
 _STALLED = (
     RECORDS.select.where(servers.c.task_sent_at <= sa.bindparam("before"))
     .order_by(servers.c.task_sent_at)
@@ -86,6 +87,11 @@ def powers_on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str],
 def awaited(db: Reader, ids: Collection[str]) -> set[tuple[str, int]]:
     """The id and the generation of each of these that has a task."""
     return {(id_, generation) for id_, generation, task in rows_for(db, _AWAITED, ids) if task}
+
+
+def ends_of(db: Reader, ids: Collection[str]) -> dict[str, tuple[State, float | None]]:
+    """By id, each one's state, and when it was deleted."""
+    return {id_: (state, deleted_at) for id_, state, deleted_at in rows_for(db, _ENDS, ids)}
 
 
 def stalled(db: Reader, before: float, most: int) -> list[Server]:

@@ -62,7 +62,8 @@ def explain(cloud, *subjects):
 def test_each_column_that_names_a_server_keeps_it_or_goes_with_it():
     tables = schema.metadata.tables.values()
     naming = {table.c.server_id for table in tables if "server_id" in table.c}
-    assert naming <= {*ledger_purge.KEEP_A_SERVER, *ledger_purge.GO_WITH_A_SERVER}
+    outlasting = schema.marked(schema.Mark.OUTLASTS_SERVER)
+    assert naming <= {*ledger_purge.KEEP_A_SERVER, *ledger_purge.GO_WITH_A_SERVER, *outlasting}
 
 
 def test_a_deleted_server_goes_with_all_its_rows_and_no_others(cloud):

@@ -1,10 +1,11 @@
 """From the schema of 0.1.0 to that of 0.2.0."""
 
+import calendar
 import json
 import math
 import secrets
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,6 +47,7 @@ def upgrade() -> None:
     _add_what_server_actions_keep()
     _prepare_for_snapshots()
     _count_disks()
+    _record_usage()
 
 
 def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
@@ -151,3 +153,77 @@ def _count_disks() -> None:
         for (project_id, user_id), amount in used.items()
     ]
     op.bulk_insert(usage, rows)
+
+
+def _record_usage() -> None:
+    """Each server counts from its launch, with what it holds now or held last."""
+    op.add_column("servers", sa.Column("holding", _LONG_TEXT))
+    op.add_column("servers", sa.Column("holding_since", sa.Double()))
+    records = _create_table(
+        "usage_records",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        *(
+            sa.Column(n, sa.String(64), nullable=False)
+            for n in ("month", "project_id", "server_id")
+        ),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("holding", _LONG_TEXT, nullable=False),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("started_at", "ended_at")),
+    )
+    op.create_index("ix_usage_records_server_id", records.name, ["server_id"])
+    by_month = ["month", "project_id", "server_id", "started_at", "ended_at"]
+    op.create_index("ix_usage_records_month", records.name, by_month)
+    totals = _create_table(
+        "usage_totals",
+        *(sa.Column(name, sa.String(64), primary_key=True) for name in ("month", "project_id")),
+        sa.Column("seconds", _LONG_TEXT, nullable=False),
+        sa.Column("periods", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("ix_usage_totals_project_id", totals.name, ["project_id"])
+
+    servers = sa.table("servers", *map(sa.column, ("id", "holding", "holding_since")))
+    begin = servers.update().where(servers.c.id == sa.bindparam("server"))
+    seconds: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    periods: Counter[tuple[str, str]] = Counter()
+    times = ("launched_at", "deleted_at", "updated_at")
+    for page in _servers("project_id", "name", "spec", "state", "host", *times):
+        begun, closed = [], []
+        for server in (each for each in page if each.launched_at is not None):
+            if not (holding := _holding(json.loads(server.spec), server.state))["resources"]:
+                continue
+            text, start = json.dumps(holding, separators=(",", ":")), server.launched_at
+            if server.host:
+                begun.append({"server": server.id, "holding": text, "holding_since": start})
+                continue
+            end = server.deleted_at or server.updated_at
+            row = {"server_id": server.id, "project_id": server.project_id, "name": server.name}
+            row |= {"holding": text, "started_at": start, "ended_at": end}
+            for month, length in _months(start, end):
+                closed.append(row | {"month": month})
+                held = {name: amount * length for name, amount in holding["resources"].items()}
+                seconds[month, server.project_id].update(held)
+                periods[month, server.project_id] += 1
+        for statement, rows in ((begin, begun), (records.insert(), closed)):
+            if rows:
+                op.get_bind().execute(statement, rows)
+    sums = [(*key, json.dumps(seconds[key]), count) for key, count in periods.items()]
+    op.bulk_insert(totals, [dict(zip(totals.c.keys(), row, strict=True)) for row in sums])
+
+
+def _holding(spec: dict[str, Any], state: str) -> dict[str, Any]:
+    flavor, held = spec["flavor"], {}
+    if state != "suspended":
+        held = {"instances": 1, "vcpus": flavor["vcpus"], "memory_mb": flavor["memory_mb"]}
+        held.update(spec.get("needs", {}).get("resources", ()))
+    held["disk_gb"] = flavor["root_gb"] + flavor.get("ephemeral_gb", 0)
+    held["swap_mb"] = flavor.get("swap_mb", 0)
+    return {"flavor": flavor["name"], "resources": {name: n for name, n in held.items() if n}}
+
+
+def _months(start: float, end: float) -> Iterator[tuple[str, float]]:
+    """Each month of UTC between the two, with its seconds between them."""
+    while start < end:
+        year, month = time.gmtime(start)[:2]
+        following = calendar.timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))
+        yield f"{year:04}-{month:02}", min(end, following) - start
+        start = following
