@@ -14,6 +14,7 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.manager import ConductorManager
 from conductor.policy import ANY, Policy
+from hostler.auth.credential_secrets import ProvenSecrets
 from hostler.auth.keys import Keyring
 from hostler.auth.throttle import LoginThrottle
 from hostler.auth.tokens import TokenProvider
@@ -55,6 +56,7 @@ class Backend:
         self.throttle, self.long_reads = LoginThrottle(ledger), LongReads(ledger)
         # Passwords are checked one at a time. This keeps one user from filling that queue.
         self.logins = FairSemaphore("logins of this user", 2)
+        self.proven_secrets = ProvenSecrets()
         self.large_creates = FairSemaphore("large creates of this project", 1, most_running=1)
 
     def make_room_to_delete(self) -> None:

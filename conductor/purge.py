@@ -51,6 +51,7 @@ def schedule(conf: ConfigOpts) -> list[PurgeRule]:
         PurgeRule("idempotency keys", purge_rows.IDEMPOTENCY_KEYS, idempotency_keys.KEPT_SECONDS),
         PurgeRule("revoked tokens", purge_rows.REVOKED_TOKENS, _CLOCK_SLACK_SECONDS),
         PurgeRule("login attempts", purge_rows.LOGIN_ATTEMPTS),
+        PurgeRule("expired application credentials", purge_rows.EXPIRED_CREDENTIALS, 30 * DAY),
         PurgeRule("deleted aggregates", purge_rows.DELETED_AGGREGATES),
     ]
 

@@ -36,10 +36,8 @@ _NOT_IN_COMPUTE = {
     "caching images on an aggregate's hosts": "images",
 }
 _NOT_IN_IDENTITY = {
-    "groups of users": "groups",
     "inherited roles": "OS-INHERIT",
     "trusts": "OS-TRUST",
-    "application credentials": "application_credentials",
     "roles on the system": "system",
 }
 _NOT_IN_IMAGE = {

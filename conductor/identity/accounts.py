@@ -5,33 +5,45 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from conductor.context import Context, find_marker, read, transaction, walk
 from conductor.policy import ANY
 from hostler.auth.passwords import hash_password, verify_password
-from hostler.ledger import identity
+from hostler.auth.tokens import Token
+from hostler.ledger import identity, user_groups
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound, Unauthorized, bad_field
-from hostler.model.identity import Project, User
+from hostler.model.identity import Project, User, UserGroup
 
 LOG = logging.getLogger(__name__)
 
-A = TypeVar("A", User, Project)
-Fields = Mapping[str, Any]  # of a `User` or a `Project`, by name
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+A = TypeVar("A", bound=_Named)
+Fields = Mapping[str, Any]  # of a `User`, a `Project` or the like, by name
 
 _MOST_ID_CHARACTERS = 64
+
+
+def fresh_token(context: Context, tx: Transaction) -> Token:
+    """The caller's. Or one who was just disabled could undo that through another conductor."""
+    if token := context.backend.tokens.verify_afresh(tx, context.token):
+        return token
+    raise Unauthorized("This request needs a valid token in X-Auth-Token.")
 
 
 @contextmanager
 def changing(context: Context) -> Iterator[Transaction]:
     """A transaction that is undone if it would leave the cloud with no admin."""
     with transaction(context) as tx:
-        # Or an admin who was just disabled could undo that through another conductor.
-        if not context.backend.tokens.verify_afresh(tx, context.token):
-            raise Unauthorized("This request needs a valid token in X-Auth-Token.")
+        fresh_token(context, tx)
         had_admin = identity.an_admin_can_log_in(tx)
         yield tx
         if had_admin and not identity.an_admin_can_log_in(tx):
@@ -50,7 +62,7 @@ def search_projects(context: Context, equal: Fields, marker: str | None) -> Iter
         found = identity.find_projects(db, after, most, **only | wanted)
         return [project for project in found if only.get("id") in (None, project.id)]
 
-    return _search(context, read_after, equal, marker)
+    return search_by_name(context, read_after, equal, marker)
 
 
 def projects_of(
@@ -58,7 +70,7 @@ def projects_of(
 ) -> Iterator[Project]:
     with read(context) as db:
         find_user(context, db, user_id)
-    return _search(context, partial(identity.find_projects, of_user=user_id), equal, marker)
+    return search_by_name(context, partial(identity.find_projects, of_user=user_id), equal, marker)
 
 
 def get_project(context: Context, project_id: str) -> Project:
@@ -96,7 +108,9 @@ def search_users(context: Context, equal: Fields, marker: str | None) -> Iterato
     """A manager gets its project's users, or the one of a given name, whom it may wish to add."""
     whole = context.may(context.rule, ANY)
     project_id = None if whole or "name" in equal else context.caller.project_id
-    found = _search(context, partial(identity.find_users, in_project=project_id), equal, marker)
+    found = search_by_name(
+        context, partial(identity.find_users, in_project=project_id), equal, marker
+    )
     return found if whole else map(_name_only, found)
 
 
@@ -186,7 +200,13 @@ def find_user(context: Context, db: Reader, user_id: str, project_id: str | None
     raise NotFound(f"Could not find user: {user_id}.")
 
 
-def _search(
+def find_group(db: Reader, group_id: str) -> UserGroup:
+    for group in user_groups.find(db, id=group_id):
+        return group
+    raise NotFound(f"Could not find group: {group_id}.")
+
+
+def search_by_name(
     context: Context, read_after: Callable[..., Sequence[A]], equal: Fields, marker: str | None
 ) -> Iterator[A]:
     """`read_after` takes a name to go on from, the most to give, and the values of fields."""

@@ -1,4 +1,4 @@
-"""Roles, and which user has which in which project.
+"""Roles, and which user or group has which in which project.
 
 Five are built in. An operator adds others for policy rules to name.
 """
@@ -8,15 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from msgspec.structs import replace
-
 from conductor.context import Context, read, snapshot
-from conductor.identity.accounts import changing, find_project, find_user
+from conductor.identity.accounts import changing, find_group, find_project, find_user
 from conductor.policy import ANY
-from hostler.ledger import identity
+from hostler.ledger import application_credentials, assignments, identity, user_groups
+from hostler.ledger.assignments import EFFECTIVE, GIVEN
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.identity import ROLES, Grant, Role, with_implied
+from hostler.model.identity import ROLES, Assignment, Role, with_implied
 from hostler.runtime import timeslice
 
 MOST_ROLES = 16  # of one user in one project: a token carries them all
@@ -24,7 +23,7 @@ MOST_ROLES = 16  # of one user in one project: a token carries them all
 # Any other could give a manager more than it has: a policy file may name custom roles.
 _PLAIN_ROLES = ("member", "reader")
 _PAIRS_AT_ONCE = 500
-_NOT_GRANTED = "The user has not been given that role in that project."
+_NOT_GRANTED = "The user or group has not been given that role in that project."
 
 
 def fixed_id(name: str) -> str:
@@ -60,65 +59,94 @@ def delete(context: Context, role_id: str) -> None:
         if role.name in ROLES:
             raise Conflict(f"The role {role.name} is built in, and cannot be deleted.")
         identity.delete_role(tx, role.name)
+        application_credentials.delete_too_wide(tx)
 
 
-def assignments(
+def search_assignments(
     context: Context,
     wanted: dict[str, str],
     after: Sequence[str],
     effective: bool,
     with_names: bool,
-) -> Iterator[tuple[Grant, Mapping[str, str]]]:
-    """Each with the names of users and projects, by id.
+) -> Iterator[tuple[Assignment, Mapping[str, str]]]:
+    """Each with the names of users, groups and projects, by id.
 
-    `after` is a project, a user and a role. The list goes on with that pair's other roles.
+    `wanted` may have a `project_id`, and a `user_id` or a `group_id`. `after` is a project, a
+    holder and a role. The list goes on with that pair's other roles.
     """
     context.require(context.rule, wanted.get("project_id", ANY), wanted.get("user_id", ANY))
-    project_id, user_id, role = after
+    source, equal = EFFECTIVE if effective else GIVEN, dict(wanted)
+    if "user_id" in equal:
+        equal |= {"holder_id": equal.pop("user_id")} | ({} if effective else {"group_id": ""})
+    elif "group_id" in equal:
+        equal["holder_id"] = equal["group_id"]
+    project_id, holder_id, role = after
     with snapshot(context) as db:
-        grants = identity.find_grants(db, user_id=user_id, project_id=project_id)
-        if any(wanted[field] != getattr(each, field) for each in grants for field in wanted):
-            grants = []
-        shown = [grant for grant in _in_order(grants, effective) if grant.role > role]
+        held = assignments.find(db, source, project_id=project_id, holder_id=holder_id)
+        held = [each for each in held if equal.items() <= each._asdict().items()]
+        shown = [each for each in _in_order(held, effective) if each.role > role]
         names = identity.names_in(db, shown) if with_names else {}
     while True:
-        yield from ((grant, names) for grant in shown)
+        yield from ((each, names) for each in shown)
         with snapshot(context) as db:
-            grants = identity.grants_after(db, (project_id, user_id), _PAIRS_AT_ONCE, **wanted)
-            names = identity.names_in(db, grants) if with_names else {}
-        if not grants:
+            held = assignments.page(db, source, (project_id, holder_id), _PAIRS_AT_ONCE, **equal)
+            names = identity.names_in(db, held) if with_names else {}
+        if not held:
             return
-        user_id, project_id = grants[-1].user_id, grants[-1].project_id
-        shown = _in_order(grants, effective)
+        project_id, holder_id = held[-1].project_id, held[-1].holder_id
+        shown = _in_order(held, effective)
         timeslice.pause()
 
 
-def granted(context: Context, project_id: str, user_id: str) -> list[Role]:
+# In these four, `holder` is a `user_id` or a `user_group_id`.
+
+
+def granted(context: Context, project_id: str, **holder: str) -> list[Role]:
     with read(context) as db:
-        owner = _owner(context, db, project_id, user_id)
-        held = {grant.role for grant in identity.find_grants(db, **owner)}
-        return [role for role in all_roles(db) if role.name in held]
+        holder_id = _check_holder(context, db, project_id, **holder)
+        given = assignments.find(db, GIVEN, project_id=project_id, holder_id=holder_id)
+        return [role for role in all_roles(db) if role.name in {each.role for each in given}]
 
 
-def check_grant(context: Context, project_id: str, user_id: str, role_id: str) -> None:
-    held = granted(context, project_id, user_id)
+def check_grant(context: Context, project_id: str, role_id: str, **holder: str) -> None:
+    held = granted(context, project_id, **holder)
     if get(context, role_id) not in held:
         raise NotFound(_NOT_GRANTED)
 
 
-def grant(context: Context, project_id: str, user_id: str, role_id: str) -> None:
+def grant(context: Context, project_id: str, role_id: str, **holder: str) -> None:
+    user_id = holder.get("user_id")
     with changing(context) as tx:
-        owner = _owner(context, tx, project_id, user_id)
-        identity.grant(tx, **owner, role=_to_change(context, tx, owner, role_id))
-        if len(identity.find_grants(tx, **owner)) > MOST_ROLES:
-            raise Conflict(f"A user may have {MOST_ROLES} roles at most in one project.")
+        holder_id = _check_holder(context, tx, project_id, **holder)
+        role = _to_change(context, tx, project_id, user_id, role_id)
+        (identity.grant if user_id else user_groups.grant)(tx, holder_id, project_id, role)
+        check_role_count(tx, project_id=project_id, **({"holder_id": user_id} if user_id else {}))
 
 
-def revoke(context: Context, project_id: str, user_id: str, role_id: str) -> None:
+def revoke(context: Context, project_id: str, role_id: str, **holder: str) -> None:
+    user_id = holder.get("user_id")
     with changing(context) as tx:
-        owner = _owner(context, tx, project_id, user_id)
-        if not identity.remove_grants(tx, **owner, role=_to_change(context, tx, owner, role_id)):
+        holder_id = _check_holder(context, tx, project_id, **holder)
+        which = {
+            "project_id": project_id,
+            "role": _to_change(context, tx, project_id, user_id, role_id),
+        }
+        if user_id:
+            removed = identity.remove_grants(tx, user_id=holder_id, **which)
+        else:
+            removed = user_groups.remove_grants(tx, group_id=holder_id, **which)
+        if not removed:
             raise NotFound(_NOT_GRANTED)
+        application_credentials.delete_too_wide(tx, user_id, project_id)
+
+
+def check_role_count(db: Reader, **equal: str) -> None:
+    """Of those effective assignments. Most clouds have too few roles to need the count."""
+    could_exceed = len(all_roles(db)) > MOST_ROLES
+    if could_exceed and assignments.any_user_has_more_roles(db, MOST_ROLES, **equal):
+        raise Conflict(
+            f"A user may have {MOST_ROLES} roles at most in one project, those of groups included."
+        )
 
 
 def all_roles(db: Reader) -> list[Role]:
@@ -132,23 +160,28 @@ def _find(db: Reader, role_id: str) -> Role:
     raise NotFound(f"Could not find role: {role_id}.")
 
 
-def _to_change(context: Context, db: Reader, owner: dict[str, str], role_id: str) -> str:
+def _to_change(
+    context: Context, db: Reader, project_id: str, user_id: str | None, role_id: str
+) -> str:
     context.log_fields["role"] = role = _find(db, role_id).name
     if role not in _PLAIN_ROLES:
-        context.require(f"{context.rule}:any_role", **owner)
+        context.require(f"{context.rule}:any_role", project_id, user_id or ANY)
     return role
 
 
-def _owner(context: Context, db: Reader, project_id: str, user_id: str) -> dict[str, str]:
-    find_project(context, db, project_id, user_id)
-    find_user(context, db, user_id, project_id)
-    return {"project_id": project_id, "user_id": user_id}
+def _check_holder(
+    context: Context, db: Reader, project_id: str, user_id: str = "", user_group_id: str = ""
+) -> str:
+    """Gives the holder's id."""
+    find_project(context, db, project_id, user_id or ANY)
+    if user_group_id:
+        return find_group(db, user_group_id).id
+    return find_user(context, db, user_id, project_id).id
 
 
-def _in_order(grants: list[Grant], effective: bool) -> list[Grant]:
+def _in_order(held: list[Assignment], effective: bool) -> list[Assignment]:
     """Each pair's roles are in Python's order, since a marker is compared here."""
     if effective:
-        implied = (replace(g, id=0, role=role) for g in grants for role in with_implied([g.role]))
-        grants = list(dict.fromkeys(implied))
-    pairs = groupby(grants, attrgetter("user_id", "project_id"))
-    return [grant for _, alike in pairs for grant in sorted(alike, key=attrgetter("role"))]
+        held = [each._replace(role=role) for each in held for role in with_implied([each.role])]
+    pairs = groupby(held, attrgetter("project_id", "holder_id"))
+    return [each for _, alike in pairs for each in assignments.one_for_each_role(list(alike))]

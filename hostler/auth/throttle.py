@@ -16,6 +16,7 @@ from hostler.model.identity import Attempts, seconds_to_wait
 MOST_WAITING = 256  # from one address
 _MOST_QUEUE_SECONDS = 30.0
 _RENEW_SECONDS = 86_400.0  # so that most logins write nothing
+_TOO_MANY = "There have been too many wrong passwords for this user."
 
 
 class Throttled(HostlerError):
@@ -46,11 +47,13 @@ class LoginThrottle:
         self._queues_lock = threading.Lock()
         self._uncounted: set[str] = set()  # names with a failure that the ledger did not take
 
-    def attempt(self, name: str, address: str, is_right: Callable[[], bool]) -> bool:
+    def attempt(
+        self, name: str, address: str, is_right: Callable[[], bool], too_many: str = _TOO_MANY
+    ) -> bool:
         ids = (_digest(f"{address} {name}"), _digest(f" {name}"))
-        self._admit(ids)  # a refusal need not queue
+        self._admit(ids, too_many)  # a refusal need not queue
         with self._turn(address):
-            here = self._admit(ids)
+            here = self._admit(ids, too_many)
             started = time.monotonic()
             if is_right():
                 if here.failures or not here.succeeded_within(_RENEW_SECONDS, self._ledger.clock()):
@@ -73,11 +76,11 @@ class LoginThrottle:
         else:
             self._uncounted.clear()
 
-    def _admit(self, ids: tuple[str, str]) -> Attempts:
+    def _admit(self, ids: tuple[str, str], too_many: str) -> Attempts:
         with self._ledger.read() as db:
             here, anywhere = identity.get_attempts(db, ids).values()
         if seconds := seconds_to_wait(here, anywhere, self._ledger.clock()):
-            raise Throttled("There have been too many wrong passwords for this user.", seconds)
+            raise Throttled(too_many, seconds)
         return here
 
     @contextmanager

@@ -9,14 +9,20 @@ import msgspec
 from cryptography.fernet import InvalidToken
 
 from hostler.auth.keys import Keyring, decrypt, fernet
-from hostler.ledger import identity
+from hostler.ledger import application_credentials, assignments, identity
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
+from hostler.model.application_credentials import AccessRule
+from hostler.model.errors import Unauthorized
 
 # For how long the ledger's word on a token is reused: the time that another conductor's change
 # can take to count here.
 TRUST_SECONDS = 1.0
 _MOST_CHARACTERS = 4096
+
+
+def new_audit_id() -> str:
+    return secrets.token_urlsafe(16)
 
 
 class Token(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
@@ -28,12 +34,16 @@ class Token(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     methods: tuple[str, ...]
     issued_at: float
     expires_at: float
-    audit_id: str = msgspec.field(default_factory=lambda: secrets.token_urlsafe(16))
+    audit_id: str = msgspec.field(default_factory=new_audit_id)
     # What it rests on. It ends when an epoch advances, a grant goes, or an ancestor is revoked.
     user_epoch: int = 0
     project_epoch: int = 0
     grant_ids: frozenset[int] = frozenset()
     ancestors: tuple[str, ...] = ()  # the audit ids of the tokens that were traded for it
+    # The application credential that it came from, and ends with.
+    credential_id: str = ""
+    restricted: bool = False
+    has_access_rules: bool = False
 
 
 class Signer:
@@ -65,6 +75,7 @@ class TokenProvider:
         self._signer = Signer(keyring.current())
         self._verdicts: dict[str, Future[bool] | bool] = {}
         self._since = 0.0
+        self.access_rules = lru_cache(maxsize=1000)(self._read_access_rules)  # they never change
 
     def sign(self, token: Token) -> str:
         return self._signer_of(self._keyring.current()).sign(token)
@@ -83,6 +94,13 @@ class TokenProvider:
     def forget(self) -> None:
         """Call it once a change that may end tokens is committed."""
         self._verdicts = {}  # a look that is under way leaves its verdict in the old dictionary
+
+    def _read_access_rules(self, credential_id: str) -> list[AccessRule]:
+        """It raises if the credential is gone, so that nothing is cached."""
+        with self._ledger.snapshot() as db:
+            if credential := application_credentials.get(db, credential_id):
+                return application_credentials.rules_of(db, credential)
+        raise Unauthorized("The application credential has been deleted.")
 
     def _open(self, text: str, now: float) -> Token | None:
         if not text:
@@ -121,6 +139,11 @@ def _is_valid(db: Reader, token: Token) -> bool:
         account is not None
         and account.user_epoch == token.user_epoch
         and (not token.project_id or account.project_epoch == token.project_epoch)
-        and token.grant_ids <= account.grant_ids
+        and (token.grant_ids <= account.grant_ids or token.grant_ids <= _with_groups(db, token))
+        and (not token.credential_id or application_credentials.exists(db, token.credential_id))
         and not identity.any_revoked(db, [token.audit_id, *token.ancestors])
     )
+
+
+def _with_groups(db: Reader, token: Token) -> set[int]:
+    return {each.id for each in assignments.of_user(db, token.user_id, token.project_id)}

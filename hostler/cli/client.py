@@ -27,6 +27,10 @@ _PROJECT = ("project_name", "project_id")
 _REQUIRED = {
     "v3password": (("username", "user_id"), ("password",), _PROJECT),
     "v3token": (("token",), _PROJECT),
+    "v3applicationcredential": (
+        ("application_credential_id", "application_credential_name"),
+        ("application_credential_secret",),
+    ),
 }
 
 

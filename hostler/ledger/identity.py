@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger import quotas, schema
+from hostler.ledger.assignments import EFFECTIVE
 from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import (
     login_attempts,
@@ -15,10 +16,12 @@ from hostler.ledger.schema import (
     revoked_tokens,
     role_assignments,
     roles,
+    user_group_members,
+    user_groups,
     users,
 )
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.identity import Attempts, Grant, Project, Role, User
+from hostler.model.identity import Assignment, Attempts, Grant, Project, Role, User
 
 _PROJECTS = Records(projects, Project)
 _USERS = Records(users, User)
@@ -31,8 +34,9 @@ remove_grants = _GRANTS.delete
 
 _REVOKED = sa.select(revoked_tokens.c.audit_id).where(among(revoked_tokens.c.audit_id))
 _USER_NAMES = sa.select(users.c.id, users.c.name).where(among(users.c.id))
+_GROUP_NAMES = sa.select(user_groups.c.id, user_groups.c.name).where(among(user_groups.c.id))
 _PROJECT_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
-_granted = role_assignments.c
+_granted, _held = role_assignments.c, EFFECTIVE.c
 _ACCOUNT_STATUS = (
     sa.select(users.c.epoch, projects.c.epoch, _granted.id)
     .select_from(users)
@@ -43,10 +47,10 @@ _ACCOUNT_STATUS = (
     .where(users.c.id == sa.bindparam("user"), users.c.enabled)
 )
 _AN_ADMIN = (
-    sa.select(_granted.id)
-    .join(users, users.c.id == _granted.user_id)
-    .join(projects, projects.c.id == _granted.project_id)
-    .where(_granted.role == "admin", projects.c.enabled, users.c.enabled)
+    sa.select(_held.role)
+    .join(users, users.c.id == _held.holder_id)
+    .join(projects, projects.c.id == _held.project_id)
+    .where(_held.role == "admin", projects.c.enabled, users.c.enabled)
     .where(users.c.password_hash.is_not(None))
     .limit(1)
 )
@@ -55,7 +59,7 @@ _AN_ADMIN = (
 class AccountStatus(NamedTuple):
     user_epoch: int
     project_epoch: int | None  # None if the project is disabled or gone
-    grant_ids: frozenset[int]
+    grant_ids: frozenset[int]  # of those to the user, and not to a group
 
 
 def save_project(tx: Transaction, project: Project) -> None:
@@ -83,14 +87,16 @@ def find_projects(
     **equal: Any,
 ) -> list[Project]:
     """Those whose fields have the given values, by name, from the one after that name."""
-    joined = sa.select(_granted.project_id).where(_granted.user_id == of_user)
+    joined = sa.select(_held.project_id).where(_held.holder_id == of_user)
     theirs = [] if of_user is None else [projects.c.id.in_(joined)]
     return _PROJECTS.page(db, *theirs, by="name", after=after, most=most, **equal)
 
 
 def save_user(tx: Transaction, user: User) -> None:
-    """Disabling a user ends the user's tokens for good."""
+    """Disabling a user ends the user's tokens and application credentials for good."""
     _USERS.save(tx, replace(user, epoch=user.epoch + (not user.enabled)))
+    if not user.enabled:
+        tx.delete(schema.application_credentials, user_id=user.id)
 
 
 def set_password_hash(tx: Transaction, user_id: str, password_hash: str | None) -> None:
@@ -116,16 +122,29 @@ def find_users(
     /,
     *,
     in_project: str | None = None,
+    in_group: str | None = None,
     **equal: Any,
 ) -> list[User]:
     """Those whose fields have the given values, by name, from the one after that name."""
-    members = sa.select(_granted.user_id).where(_granted.project_id == in_project)
-    inside = [] if in_project is None else [users.c.id.in_(members)]
+    inside = []
+    if in_project is not None:
+        inside += [users.c.id.in_(sa.select(_held.holder_id).filter_by(project_id=in_project))]
+    if in_group is not None:
+        members = sa.select(user_group_members.c.user_id).filter_by(group_id=in_group)
+        inside += [users.c.id.in_(members)]
     return _USERS.page(db, *inside, by="name", after=after, most=most, **equal)
+
+
+def user_and_project(
+    db: Reader, user_id: str, project_id: str
+) -> tuple[User | None, Project | None]:
+    user = _USERS.get_many(db, [user_id]).get(user_id)
+    return user, _PROJECTS.get_many(db, [project_id]).get(project_id)
 
 
 def delete_role(tx: Transaction, name: str) -> None:
     remove_grants(tx, role=name)
+    tx.delete(schema.user_group_assignments, role=name)
     tx.delete(roles, name=name)
 
 
@@ -183,21 +202,11 @@ def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
     return {kind: count for kind, count in counts.items() if count}
 
 
-def grants_after(db: Reader, after: tuple[str, str], most: int, **equal: str) -> list[Grant]:
-    """All the grants of the next `most` pairs of a project and a user."""
-    key = _granted.project_id, _granted.user_id
-    beyond = sa.tuple_(*key) > after
-    pairs = sa.select(*key).filter_by(**equal).where(beyond).distinct()
-    if not (found := db.execute(pairs.order_by(*key).limit(most)).all()):
-        return []
-    query = _GRANTS.select.filter_by(**equal).where(beyond, sa.tuple_(*key) <= tuple(found[-1]))
-    return _GRANTS.find(db, query.order_by(*key, _granted.role))
-
-
-def names_in(db: Reader, grants: Collection[Grant]) -> dict[str, str]:
-    """Of their users and projects, by id."""
-    names = dict(rows_for(db, _USER_NAMES, {grant.user_id for grant in grants}))
-    return names | project_names(db, {grant.project_id for grant in grants})
+def names_in(db: Reader, held: Collection[Assignment]) -> dict[str, str]:
+    """Of their users, groups and projects, by id."""
+    names = dict(rows_for(db, _USER_NAMES, {each.holder_id for each in held}))
+    names |= dict(rows_for(db, _GROUP_NAMES, {each.group_id for each in held} - {""}))
+    return names | project_names(db, {each.project_id for each in held})
 
 
 def project_names(db: Reader, project_ids: Collection[str]) -> dict[str, str]:

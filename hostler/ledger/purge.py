@@ -174,6 +174,7 @@ DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
 REVOKED_TOKENS = older_than(schema.revoked_tokens.c.expires_at)
 IDEMPOTENCY_KEYS = older_than(idempotency_keys.c.created_at)
+EXPIRED_CREDENTIALS = older_than(schema.application_credentials.c.expires_at)
 LOGIN_ATTEMPTS = older_than(schema.login_attempts.c.expires_at)
 
 

@@ -21,6 +21,7 @@ from hostler.ledger.session import Change
 from hostler.model import identity
 from hostler.model.aggregates import Aggregate, HostLabels
 from hostler.model.allocations import Allocation, Amounts
+from hostler.model.application_credentials import AccessRule, ApplicationCredential
 from hostler.model.decisions import Explanation
 from hostler.model.flavors import Flavor
 from hostler.model.guest_specs import Machine
@@ -46,6 +47,7 @@ metadata = sa.MetaData(
     }
 )
 _PLAIN = {str: Id, int: sa.Integer, float: sa.Double, bool: sa.Boolean}
+_TEXTS = Packed(tuple[str, ...])
 _SPEC = Packed(Spec, shared=True)
 _HOLDING = Packed(Holding, shared=True)
 
@@ -460,7 +462,9 @@ usage_totals = _table(
 )
 
 projects = _table(
-    "projects", *_fields(Project, name=Name, description=LongText), sa.UniqueConstraint("name")
+    "projects",
+    *_fields(Project, name=Name, description=LongText, tags=_optional("tags", _TEXTS)),
+    sa.UniqueConstraint("name"),
 )
 
 users = _table(
@@ -489,6 +493,45 @@ role_assignments = _table(
     _required("id", sa.BigInteger),
     user_id=Mark.GOES_WITH_USER,
     project_id=Mark.GOES_WITH_PROJECT,
+)
+
+user_groups = _table(
+    "user_groups",
+    *_fields(identity.UserGroup, name=Name, description=LongText),
+    sa.UniqueConstraint("name"),
+)
+
+user_group_members = _table(
+    "user_group_members",
+    _key("group_id", Id),
+    _key("user_id", Id, index=True),
+    _required("id", sa.BigInteger),
+    user_id=Mark.GOES_WITH_USER,
+)
+
+user_group_assignments = _table(
+    "user_group_assignments",
+    _key("group_id", Id),
+    _key("project_id", Id, index=True),
+    _key("role", Id),
+    _required("id", sa.BigInteger),
+    project_id=Mark.GOES_WITH_PROJECT,
+)
+
+application_credentials = _table(
+    "application_credentials",
+    *_fields(ApplicationCredential, name=Name, secret_hash=Name, description=LongText),
+    sa.UniqueConstraint("user_id", "name"),
+    *_indexes("project_id", "expires_at"),
+    user_id=Mark.GOES_WITH_USER,
+    project_id=Mark.GOES_WITH_PROJECT,
+)
+
+access_rules = _table(
+    "access_rules",
+    *_fields(AccessRule, path=Name),
+    *_indexes("user_id"),
+    user_id=Mark.GOES_WITH_USER,
 )
 
 

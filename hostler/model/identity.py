@@ -1,6 +1,7 @@
-"""Projects, users and roles, who is asking, and how logging in has gone."""
+"""Projects, users, their groups and roles, who is asking, and how logging in has gone."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ class Project(Struct, frozen=True, kw_only=True):
     description: str = ""
     enabled: bool = True
     epoch: int = 0  # advancing it ends the project's tokens
+    tags: tuple[str, ...] = ()  # sorted
 
 
 class User(Struct, frozen=True, kw_only=True):
@@ -26,6 +28,12 @@ class User(Struct, frozen=True, kw_only=True):
     email: str | None = None
     enabled: bool = True
     epoch: int = 0  # advancing it ends the user's tokens
+
+
+class UserGroup(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    description: str = ""
 
 
 class Role(Struct, frozen=True, kw_only=True):
@@ -41,6 +49,20 @@ class Grant(Struct, frozen=True, kw_only=True):
     user_id: str
     project_id: str
     role: str
+
+
+class Assignment(NamedTuple):
+    project_id: str
+    holder_id: str  # a user's, or the group's
+    role: str
+    group_id: str  # of the group that it was given to; empty if it was given to the user
+    grant_id: int
+    membership_id: int
+
+    @property
+    def id(self) -> int:
+        """What a token rests on. It is another once the grant or the membership is made anew."""
+        return self.grant_id ^ self.membership_id
 
 
 def with_implied(roles: Iterable[str]) -> frozenset[str]:

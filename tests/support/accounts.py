@@ -18,6 +18,20 @@ def grant_path(project_id, user_id, role):
     return f"{V3}/projects/{project_id}/users/{user_id}/roles/{fixed_id(role)}"
 
 
+def group_grant_path(project_id, group_id, role):
+    return f"{V3}/projects/{project_id}/groups/{group_id}/roles/{fixed_id(role)}"
+
+
+def credential_path(credential):
+    return f"{V3}/users/{credential['user_id']}/application_credentials/{credential['id']}"
+
+
+def credential_body(credential, **changes):
+    given = {"id": credential["id"], "secret": credential["secret"]} | changes
+    given = {name: value for name, value in given.items() if value is not None}
+    return _scoped({"methods": ["application_credential"], "application_credential": given}, None)
+
+
 def password_body(name, password, project_id=None):
     user = {"name": name, "domain": {"id": "default"}, "password": password}
     return _scoped({"methods": ["password"], "password": {"user": user}}, project_id)
@@ -50,6 +64,20 @@ def new_user(api, name, project_id, role="member"):
     user_id = api.admin.post(f"{V3}/users", body, expect=201).json["user"]["id"]
     api.admin.put(grant_path(project_id, user_id, role), expect=204)
     return client_from(api.app, password_body(name, "secret", project_id))
+
+
+def new_group(api, name, *members):
+    group = api.admin.post(f"{V3}/groups", {"group": {"name": name}}, expect=201).json["group"]
+    for member in members:
+        api.admin.put(f"{V3}/groups/{group['id']}/users/{member.user_id}", expect=204)
+    return group["id"]
+
+
+def new_credential(client, name="ci", expect=201, **fields):
+    """The credential, or the message of the refusal that is expected."""
+    path = f"{V3}/users/{client.user_id}/application_credentials"
+    reply = client.post(path, {"application_credential": {"name": name, **fields}}, expect=expect)
+    return reply.json["application_credential"] if expect == 201 else reply.message
 
 
 def stop_clock(api):

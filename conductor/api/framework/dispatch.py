@@ -16,7 +16,9 @@ from conductor.api.framework.query import Query
 from conductor.api.framework.routes import IDEMPOTENCY_HEADER, Api, Reply, Request, Route
 from conductor.context import Backend
 from conductor.policy import PUBLIC
-from hostler.model.errors import Invalid, NotFound, bad_field
+from hostler.auth import access_rules
+from hostler.auth.tokens import Token
+from hostler.model.errors import Invalid, NotFound, Unauthorized, bad_field
 from hostler.model.identity import Caller
 from hostler.runtime import timeslice
 from hostler.runtime.fair_semaphore import Permit
@@ -156,7 +158,27 @@ class Endpoint:
         token = self._backend.tokens.verify(env.get("HTTP_X_AUTH_TOKEN", ""))
         if token is None:
             raise faults.no_valid_token(f"{base_url}/identity")
+        if token.credential_id:
+            self._admit_application(env, token)
         return Caller(token.user_id, token.project_id, token.roles, request_id)
+
+    def _admit_application(self, env: Mapping[str, Any], token: Token) -> None:
+        if change := env.get(middleware.KEY):
+            change.fields.update(
+                user=token.user_id, project=token.project_id, credential=token.credential_id
+            )
+        if not token.has_access_rules:
+            return
+        service, _, rest = env["PATH_INFO"].encode("latin-1").decode().strip("/").partition("/")
+        rules, method = (
+            self._backend.tokens.access_rules(token.credential_id),
+            env["REQUEST_METHOD"],
+        )
+        if not access_rules.allow(rules, service, method, f"/{rest}"):
+            raise Unauthorized(
+                f"No access rule of the application credential allows {method} /{rest} "
+                f"for the service {service}."
+            )
 
     def _action_in(self, body: Any, routes: Sequence[Route]) -> Route:
         if not isinstance(body, dict) or len(body) != 1:

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TypeVar
 
 from conductor.api.framework import fields, paging
 from conductor.api.framework.middleware import client_address
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.api.identity import common
+from conductor.api.identity import common, project_tags
 from conductor.api.identity.common import DOMAIN, rule, self_link
 from conductor.identity import accounts
 from conductor.policy import ADMIN, ANY_READER, MANAGER, READER, SELF
 from hostler.model.errors import NotFound, bad_field
 from hostler.model.identity import Project, User
-
-A = TypeVar("A", User, Project)
 
 ANY_PASSWORD = fields.text(0, 4096)
 _NEW_PASSWORD = fields.text(1, 4096)
@@ -26,7 +23,7 @@ _PROJECT = {
     "domain_id": common.THE_DOMAIN,
     "parent_id": common.THE_DOMAIN | {"description": "default: projects are not nested"},
     "is_domain": {"enum": [False, None], "description": "false: there is one domain"},
-    "tags": fields.array({}, most=0) | {"description": "empty: projects have no tags"},
+    "tags": project_tags.TAGS,
     "options": common.NO_OPTIONS,
 }
 
@@ -56,12 +53,12 @@ def show_domain(request: Request, domain_id: str) -> Json:
 
 
 def list_projects(request: Request) -> Json:
-    return _listing(request, "projects", partial(accounts.search_projects, request), _project)
+    return _list_projects(request, partial(accounts.search_projects, request))
 
 
 def list_projects_of(request: Request, user_id: str | None = None) -> Json:
     user_id = request.caller.user_id if user_id is None else user_id
-    return _listing(request, "projects", partial(accounts.projects_of, request, user_id), _project)
+    return _list_projects(request, partial(accounts.projects_of, request, user_id))
 
 
 def show_project(request: Request, project_id: str) -> Json:
@@ -73,15 +70,17 @@ def save_project(request: Request, project_id: str | None = None) -> Json:
     changes = {name: body[name] for name in ("name", "enabled") if name in body}
     if "description" in body:
         changes["description"] = body["description"] or ""
+    if "tags" in body:
+        changes["tags"] = tuple(sorted(set(body["tags"])))
     return {"project": _project(request, accounts.save_project(request, project_id, changes))}
 
 
 def list_users(request: Request) -> Json:
-    return _listing(request, "users", partial(accounts.search_users, request), _user)
+    return common.searched(request, "users", partial(accounts.search_users, request), user_view)
 
 
 def show_user(request: Request, user_id: str) -> Json:
-    return {"user": _user(request, accounts.get_user(request, user_id))}
+    return {"user": user_view(request, accounts.get_user(request, user_id))}
 
 
 def save_user(request: Request, user_id: str | None = None) -> Json:
@@ -91,7 +90,7 @@ def save_user(request: Request, user_id: str | None = None) -> Json:
         if "default_project_id" in body:
             raise bad_field("user.project_id", "left out if default_project_id is given")
         changes["default_project_id"] = body["project_id"]
-    return {"user": _user(request, accounts.save_user(request, user_id, changes))}
+    return {"user": user_view(request, accounts.save_user(request, user_id, changes))}
 
 
 def change_password(request: Request, user_id: str) -> None:
@@ -99,19 +98,13 @@ def change_password(request: Request, user_id: str) -> None:
     accounts.change_password(request, user_id, body["original_password"], body["password"], address)
 
 
-def _listing(
-    request: Request,
-    key: str,
-    search: Callable[[Json, str | None], Iterable[A]],
-    view: Callable[[Request, A], Json],
+def _list_projects(
+    request: Request, search: Callable[[Json, str | None], Iterable[Project]]
 ) -> Json:
-    query = request.query
-    equal = {"name": query.text("name"), "enabled": query.flag("enabled")}
-    equal = {name: value for name, value in equal.items() if value is not None}
-    found = search(equal, query.text("marker"))
-    if query.text("domain_id") not in (None, DOMAIN["id"]):
-        found = ()
-    return common.paged(request, key, paging.by_id(view(request, each) for each in found))
+    is_wanted = project_tags.filter_of(request)
+    return common.searched(
+        request, "projects", lambda *asked: filter(is_wanted, search(*asked)), _project
+    )
 
 
 def _domain(request: Request) -> Json:
@@ -128,13 +121,13 @@ def _project(request: Request, shown: Project) -> Json:
         "domain_id": DOMAIN["id"],
         "parent_id": DOMAIN["id"],
         "is_domain": False,
-        "tags": [],
+        "tags": shown.tags,
         "options": {},
         "links": self_link(request, "projects", shown.id),
     }
 
 
-def _user(request: Request, shown: User) -> Json:
+def user_view(request: Request, shown: User) -> Json:
     optional = {
         "default_project_id": shown.default_project_id,
         "description": shown.description,
@@ -153,6 +146,7 @@ def _user(request: Request, shown: User) -> Json:
 
 _BY_NAME = ("name", "enabled")
 _FILTERS = (*_BY_NAME, "domain_id", *paging.PARAMETERS)
+_PROJECT_FILTERS = (*_FILTERS, *project_tags.FILTERS)
 _NEW_PROJECT = fields.wrapped("project", fields.record(_PROJECT, required=["name"]))
 _NEW_USER = fields.wrapped("user", fields.record(_USER, required=["name"]))
 _PROJECT_EDIT = fields.wrapped("project", fields.record(_PROJECT))
@@ -168,7 +162,7 @@ _PASSWORD_RULE = rule("change_password", SELF)
 ROUTES = [
     Route("GET", "/v3/domains", rule("list_domains", ANY_READER), list_domains, query=_BY_NAME),
     Route("GET", "/v3/domains/{domain_id}", rule("get_domain", ANY_READER), show_domain),
-    Route("GET", _PROJECTS, rule("list_projects", MANAGER), list_projects, query=_FILTERS),
+    Route("GET", _PROJECTS, rule("list_projects", MANAGER), list_projects, query=_PROJECT_FILTERS),
     Route(
         "POST",
         _PROJECTS,
@@ -183,7 +177,7 @@ ROUTES = [
         "DELETE", _ONE_PROJECT, rule("delete_project", ADMIN), accounts.delete_project, status=204
     ),
     Route("GET", "/v3/auth/projects", _OWN_RULE, list_projects_of, query=("marker",)),
-    Route("GET", f"{_ONE_USER}/projects", _THEIRS_RULE, list_projects_of, query=_FILTERS),
+    Route("GET", f"{_ONE_USER}/projects", _THEIRS_RULE, list_projects_of, query=_PROJECT_FILTERS),
     Route("GET", _USERS, rule("list_users", MANAGER), list_users, query=_FILTERS),
     Route("POST", _USERS, rule("create_user", ADMIN), save_user, status=201, body=_NEW_USER),
     Route("GET", _ONE_USER, rule("get_user", f"{MANAGER} or {SELF}"), show_user),

@@ -1,11 +1,14 @@
 """What Keystone's resources share: the one domain, some fields, and the form of their lists."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request
 from conductor.policy import family
 from hostler.model.errors import unknown_marker
+
+T = TypeVar("T")
 
 DOMAIN = {"id": "default", "name": "Default"}
 rule = family("identity")
@@ -38,6 +41,22 @@ def filtered(request: Request, key: str, items: list[Json]) -> Json:
     return paged(
         request, key, paging.by_id(items[0 if marker is None else ids.index(marker) + 1 :])
     )
+
+
+def searched(
+    request: Request,
+    key: str,
+    search: Callable[[Json, str | None], Iterable[T]],
+    view: Callable[[Request, T], Json],
+    by: Iterable[str] = ("name", "enabled"),
+) -> Json:
+    """`search` takes the values that the query wants of the fields `by`, and the marker."""
+    query = request.query
+    equal = {n: query.flag(n) if n == "enabled" else query.text(n) for n in by if n in query}
+    found = search(equal, query.text("marker"))
+    if query.text("domain_id") not in (None, DOMAIN["id"]):
+        found = ()
+    return paged(request, key, paging.by_id(view(request, each) for each in found))
 
 
 def paged(request: Request, key: str, entries: Iterable[paging.Entry]) -> Json:

@@ -8,7 +8,8 @@ from conductor.api.identity import common
 from conductor.api.identity.common import DOMAIN, rule, self_link
 from conductor.identity import roles
 from conductor.policy import ADMIN, MANAGER
-from hostler.model.identity import Grant, Role
+from hostler.model.errors import bad_parameter
+from hostler.model.identity import Assignment, Role
 
 _FIELDS = {
     "name": fields.matching(r"[A-Za-z0-9._-]+", "1 to 64 letters, digits, ., _ and -", most=64),
@@ -16,7 +17,7 @@ _FIELDS = {
     "domain_id": {"type": "null", "description": "null: no role belongs to a domain"},
     "options": common.NO_OPTIONS,
 }
-_FILTERS = {"user.id": "user_id", "scope.project.id": "project_id"}
+_FILTERS = {"user.id": "user_id", "group.id": "group_id", "scope.project.id": "project_id"}
 
 
 def index(request: Request) -> Json:
@@ -34,8 +35,8 @@ def create(request: Request) -> Json:
     return {"role": _role(request, roles.create(request, body["name"], body.get("description")))}
 
 
-def list_granted(request: Request, project_id: str, user_id: str) -> Json:
-    found = roles.granted(request, project_id, user_id)
+def list_granted(request: Request, project_id: str, **holder: str) -> Json:
+    found = roles.granted(request, project_id, **holder)
     return common.listing(request, "roles", [_role(request, each) for each in found])
 
 
@@ -44,10 +45,12 @@ def list_assignments(request: Request) -> Json:
     wanted = {field: query.text(name) or "" for name, field in _FILTERS.items() if name in query}
     after = [*(query.text("marker") or "").split("/", 2), "", ""][:3]
     effective, with_names = bool(query.flag("effective")), bool(query.flag("include_names"))
+    if "group_id" in wanted and (effective or "user_id" in wanted):
+        raise bad_parameter("group.id", "left out if effective or user.id is given")
     entries = (
-        (f"{grant.project_id}/{grant.user_id}/{grant.role}", _assignment(request, grant, names))
-        for grant, names in roles.assignments(request, wanted, after, effective, with_names)
-        if role_id in (None, roles.fixed_id(grant.role))
+        (f"{held.project_id}/{held.holder_id}/{held.role}", _assignment(request, held, names))
+        for held, names in roles.search_assignments(request, wanted, after, effective, with_names)
+        if role_id in (None, roles.fixed_id(held.role))
     )
     return common.paged(request, "role_assignments", entries)
 
@@ -63,26 +66,40 @@ def _role(request: Request, shown: Role) -> Json:
     }
 
 
-def _assignment(request: Request, grant: Grant, names: Mapping[str, str]) -> Json:
+def _assignment(request: Request, held: Assignment, names: Mapping[str, str]) -> Json:
     """`names` is by id, and empty unless names were asked for."""
 
     def part(item_id: str) -> Json:
         return {"id": item_id} | ({"name": names[item_id], "domain": DOMAIN} if names else {})
 
-    role_id = roles.fixed_id(grant.role)
-    path = f"projects/{grant.project_id}/users/{grant.user_id}/roles/{role_id}"
+    role_id, root = roles.fixed_id(held.role), f"{request.service_url}/v3"
+    given_to = f"groups/{held.group_id}" if held.group_id else f"users/{held.holder_id}"
+    links = {"assignment": f"{root}/projects/{held.project_id}/{given_to}/roles/{role_id}"}
+    is_group = held.holder_id == held.group_id
+    if held.group_id and not is_group:
+        links["membership"] = f"{root}/{given_to}/users/{held.holder_id}"
     return {
-        "role": {"id": role_id} | ({"name": grant.role} if names else {}),
-        "user": part(grant.user_id),
-        "scope": {"project": part(grant.project_id)},
-        "links": {"assignment": f"{request.service_url}/v3/{path}"},
+        "role": {"id": role_id} | ({"name": held.role} if names else {}),
+        "group" if is_group else "user": part(held.holder_id),
+        "scope": {"project": part(held.project_id)},
+        "links": links,
     }
+
+
+def _grant_routes(holder: str) -> list[Route]:
+    grants = f"/v3/projects/{{project_id}}/{holder}/roles"
+    one = grants + "/{role_id}"
+    return [
+        Route("GET", grants, rule("list_grants", MANAGER), list_granted),
+        Route("GET", one, rule("check_grant", MANAGER), roles.check_grant, status=204),
+        Route("HEAD", one, rule("check_grant", MANAGER), roles.check_grant, status=204),
+        Route("PUT", one, rule("create_grant", MANAGER), roles.grant, status=204),
+        Route("DELETE", one, rule("revoke_grant", MANAGER), roles.revoke, status=204),
+    ]
 
 
 _ALL, _ONE = "/v3/roles", "/v3/roles/{role_id}"
 _CREATE = fields.wrapped("role", fields.record(_FIELDS, required=["name"]))
-_GRANTS = "/v3/projects/{project_id}/users/{user_id}/roles"
-_GRANT = _GRANTS + "/{role_id}"
 _ROLE_QUERY = ("name", "domain_id", *paging.PARAMETERS)
 _QUERY = (*_FILTERS, "role.id", "effective", "include_names", "marker")
 _ASSIGNMENTS_RULE = rule("list_role_assignments", MANAGER)
@@ -95,9 +112,6 @@ ROUTES = [
     Route("GET", _ONE, rule("get_role", MANAGER), show),
     Route("DELETE", _ONE, rule("delete_role", ADMIN), roles.delete, status=204),
     Route("GET", "/v3/role_assignments", _ASSIGNMENTS_RULE, list_assignments, query=_QUERY),
-    Route("GET", _GRANTS, rule("list_grants", MANAGER), list_granted),
-    Route("GET", _GRANT, rule("check_grant", MANAGER), roles.check_grant, status=204),
-    Route("HEAD", _GRANT, rule("check_grant", MANAGER), roles.check_grant, status=204),
-    Route("PUT", _GRANT, rule("create_grant", MANAGER), roles.grant, status=204),
-    Route("DELETE", _GRANT, rule("revoke_grant", MANAGER), roles.revoke, status=204),
+    *_grant_routes("users/{user_id}"),
+    *_grant_routes("groups/{user_group_id}"),
 ]

@@ -7,15 +7,14 @@ from conductor.api.framework.limiter import Load
 from conductor.api.framework.middleware import client_address
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.framework.wire import precise_time
-from conductor.api.identity import common
+from conductor.api.identity import application_credentials, common
 from conductor.api.identity.accounts import ANY_PASSWORD
 from conductor.api.identity.common import DOMAIN, rule
 from conductor.identity import tokens
 from conductor.identity.roles import fixed_id
+from conductor.identity.tokens import Login
 from conductor.policy import ADMIN, ANY_READER, PUBLIC, SELF
-from hostler.auth.tokens import Token
 from hostler.model.errors import Unauthorized, bad_field
-from hostler.model.identity import Project, User
 
 _CATALOG = (
     ("identity", "keystone", "/identity/v3"),
@@ -26,12 +25,16 @@ _CATALOG = (
 _NAMED = {"id": fields.text(1), "name": fields.text(1)}
 _IN_DOMAIN = _NAMED | {"domain": fields.record(_NAMED)}
 _USER = fields.record(_IN_DOMAIN | {"password": ANY_PASSWORD}, required=["password"])
+_CREDENTIAL = fields.record(
+    _NAMED | {"user": fields.record(_IN_DOMAIN), "secret": ANY_PASSWORD}, required=["secret"]
+)
+_METHODS = {
+    "password": fields.wrapped("user", _USER),
+    "token": fields.wrapped("id", fields.text(1, 4096)),
+    "application_credential": _CREDENTIAL,
+}
 _IDENTITY = fields.record(
-    {
-        "methods": fields.array(fields.choice("password", "token"), least=1, most=1),
-        "password": fields.wrapped("user", _USER),
-        "token": fields.wrapped("id", fields.text(1, 4096)),
-    },
+    {"methods": fields.array(fields.choice(*_METHODS), least=1, most=1), **_METHODS},
     required=["methods"],
 )
 _SCOPE = fields.record(
@@ -73,26 +76,36 @@ def issue(request: Request) -> Reply:
     is_named = isinstance(scope, dict) and "project" in scope
     # Before a password is counted.
     project_key = _key(scope["project"], "auth.scope.project") if is_named else None
+    given, address = identity[method], client_address(request.conf, request.environ)
     if method == "password":
-        given, address = identity[method]["user"], client_address(request.conf, request.environ)
-        key = _key(given, "auth.identity.password.user")
-        user, token = tokens.log_in(request, key, given["password"], address)
+        key = _key(given["user"], "auth.identity.password.user")
+        login = tokens.log_in(request, key, given["user"]["password"], address)
+    elif method == "token":
+        login = tokens.rescope(request, given["id"], bool(scope))
+    elif scope:
+        raise Unauthorized(
+            "An application credential cannot ask for a scope, since it has its own project. "
+            "Leave out the project's name and ID."
+        )
     else:
-        user, token = tokens.rescope(request, identity[method]["id"])
-    request.log_fields["user"] = user.id
-    if not scope and user.default_project_id:  # if that will do
-        project_key = {"id": user.default_project_id}
-    token, project = tokens.scoped(request, token, project_key)
-    if is_named and project is None:
+        login = tokens.log_in_as_application(
+            request, *_credential_keys(given), given["secret"], address
+        )
+    request.log_fields["user"] = login.user.id
+    if not login.credential:
+        if not scope and login.user.default_project_id:  # if that will do
+            project_key = {"id": login.user.default_project_id}
+        login = tokens.scoped(request, login, project_key)
+    if is_named and login.project is None:
         raise Unauthorized("The user has no role in that project, or there is no such project.")
-    request.log_fields.update(project=token.project_id, target=token.audit_id)
-    headers = {"X-Subject-Token": request.backend.tokens.sign(token)}
-    return Reply(_view(request, token, user, project), headers)
+    request.log_fields.update(project=login.token.project_id, target=login.token.audit_id)
+    headers = {"X-Subject-Token": request.backend.tokens.sign(login.token)}
+    return Reply(_view(request, login), headers)
 
 
 def validate(request: Request) -> Reply:
     text = request.header("X-Subject-Token") or ""
-    return Reply(_view(request, *tokens.get(request, text)), {"X-Subject-Token": text})
+    return Reply(_view(request, tokens.get(request, text)), {"X-Subject-Token": text})
 
 
 def revoke(request: Request) -> None:
@@ -110,6 +123,16 @@ def _key(given: Json, field: str) -> dict[str, str] | None:
     if any(value.lower() != DOMAIN["id"] for value in given.get("domain", {}).values()):
         return None
     return {"id": given["id"]} if "id" in given else {"name": given["name"]}
+
+
+def _credential_keys(given: Json) -> tuple[dict[str, str], dict[str, str] | None]:
+    """Its own, and its user's."""
+    field = "auth.identity.application_credential"
+    if "id" in given:
+        return {"id": given["id"]}, None
+    if "name" not in given:
+        raise bad_field(field, "given an id, or a name and a user")
+    return {"name": given["name"]}, _key(given.get("user", {}), f"{field}.user")
 
 
 def _catalog(request: Request) -> list[Json]:
@@ -134,7 +157,8 @@ def _catalog(request: Request) -> list[Json]:
     ]
 
 
-def _view(request: Request, shown: Token, holder: User, scope: Project | None) -> Json:
+def _view(request: Request, login: Login) -> Json:
+    shown, holder, scope, credential = login
     body: Json = {
         "methods": shown.methods,
         "user": {
@@ -153,6 +177,8 @@ def _view(request: Request, shown: Token, holder: User, scope: Project | None) -
         body["roles"] = [{"id": fixed_id(r), "name": r} for r in sorted(shown.roles)]
         if "nocatalog" not in request.query:
             body["catalog"] = _catalog(request)
+    if credential:
+        body["application_credential"] = application_credentials.token_view(credential)
     return {"token": body}
 
 

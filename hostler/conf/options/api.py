@@ -53,6 +53,12 @@ IDENTITY = [
         help="Seconds for which a token is valid.",
     ),
     Opt(
+        "max_application_credentials",
+        types.integer(0, 10_000),
+        default=100,
+        help="How many application credentials one user may have. With 0, none can be created.",
+    ),
+    Opt(
         "trusted_proxies",
         types.ADDRESS_RANGES,
         default=[],

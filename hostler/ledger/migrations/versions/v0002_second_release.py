@@ -48,9 +48,12 @@ def upgrade() -> None:
     _prepare_for_snapshots()
     _count_disks()
     _record_usage()
+    _tag_projects()
+    _add_user_groups()
+    _add_application_credentials()
 
 
-def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
+def _create_table(name: str, *columns: sa.Column[Any] | sa.Constraint) -> sa.Table:
     return op.create_table(
         name,
         *columns,
@@ -227,3 +230,56 @@ def _months(start: float, end: float) -> Iterator[tuple[str, float]]:
         following = calendar.timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))
         yield f"{year:04}-{month:02}", min(end, following) - start
         start = following
+
+
+def _tag_projects() -> None:
+    op.add_column("projects", sa.Column("tags", _LONG_TEXT))
+    op.execute(sa.table("projects", sa.column("tags")).update().values(tags="[]"))
+
+
+def _add_user_groups() -> None:
+    _create_table(
+        "user_groups",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("description", _LONG_TEXT, nullable=False),
+        sa.UniqueConstraint("name", name="uq_user_groups_name"),
+    )
+    for table, keys in (
+        ("user_group_members", ("group_id", "user_id")),
+        ("user_group_assignments", ("group_id", "project_id", "role")),
+    ):
+        _create_table(
+            table,
+            *(sa.Column(key, sa.String(64), primary_key=True) for key in keys),
+            sa.Column("id", sa.BigInteger(), nullable=False),
+        )
+        op.create_index(f"ix_{table}_{keys[1]}", table, [keys[1]])
+
+
+def _add_application_credentials() -> None:
+    _create_table(
+        "application_credentials",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("project_id", sa.String(64), nullable=False),
+        sa.Column("roles", _LONG_TEXT, nullable=False),
+        sa.Column("secret_hash", sa.String(255), nullable=False),
+        sa.Column("description", _LONG_TEXT),
+        sa.Column("expires_at", sa.Double()),
+        sa.Column("unrestricted", sa.Boolean(), nullable=False),
+        sa.Column("access_rule_ids", _LONG_TEXT, nullable=False),
+        sa.UniqueConstraint("user_id", "name", name="uq_application_credentials_user_id_name"),
+    )
+    for column in "project_id", "expires_at":
+        op.create_index(f"ix_application_credentials_{column}", "application_credentials", [column])
+    _create_table(
+        "access_rules",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("service", sa.String(64), nullable=False),
+        sa.Column("method", sa.String(64), nullable=False),
+        sa.Column("path", sa.String(255), nullable=False),
+    )
+    op.create_index("ix_access_rules_user_id", "access_rules", ["user_id"])

@@ -30,6 +30,8 @@ def test_every_route_names_a_rule_and_only_discovery_and_login_are_public(api):
 
 def test_a_reader_can_write_nothing(api):
     own = ("public", "identity:revoke_token", "identity:change_password")
+    own += tuple(f"identity:{verb}_application_credential" for verb in ("create", "delete"))
+    own += ("identity:delete_access_rule",)
     writes = [(s, r) for s, r in ROUTES if r.method not in ("GET", "HEAD") and r.rule not in own]
     assert {send(api.reader, service, route).status for service, route in writes} == {403}
 

@@ -124,7 +124,7 @@ def test_a_failed_login_is_explained_and_follows_no_redirect(keystone, answer, k
         ({"auth_url": "cloud.test"}, "must be like https://HOST:PORT/identity/v3"),
         ({"auth_type": "http_basic"}, "auth_type http_basic is not supported"),
         ({"auth_type": "v3nonesuch"}, "auth_type v3nonesuch cannot be used"),
-        ({"auth_type": "v3applicationcredential"}, "cannot be used: .*application.credential"),
+        ({"auth_type": "v3applicationcredential"}, "OS_APPLICATION_CREDENTIAL_ID is not set"),
         ({"region_name": "Two"}, "has no public compute endpoint in the region Two"),
         ({"interface": "internalURL"}, "has no internal compute endpoint"),
     ],

@@ -44,7 +44,7 @@ def test_create_rename_and_delete(any_api, kind):
     [
         ("project", "name", " "),
         ("project", "parent_id", PROJECT),
-        ("project", "tags", ["a"]),
+        ("project", "tags", ["a,b"]),
         ("project", "options", {"immutable": True}),
         ("project", "is_domain", True),
         ("project", "colour", "red"),

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 import pytest
 
 from conductor.api.framework.query import Query
+from hostler.auth.tokens import TRUST_SECONDS
 from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from tests.support.accounts import CHEAP_HASHES, password_body
@@ -89,6 +90,7 @@ class Trial:
         self.wrong, self.statuses = [], Counter()
 
     def run(self, name, service, route):
+        self._api.cloud.now += TRUST_SECONDS  # a token that an undone request ended is good again
         statuses = ANSWERS[name][0]
         caller = "member" if statuses["member"] < 400 <= statuses["admin"] else "admin"
         client, usual = getattr(self._api, caller), statuses[caller]

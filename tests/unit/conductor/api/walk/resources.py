@@ -15,7 +15,14 @@ from hostler.model.identity import Caller
 from hostler.model.plans import Goal, Plan, PlanRequest, PlanState
 from hostler.model.servers import State
 from tests.support import values
-from tests.support.accounts import V3, grant_path
+from tests.support.accounts import (
+    V3,
+    credential_path,
+    grant_path,
+    group_grant_path,
+    new_credential,
+    new_group,
+)
 from tests.support.api import FLAVOR, IMAGE, OTHER_PROJECT, PROJECT
 from tests.unit.conductor.api.compute.servers import moving
 
@@ -45,8 +52,25 @@ def _accounts(api):
     with api.ledger.transaction() as tx:
         (member,) = identity.find_users(tx, id=api.member.user_id)
         identity.save_user(tx, replace(member, password_hash=hash_password("secret")))
+    api.admin.put(f"{V3}/projects/{PROJECT}/tags/{TAG}", expect=201)
     projects = {"project_id": PROJECT, "other_project": OTHER_PROJECT}
+    projects |= _user_group(api) | _credential(api)
     return {"role_id": role_id, "user_id": member.id, "token": api.member.token, **projects}
+
+
+def _user_group(api):
+    group_id = new_group(api, "staff", api.member)
+    api.admin.put(group_grant_path(PROJECT, group_id, "auditor"), expect=204)
+    return {"user_group_id": group_id}
+
+
+def _credential(api):
+    """And an access rule that no credential has any more."""
+    rule = {"service": "compute", "method": "GET", "path": "/**"}
+    gone = new_credential(api.member, access_rules=[rule])
+    api.member.delete(credential_path(gone), expect=204)
+    kept = new_credential(api.member)
+    return {"credential_id": kept["id"], "rule_id": gone["access_rules"][0]["id"]}
 
 
 def _fleet(api):

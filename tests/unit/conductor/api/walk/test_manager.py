@@ -16,6 +16,7 @@ SERVER, GRANTS = (
     "/compute/v2.1/servers/{server_id}",
     f"{V3}/projects/{{project_id}}/users/{{user_id}}/roles",
 )
+GROUP_GRANTS = GRANTS.replace("users/{user_id}", "groups/{user_group_id}")
 BEYOND_A_MEMBER = {
     f"POST {SERVER}/action migrate",
     f"POST {SERVER}/action os-migrateLive",
@@ -30,6 +31,11 @@ BEYOND_A_MEMBER = {
     f"GET {GRANTS}",
     f"GET {GRANTS}/{{role_id}}",
     f"HEAD {GRANTS}/{{role_id}}",
+    f"GET {V3}/groups",
+    f"GET {V3}/groups/{{user_group_id}}",
+    f"GET {GROUP_GRANTS}",
+    f"GET {GROUP_GRANTS}/{{role_id}}",
+    f"HEAD {GROUP_GRANTS}/{{role_id}}",
 }
 
 
