@@ -16,14 +16,14 @@ from conductor.quotas.operations import limits_of
 from hostler.ledger import keypairs
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Invalid, NotFound
-from hostler.model.keypairs import KeyPair, KeyType
+from hostler.model.keypairs import KeyPair, KeyType, keys_in
 from hostler.model.quotas import allowance
 from hostler.runtime import green
 
 _RSA_BITS = 3072
 _CERTIFICATE_LIFE = timedelta(days=3650)
 _WANTED = {
-    KeyType.SSH: "one line in OpenSSH's format, as in ~/.ssh/id_ed25519.pub",
+    KeyType.SSH: "keys in OpenSSH's format, one to a line as in ~/.ssh/id_ed25519.pub",
     KeyType.X509: "one X.509 certificate in PEM format",
 }
 
@@ -83,20 +83,25 @@ def _check_room(context: Context, db: Reader, user_id: str, name: str) -> None:
 
 
 def fingerprint(kind: KeyType, public_key: str) -> str:
-    """As Nova's: MD5 of an SSH key, SHA-1 of a certificate. Raises if it is no such key."""
+    """As Nova's: MD5 of the first SSH key, SHA-1 of a certificate. Raises if it is no such key."""
     if "PRIVATE KEY-----" in public_key:
         raise Invalid("Keypair data is invalid: it holds a private key. Give the public key alone.")
+    which = ""
     try:
         if kind is KeyType.X509:
             (certificate,) = x509.load_pem_x509_certificates(public_key.encode())
             der = certificate.public_bytes(serialization.Encoding.DER)
             return hashlib.sha1(der, usedforsecurity=False).digest().hex(":")
-        (line,) = public_key.strip().splitlines()  # a second would be a second key to sshd
-        serialization.load_ssh_public_key(line.encode())
-        blob = base64.b64decode(line.split()[1], validate=True)
+        first, *others = keys_in(public_key)
+        if "\n" in first:
+            raise ValueError  # it has a certificate in it
+        for number, line in enumerate((first, *others), start=1):
+            which = f", and key {number} is not" if others else ""
+            serialization.load_ssh_public_key(line.encode())
+        blob = base64.b64decode(first.split()[1], validate=True)
         return hashlib.md5(blob, usedforsecurity=False).digest().hex(":")
     except (ValueError, UnsupportedAlgorithm, NotImplementedError, x509.InvalidVersion):
-        raise Invalid(f"Keypair data is invalid: it must be {_WANTED[kind]}.") from None
+        raise Invalid(f"Keypair data is invalid: it must be {_WANTED[kind]}{which}.") from None
 
 
 def generate(kind: KeyType, user_id: str) -> tuple[str, str]:

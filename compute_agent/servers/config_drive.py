@@ -10,6 +10,7 @@ from typing import Any
 from pycdlib.pycdlib import PyCdlib
 
 from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
+from hostler.model.keypairs import keys_in
 from hostler.runtime.files import write_private
 
 _LABEL = "config-2"
@@ -33,6 +34,7 @@ def write(path: Path, server_id: str, spec: GuestSpec) -> None:
 
 
 def _meta_data(server_id: str, spec: GuestSpec, seed: ConfigDrive) -> _Json:
+    public_keys = dict(_each_key(seed.public_keys))
     return {
         "uuid": server_id,
         "name": spec.name,
@@ -40,14 +42,21 @@ def _meta_data(server_id: str, spec: GuestSpec, seed: ConfigDrive) -> _Json:
         "project_id": spec.project_id,
         "launch_index": seed.launch_index,
         "meta": seed.metadata,
-        "public_keys": seed.public_keys,
+        "public_keys": public_keys,
         "keys": [
             {"name": name, "type": "x509" if key.startswith("-----") else "ssh", "data": key}
-            for name, key in seed.public_keys.items()
+            for name, key in public_keys.items()
         ],
         "devices": [],
         **({"admin_pass": seed.admin_pass} if seed.admin_pass else {}),
     }
+
+
+def _each_key(pairs: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """cloud-init reads an entry as one key, and would take a second for the first's comment."""
+    for name, text in pairs.items():
+        keys = keys_in(text) if "\n" in text.strip() else [text]
+        yield from ((f"{name}-{at + 1}" if at else name, key) for at, key in enumerate(keys))
 
 
 def _network_data(nics: tuple[Nic, ...]) -> _Json:

@@ -20,3 +20,11 @@ class KeyPair(Struct, frozen=True, kw_only=True):
     fingerprint: str
     created_at: float
     id: int | None = None  # the ledger gives it
+
+
+def keys_in(public_key: str) -> list[str]:
+    """A team's pair has several SSH keys, one to a line as in authorized_keys."""
+    if "-----BEGIN CERTIFICATE-----" in public_key.splitlines():
+        return [public_key]
+    lines = (line.lstrip("\ufeff").strip() for line in public_key.splitlines())
+    return [line for line in lines if line and not line.startswith("#")]

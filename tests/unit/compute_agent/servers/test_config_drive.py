@@ -91,3 +91,11 @@ def test_ipv6_without_a_gateway_takes_its_route_from_router_adverts(tmp_path):
     assert kinds(unrouted) == [("static", "2001:db8::5"), ("ipv6_slaac", None)]
     routed = replace(unrouted, mac="fa:2", gateways=("2001:db8::1",))
     assert kinds(routed, unrouted) == [("ipv6", "2001:db8::5")] * 2
+
+
+def test_each_key_of_a_teams_pair_has_an_entry(tmp_path):
+    seed = ConfigDrive(hostname="web", public_keys={"team": "# ours\nssh-x a\n\nssh-x b ann\n"})
+    config_drive.write(tmp_path / "drive", "id", replace(SPEC, seed=seed))
+    data = read(tmp_path / "drive")["meta_data.json"]
+    assert data["public_keys"] == {"team": "ssh-x a", "team-2": "ssh-x b ann"}
+    assert [key["data"] for key in data["keys"]] == ["ssh-x a", "ssh-x b ann"]

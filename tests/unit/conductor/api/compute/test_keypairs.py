@@ -4,6 +4,9 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
+from conductor.keypairs import fingerprint, generate
+from hostler.model.errors import Invalid
+from hostler.model.keypairs import KeyType
 from tests.support.samples.keys import FINGERPRINT, PUBLIC_KEY
 
 
@@ -56,7 +59,7 @@ def test_a_key_file_from_windows_reads_like_a_clean_one(api):
         ({"name": "a@b.c", "version": "2.91"}, "keypair.name"),
         *(
             ({"public_key": key}, "OpenSSH's format")
-            for key in ("", "ssh-rsa", PUBLIC_KEY[:40], f"{PUBLIC_KEY}\n{PUBLIC_KEY}", "é é")
+            for key in ("", "ssh-rsa", PUBLIC_KEY[:40], f"{PUBLIC_KEY}\nssh-rsa", "# none", "é é")
         ),
         ({"public_key": "-----BEGIN OPENSSH PRIVATE KEY-----"}, "holds a private key"),
         ({"type": "x509"}, "X.509 certificate"),
@@ -95,3 +98,12 @@ def test_racing_creates_never_pass_the_quota(make_api):
         statuses = pool.map(lambda name: add(api.member, name, expect=None).status, "abcdef")
     assert sorted(statuses) == [201] * 2 + [403] * 4
     add(api.stranger)
+
+
+def test_a_team_shares_one_pair(api):
+    second, _ = generate(KeyType.SSH, "ann")
+    text = f"# the team\n{PUBLIC_KEY}\n\n{second}\n"
+    pair = add(api.member, public_key=text).json["keypair"]
+    assert (pair["public_key"], pair["fingerprint"]) == (text, FINGERPRINT)
+    with pytest.raises(Invalid, match="key 3 is not"):
+        fingerprint(KeyType.SSH, f'{text}command="x" {second}')
