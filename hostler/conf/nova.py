@@ -1,6 +1,6 @@
 """Nova's scheduler options: what each means here, or why it is not needed."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from oslo_config.cfg import ConfigOpts, MultiOpt, Opt
@@ -85,7 +85,7 @@ UNDERSTOOD = [
 ]
 
 
-def _needless(why: str, kind: Callable[[str], Any], *names: str) -> list[Opt]:
+def _needless(why: str, kind: types.Checked, *names: str) -> list[Opt]:
     return [Opt(name, kind, help=why) for name in names]
 
 
@@ -135,7 +135,7 @@ NEEDLESS = {
     ],
     "metrics": [
         *_needless(_NO_METRICS, _NUMBER, "weight_multiplier", "weight_of_unavailable"),
-        *_needless(_NO_METRICS, str, "weight_setting"),
+        *_needless(_NO_METRICS, types.matching("a list", ".*"), "weight_setting"),
         *_needless(_NO_METRICS, _FLAG, "required"),
     ],
 }
