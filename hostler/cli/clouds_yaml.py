@@ -1,12 +1,15 @@
 """A cloud's settings from clouds.yaml, secure.yaml and vendors' profiles. It is slow to import."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import requests
 import yaml
 from openstack.config import OpenStackConfig
 from openstack.exceptions import ConfigException
+from openstack.warnings import ConfigurationWarning
 
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import read_text
@@ -33,14 +36,27 @@ def cloud_settings(name: str, variables: Mapping[str, str]) -> dict[str, Any]:
         written = config.cloud_config["clouds"][name]
         if written.get("region_name") is None:
             written.pop("region_name", None)  # the SDK fails on one that is left empty
-        cloud = config.get_one(name, validate=False).config
+        # A profile may list regions, and have the region in its URL.
+        region = None if "region_name" in written else variables.get("region_name")
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", ConfigurationWarning)
+            cloud = config.get_one(name, validate=False, region_name=region or "").config
         # The SDK takes only the text "true" for true, and not YAML's "yes".
         cloud["insecure"] = written.get("insecure", cloud.get("insecure"))
+    except requests.RequestException:
+        raise ConfigError(f"{path}: the profile of the cloud {name} cannot be fetched") from None
     except (ConfigException, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ConfigError(f"{path}: the cloud {name} cannot be read: {error}") from None
     given = {
         key: value for key, value in (cloud | cloud["auth"]).items() if value not in ("", None)
     }
+    if "auth_url" not in {**variables, **given} and any(
+        each.category is ConfigurationWarning for each in warned
+    ):
+        raise ConfigError(
+            f"{path}: the cloud {name} has no auth_url, and its profile {cloud.get('profile')} is "
+            "neither in a clouds-public.yaml nor known to openstacksdk"
+        )
     return {**variables, **given}
 
 

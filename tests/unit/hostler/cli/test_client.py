@@ -188,11 +188,29 @@ def test_a_profile_gives_its_settings(from_file, tmp_path, monkeypatch):
     assert from_file("clouds: {lab: {profile: uni}}")["auth_url"] == "u"
 
 
+def test_the_region_that_a_variable_names_is_chosen_among_a_profiles(tmp_path, monkeypatch):
+    profile = "{regions: [a, b], auth: {auth_url: 'http://{region_name}.test'}}"
+    (public := tmp_path / "public.yaml").write_text(f"public-clouds: {{uni: {profile}}}")
+    monkeypatch.setattr("openstack.config.loader.VENDOR_FILES", [str(public)])
+    (clouds := tmp_path / "clouds.yaml").write_text("clouds: {lab: {profile: uni}}")
+    variables = {"OS_CLOUD": "lab", "OS_CLIENT_CONFIG_FILE": str(clouds)}
+    assert find_settings(variables)["auth_url"] == "http://a.test"
+    assert find_settings(variables | {"OS_REGION_NAME": "b"})["auth_url"] == "http://b.test"
+
+
+def test_a_profile_that_cannot_be_fetched_is_named(from_file):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(ConfigError, match="profile of the cloud lab cannot be fetched"):
+            from_file(f"clouds: {{lab: {{profile: 'http://127.0.0.1:{closed.getsockname()[1]}'}}}}")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("clouds: {labs: {}}", "has no cloud lab; did you mean labs"),
         ("", "has no cloud lab"),
+        ("clouds: {lab: {profile: nowhere}}", "its profile nowhere is neither"),
         ("clouds:\n  lab:\n\tpassword: hunter2", "line 3: not valid YAML; use plain spaces"),
         ("clouds: {lab: hunter2}", "the cloud lab cannot be read"),
     ],
