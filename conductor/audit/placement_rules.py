@@ -159,7 +159,10 @@ def _unmet(host: HostRow, zone: str, spec: Spec) -> Iterator[str]:
         runs = runs | _names_of("i686")
     if needs.architecture and needs.architecture.lower() not in runs:
         yield f"it does not run {needs.architecture}"
-    if (kind := needs.hypervisor_type) and kind.lower() not in _names_of(has.hypervisor_type):
+    kinds = _names_of(has.hypervisor_type)
+    if "simulated" in kinds:
+        kinds = kinds | _names_of("qemu")
+    if (kind := needs.hypervisor_type) and kind.lower() not in kinds:
         yield f"its hypervisor is not {kind}"
     if (span := needs.hypervisor_version) and not in_version_range(has.hypervisor_version, span):
         yield f"its hypervisor's version is not {span}"

@@ -14,7 +14,7 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
 from hostler.model.images import SIMULATED_ONLY, Image, ImageData, ImageStatus, Visibility
 from hostler.model.searches import ImageSearch
-from hostler.model.specs import settings, vocabulary
+from hostler.model.specs import check_property
 
 MOST_PROPERTIES = 128
 _OPENING_RULES = {
@@ -137,11 +137,7 @@ def _check_properties(image: Image, properties: dict[str, str]) -> None:
     for key, text in properties.items() - image.properties.items():
         if key.startswith("os_glance"):  # tools take these for the service's own word
             raise Forbidden(f"The property {key} is reserved, like all that begin with os_glance.")
-        term = vocabulary.of_property(key)
-        if isinstance(term, vocabulary.Term):
-            settings.read(term, key, text, of_image=True)
-        elif term is not vocabulary.NoTerm.FOREIGN:
-            raise Invalid(f"Hostler does not support the image property {key}.")
+        check_property(key, text)
     if image.data is None and image.status in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
         for key, text in (SIMULATED_ONLY.items() & image.properties.items()) - properties.items():
             raise Forbidden(f"Image {image.id} has no data, so its {key} must stay {text}.")

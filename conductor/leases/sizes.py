@@ -1,13 +1,13 @@
 """A lease's own size, in place of a stored flavor.
 
-It gets no more than some one flavor that is open to its project.
+It gets no more than some one flavor that is open to its project, and has that flavor's limits.
 """
 
 from collections.abc import Iterator
 from hashlib import sha256
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from conductor.context import Context, read
 from conductor.images.operations import is_visible
@@ -18,7 +18,7 @@ from hostler.model.errors import Forbidden, Invalid, bad_field
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import EmulatorPolicy, Needs, NumaNeeds, PageChoice, ThreadPolicy
-from hostler.model.specs import needs_of
+from hostler.model.specs import limiting_specs, needs_of
 
 _ANY_SIZE_RULE = define("os_compute_api:hostler:leases:create:any_size", ADMIN)
 
@@ -42,9 +42,8 @@ def own_flavor(
     if image and not is_visible(context, image):
         image = None  # the create refuses it, and until then nothing may depend on it
     disk_gb = disk_gb or max(1, image.least_disk_gb if image else 0)
-    digest = sha256(msgspec.json.encode([cpu_milli, vcpus, memory_mb, disk_gb, specs]))
     flavor = Flavor(
-        id=f"own:{digest.hexdigest()[:32]}",  # no stored flavor's id has a colon
+        id="",
         name=f"{cpu_milli / MILLI:.7g}cpu-{memory_mb}mb-{disk_gb}gb",
         vcpus=vcpus,
         cpu_milli=None if cpu_milli == vcpus * MILLI else cpu_milli,
@@ -59,21 +58,32 @@ def own_flavor(
     if image and not context.may(_ANY_SIZE_RULE):
         with read(context) as db:
             offered = flavors.usable_by(db, context.caller.project_id)
-        _require_within(flavor, image, offered)
-    return flavor
+        specs = specs | _limits_within(flavor, image, offered)
+    digest = sha256(msgspec.json.encode([cpu_milli, vcpus, memory_mb, disk_gb, specs]))
+    # No stored flavor's id has a colon.
+    return replace(flavor, id=f"own:{digest.hexdigest()[:32]}", extra_specs=specs)
 
 
-def _require_within(own: Flavor, image: Image, offered: list[Flavor]) -> None:
-    """An image can ask for pins and pages too, so both sizes are taken with the image."""
-    needs = needs_of(own, image)
+def _limits_within(own: Flavor, image: Image, offered: list[Flavor]) -> dict[str, str]:
+    """Those of the largest flavor that covers it, or none if one that has none does.
+
+    An image can ask for pins and pages too, so both sizes are taken with the image.
+    """
+    needs, limits = needs_of(own, image), None
     nearest: tuple[Flavor, list[str]] | None = None
     for flavor in sorted(offered, key=lambda each: astuple(each.amounts), reverse=True):
         if (granted := _needs(flavor, image)) is None:
             continue
         if not (lacks := list(_lacks(flavor, granted, own, needs))):
-            return
-        if nearest is None or len(lacks) < len(nearest[1]):
+            if not granted.limits:
+                return {}
+            limits = limits or limiting_specs(flavor.extra_specs)
+        elif nearest is None or len(lacks) < len(nearest[1]):
             nearest = flavor, lacks
+    if limits:
+        if own.cpu_milli:  # which gives it its weight
+            limits.pop("quota:cpu_shares", None)
+        return limits
     refusal = "resources: a size may have no more than some flavor that is open to the project"
     if nearest is None:
         raise Forbidden(f"{refusal}, and there is none.")
@@ -98,6 +108,7 @@ def _lacks(flavor: Flavor, granted: Needs, own: Flavor, needs: Needs) -> Iterato
         ("MiB of memory", flavor.memory_mb, own.memory_mb),
         ("GiB of disk", flavor.amounts.disk_mb // MB_PER_GB, own.root_gb),
         ("pinned CPUs", _pins(has), _pins(asked)),
+        ("real-time vCPUs", len(granted.realtime_vcpus), len(needs.realtime_vcpus)),
         *((name, resources.get(name, 0), count) for name, count in needs.resources),
     ):
         if need > supply:

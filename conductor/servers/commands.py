@@ -113,6 +113,8 @@ class CommandBuilder:
                 cpu_topology=needs.cpu_topology,
                 pmu=needs.pmu,
                 devices=needs.devices,
+                limits=needs.limits,
+                realtime_vcpus=needs.realtime_vcpus,
                 image=sources.get(server.spec.image.id),
                 nics=nics,
                 seed=drive,

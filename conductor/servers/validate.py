@@ -19,7 +19,7 @@ from hostler.model.leases import Terms
 from hostler.model.needs import Hints, Needs
 from hostler.model.networks import Address
 from hostler.model.servers import Labels, Server, Spec, State
-from hostler.model.specs import check_namespaces, needs_of
+from hostler.model.specs import needs_of
 from hostler.model.specs.devices import family_of, wanted_machine_type
 
 _BLANK_IMAGE = Image(id="", name=None)
@@ -129,7 +129,11 @@ class Validator:
     def with_flavor_of(self, request: CreateRequest, spec: Spec) -> Spec:
         """For a resize: the spec's own image, which may since have been changed or deleted."""
         flavor = self._flavor(request)
-        return replace(spec, flavor=flavor, needs=self._checked_needs(flavor, spec.image))
+        needs = self._checked_needs(flavor, spec.image)
+        # Its keys are among the guest's UEFI variables, which a resize keeps.
+        if dict(needs.devices).get("secure_boot") != dict(spec.needs.devices).get("secure_boot"):
+            raise Invalid("flavorRef: a resize cannot turn Secure Boot (os:secure_boot) on or off.")
+        return replace(spec, flavor=flavor, needs=needs)
 
     def public_key_of(self, request: CreateRequest) -> str | None:
         if request.key_name is None:
@@ -172,7 +176,6 @@ class Validator:
 
     def _checked_needs(self, flavor: Flavor, image: Image) -> Needs:
         _check_image_suits(flavor, image)
-        check_namespaces(flavor, self._conf.scheduler.custom_spec_namespaces)
         return needs_of(flavor, image)
 
     def _check_zone_and_host(self, request: CreateRequest) -> None:

@@ -19,6 +19,7 @@ from hostler.conf.options import hosts as option_hosts
 from hostler.conf.schema import Value, read_section
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import DEFAULT_CELL, Inventory
+from hostler.model.specs.devices import SECURE_BOOT_TRAIT, UEFI_TRAIT
 from hostler.runtime.files import read_text
 
 MAX_HOSTS = 200_000
@@ -90,7 +91,19 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
         )
     if not hosts:
         raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")
-    return hosts
+    return _with_firmware(hosts)
+
+
+def _with_firmware(hosts: list[SimulatedHost]) -> list[SimulatedHost]:
+    """Every host has UEFI and Secure Boot, unless the file says which hosts have either."""
+    firmware = {UEFI_TRAIT, SECURE_BOOT_TRAIT}
+    kinds = {host.inventory for host in hosts}
+    if any(firmware.intersection(kind.traits) for kind in kinds):
+        return hosts
+    fitted = {
+        kind: replace(kind, traits=tuple(sorted({*kind.traits, *firmware}))) for kind in kinds
+    }
+    return [replace(host, inventory=fitted[host.inventory]) for host in hosts]
 
 
 def self_contained(text: str, path: Path) -> tuple[str, dict[str, str]]:

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 from msgspec import Struct, to_builtins
 
-from hostler.model.needs import CpuTopology, Pairs
+from hostler.model.needs import CpuTopology, Limits, Pairs
 from hostler.model.topology import Fit
 
 TICKET_HEADER = "X-Image-Ticket"
@@ -96,7 +96,9 @@ class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fit: Fit | None = None
     cpu_topology: CpuTopology | None = None
     pmu: bool | None = None
-    devices: Pairs = ()  # as in `Needs`
+    devices: Pairs = ()  # these three are as in `Needs`
+    limits: Limits = ()
+    realtime_vcpus: tuple[int, ...] = ()
     image: ImageSource | None = None  # None if the image has no data
     nics: tuple[Nic, ...] = ()
     seed: ConfigDrive | None = None

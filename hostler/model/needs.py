@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 Pairs = tuple[tuple[str, str], ...]  # sorted by key
+Limits = tuple[tuple[str, int], ...]  # likewise, and each is above 0
 
 
 class ThreadPolicy(StrEnum):
@@ -61,6 +62,8 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=Tr
     cpu_topology: CpuTopology | None = None  # if None, a socket for each vCPU
     pmu: bool | None = None
     devices: Pairs = ()  # such as disk_bus and machine_type, for the driver alone
+    limits: Limits = ()  # likewise: the names of `quota:` specs, rng_bytes and rng_period
+    realtime_vcpus: tuple[int, ...] = ()
     traits: tuple[str, ...] = ()
     forbidden_traits: tuple[str, ...] = ()
     resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes, each with a count above 0

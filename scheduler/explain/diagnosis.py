@@ -13,7 +13,7 @@ from hostler.model.allocations import Claim
 from hostler.model.decisions import BookingConflict, Outlook, Suggestion
 from hostler.model.errors import Invalid
 from hostler.model.leases import LeaseState
-from hostler.model.specs import needs_of
+from hostler.model.specs import keys_about_hosts, needs_of
 from hostler.model.text.times import spell_duration
 from hostler.model.topology import KIB_PER_MB
 from scheduler.explain.refusals import UNDIAGNOSED, Diagnosis
@@ -96,7 +96,7 @@ def _other_settings(req_spec: RequestSpec, page_sizes: Collection[int]) -> Itera
         values += [("hw:numa_nodes", str(count)) for count in counts[1:]]
     if numa and "hw:mem_page_size" in specs:
         values.append(("hw:mem_page_size", "small"))
-    others = [key for key in sorted(specs) if not key.startswith("hw:")][:_MOST_SPECS_DROPPED]
+    others = keys_about_hosts(specs)[:_MOST_SPECS_DROPPED]
     values += [(key, None) for key in (*others, "hw:numa_nodes", "hw:cpu_policy")]
     for key, value in values:
         if specs.get(key) != value:

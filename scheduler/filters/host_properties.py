@@ -17,7 +17,7 @@ _USUAL_NAMES = {
     "ppc64el": "ppc64le",
     "kvm": "qemu",  # libvirt calls a KVM host's hypervisor QEMU
 }
-_ALSO_RUNS = {"x86_64": "i686"}
+_ALSO_RUNS = {"x86_64": "i686", "simulated": "qemu"}
 
 
 class AggregateLabelsFilter(FacetFilter[Labels]):
@@ -93,14 +93,18 @@ class ImagePropertiesFilter(FacetFilter[Platform]):
         return bool(needs.architecture or needs.hypervisor_type or needs.hypervisor_version)
 
     def unmet(self, platform: Platform, request: Request) -> Iterator[Reason]:
-        needs, native = request.shape.needs, _usual(platform.architecture)
-        if (need := needs.architecture) and _usual(need) not in (native, _ALSO_RUNS.get(native)):
+        needs = request.shape.needs
+        if (need := needs.architecture) and not _runs(platform.architecture, need):
             yield _reason("architecture", need, platform.architecture)
-        if (need := needs.hypervisor_type) and _usual(need) != _usual(platform.hypervisor_type):
+        if (need := needs.hypervisor_type) and not _runs(platform.hypervisor_type, need):
             yield _reason("hypervisor", need, platform.hypervisor_type)
         version = platform.hypervisor_version
         if (need := needs.hypervisor_version) and not in_version_range(version, need):
             yield _reason("hypervisor version", need, spell_version(version))
+
+
+def _runs(offered: str, needed: str) -> bool:
+    return _usual(needed) in (_usual(offered), _ALSO_RUNS.get(_usual(offered)))
 
 
 def _usual(name: str) -> str:

@@ -40,7 +40,7 @@ SCHEDULER = [
         "custom_spec_namespaces",
         _NAMES,
         default=[],
-        help="Namespaces of extra specs that a create lets through: notes, or for added rules.",
+        help="Has no effect. Extra specs outside Nova's namespaces are always let through.",
     ),
     Opt(
         "custom_hints",

@@ -1,6 +1,6 @@
 """Reading a flavor's extra specs and an image's properties. docs/user/flavors.md lists them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from hostler.model.errors import Invalid
@@ -8,11 +8,15 @@ from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import Needs, Pairs
 from hostler.model.specs import conditions, devices, vocabulary
+from hostler.model.specs.hardware import devices_of
+from hostler.model.specs.limits import limits_of
 from hostler.model.specs.numa import cpu_topology_of, numa_of
-from hostler.model.specs.settings import Setting, Settings, listed, read, refusal
+from hostler.model.specs.realtime import realtime_of
+from hostler.model.specs.settings import Settings, read, refusal
 from hostler.model.specs.vocabulary import NoTerm, Presence, Term
 
 _NOTHING = Needs()
+_OF_HOSTS = (vocabulary.TRAIT, vocabulary.RESOURCE, vocabulary.LABEL, vocabulary.CAPABILITY)
 
 
 def needs_of(flavor: Flavor, image: Image) -> Needs:
@@ -24,14 +28,19 @@ def needs_of(flavor: Flavor, image: Image) -> Needs:
     traits = _values(settings, vocabulary.TRAIT)
     resources = _values(settings, vocabulary.RESOURCE)
     of_image = _values(settings, vocabulary.IMAGE)
-    chosen = _devices(settings)
-    if chosen.get("firmware_type") == "uefi":
-        traits = dict(sorted((traits | {devices.UEFI_TRAIT: Presence.REQUIRED}).items()))
+    if of_image.get("kernel_id"):
+        kernel = settings.agreed("kernel_id", vocabulary.IMAGE)
+        raise refusal([kernel], "a guest boots from its own disk, and not from a separate kernel")
+    chosen = devices_of(settings)
+    firmware = dict.fromkeys(devices.firmware_traits(chosen), Presence.REQUIRED)
+    traits = dict(sorted((traits | firmware).items()))
     return Needs(
         numa=numa,
         cpu_topology=cpu_topology_of(settings, numa),
         pmu=pmu.value if (pmu := settings.agreed("pmu")) else None,
         devices=tuple(chosen.items()),
+        limits=limits_of(settings, flavor),
+        realtime_vcpus=realtime_of(settings, numa),
         traits=tuple(name for name in traits if traits[name] is Presence.REQUIRED),
         forbidden_traits=tuple(name for name in traits if traits[name] is Presence.FORBIDDEN),
         resources=tuple(
@@ -47,19 +56,6 @@ def needs_of(flavor: Flavor, image: Image) -> Needs:
     )
 
 
-def check_namespaces(flavor: Flavor, custom: Collection[str]) -> None:
-    """Refuses the specs that `needs_of` passes over, unless the operator has vouched for them."""
-    if strange := sorted(
-        key
-        for key in flavor.extra_specs
-        if vocabulary.of_spec(key) is NoTerm.FOREIGN and key.partition(":")[0] not in custom
-    ):
-        raise Invalid(
-            f"flavorRef: these extra specs are not supported: {listed(strange)}. "
-            "Their namespaces are not in [scheduler] custom_spec_namespaces."
-        )
-
-
 def check_spec(key: str, text: str) -> None:
     """What can be said of one spec as it is set, when the others may be yet to come."""
     term = vocabulary.of_spec(key)
@@ -71,10 +67,31 @@ def check_spec(key: str, text: str) -> None:
         elif namespace.startswith((vocabulary.TRAIT, vocabulary.RESOURCE)):
             hint = " Its names have only capitals, digits and underscores."
         raise Invalid(f"Extra spec {key}: the namespace {namespace} has no such key.{hint}")
-    if isinstance(term, Term) and ":" in key:
+    if isinstance(term, Term) and (":" in key or key in vocabulary.SPECS):
         read(term, key, text)
-    elif grouped := vocabulary.of_request_group(key):
-        read(grouped, key, text)
+
+
+def check_property(key: str, text: str) -> None:
+    """The same for an image's property. Members set these, so what is unserved is refused too."""
+    term = vocabulary.of_property(key)
+    if term is NoTerm.UNKNOWN:
+        raise Invalid(f"Hostler does not support the image property {key}, and nor does Nova.")
+    if isinstance(term, Term):
+        setting = read(term, key, text, of_image=True)
+        if term.family == vocabulary.UNSERVED and setting.value:
+            raise Invalid(f"Hostler does not support the image property {key}.")
+
+
+def keys_about_hosts(specs: Collection[str]) -> list[str]:
+    """Those that ask for a kind of host, and after them the notes, which an added rule may read."""
+    terms = {key: vocabulary.of_spec(key) for key in sorted(specs)}
+    asking = [k for k, term in terms.items() if isinstance(term, Term) and term.family in _OF_HOSTS]
+    return asking + [key for key, term in terms.items() if term is NoTerm.FOREIGN]
+
+
+def limiting_specs(specs: Mapping[str, str]) -> dict[str, str]:
+    terms = ((key, vocabulary.SPECS.get(key)) for key in sorted(specs))
+    return {key: specs[key] for key, term in terms if term and term.family == vocabulary.LIMIT}
 
 
 def _values(settings: Settings, family: str) -> dict[str, Any]:
@@ -83,26 +100,6 @@ def _values(settings: Settings, family: str) -> dict[str, Any]:
         for name in sorted(settings.family(family))
         if (setting := settings.agreed(name, family))
     }
-
-
-def _devices(settings: Settings) -> dict[str, str]:
-    chosen = _values(settings, vocabulary.DEVICE)
-
-    def refuse(why: str, *names: str, other: Setting | None = None) -> Invalid:
-        return refusal([*(settings.agreed(name, vocabulary.DEVICE) for name in names), other], why)
-
-    for bus in devices.BUSES:
-        if chosen.get(bus) == "ide" and devices.family_of(chosen.get("machine_type", "")) == "q35":
-            raise refuse("a q35 machine has no IDE", bus, "machine_type")
-    if chosen.get("vif_multiqueue_enabled") == "on" and chosen.get("vif_model") not in (
-        None,
-        "virtio",
-    ):
-        raise refuse("only virtio has several queues", "vif_multiqueue_enabled", "vif_model")
-    trait = settings.agreed(devices.UEFI_TRAIT, vocabulary.TRAIT)
-    if chosen.get("firmware_type") == "uefi" and trait and trait.value is Presence.FORBIDDEN:
-        raise refuse("UEFI needs a host with that trait", "firmware_type", other=trait)
-    return chosen
 
 
 def _conditions(settings: Settings, family: str) -> Pairs:

@@ -13,6 +13,7 @@ from hostler.model.needs import (
     PageChoice,
     ThreadPolicy,
 )
+from hostler.model.specs.realtime import realtime_mask
 from hostler.model.specs.settings import Setting, Settings, refusal
 from hostler.model.specs.values import MOST_VCPUS
 from hostler.model.specs.vocabulary import DIMENSIONS, HARDWARE, RESOURCE, TRAIT, CpuPolicy
@@ -50,7 +51,10 @@ def pinning_of(settings: Settings) -> Pinning:
     if shared or dedicated:
         count = _count_resources(settings.vcpus, shared, dedicated, isolated)
     elif policy and policy.value is CpuPolicy.MIXED:
-        chosen = _masked(settings.vcpus, policy, mask)
+        realtime = realtime_mask(settings)
+        if mask and realtime:
+            raise refusal([policy, mask, realtime], "give one of the two masks, not both")
+        chosen = _masked(settings.vcpus, policy, mask or realtime)
         count = len(chosen)
     else:
         count = settings.vcpus if policy and policy.value is CpuPolicy.DEDICATED else 0

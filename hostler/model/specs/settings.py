@@ -8,7 +8,7 @@ from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.specs import vocabulary
 from hostler.model.specs.values import Unreadable
-from hostler.model.specs.vocabulary import HARDWARE, NoTerm, Term
+from hostler.model.specs.vocabulary import HARDWARE, UNSERVED, NoTerm, Term
 
 _MOST_NAMED = 12
 _MOST_QUOTED = 64
@@ -57,9 +57,11 @@ class Settings:
         for key in sorted(given):
             term = term_of(key)
             if isinstance(term, Term):
-                named = self._families.setdefault(term.family, {})
-                named.setdefault(term.name, []).append(read(term, key, given[key], of_image))
-            elif term is not NoTerm.FOREIGN:
+                setting = read(term, key, given[key], of_image)
+                self._families.setdefault(term.family, {}).setdefault(term.name, []).append(setting)
+                if term.family == UNSERVED and setting.value:
+                    unserved.append(key)
+            elif term is NoTerm.UNKNOWN:
                 unserved.append(key)
         if unserved:
             what = "imageRef: these properties" if of_image else "flavorRef: these extra specs"

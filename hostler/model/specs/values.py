@@ -13,7 +13,7 @@ MOST_MASK_PARTS = 256
 
 Word = TypeVar("Word", bound=str)
 
-_DIGITS = re.compile(r"[0-9]{1,10}")
+_DIGITS = re.compile(r"[0-9]{1,16}")
 _MASK_PART = re.compile(r"(\^?) *([0-9]{1,10})(?: *- *([0-9]{1,10}))?")
 _PAGE_SIZE = re.compile(r"([0-9]{1,10}) *(?:([kmg])i?b)?")
 _KIB_PER_UNIT = {None: 1, "k": 1, "m": KIB_PER_MB, "g": KIB_PER_MB * KIB_PER_MB}
@@ -44,6 +44,21 @@ def number(least: int, most: int = MOST_AMOUNT) -> Callable[[str], int]:
     return read
 
 
+def limit(least: int, most: int, signed: bool = False) -> Callable[[str], int]:
+    """0 stands for no limit. If it is `signed`, so does a negative number."""
+
+    def read(text: str) -> int:
+        digits = text.removeprefix("-") if signed else text
+        if _DIGITS.fullmatch(digits) and int(text) <= 0:
+            return 0
+        try:
+            return number(least, most)(text)
+        except Unreadable as wanted:
+            raise Unreadable(f"{wanted}, or 0 for none") from None
+
+    return read
+
+
 def one_of(words: Iterable[Word]) -> Callable[[str], Word]:
     known = {str(word): word for word in words}
 
@@ -60,6 +75,12 @@ def name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
         raise Unreadable("a name of 1 to 64 letters, digits, dashes and underscores")
     return text.lower()
+
+
+def aliases(text: str) -> str:
+    if not all(re.fullmatch(r"[^:]+:[0-9]+", part.strip()) for part in text.split(",")):
+        raise Unreadable("names and counts, such as gpu:1,nic:2")
+    return text
 
 
 def boolean(text: str) -> bool:

@@ -1,7 +1,10 @@
-"""The extra specs and image properties that Hostler knows, and how each one's value is read."""
+"""The extra specs and image properties that Hostler knows, and how each one's value is read.
+
+A test holds the table of verdicts in docs/user/flavors.md to the two tables here.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -37,9 +40,8 @@ class Term(NamedTuple):
 
 
 class NoTerm(Enum):
-    UNSERVED = auto()  # it means something elsewhere, which Hostler cannot honour
-    UNKNOWN = auto()  # a mistake: its namespace is Hostler's, and has no such key
-    FOREIGN = auto()  # not for Hostler to read
+    UNKNOWN = auto()  # a mistake: its namespace is Nova's, and has no such key
+    FOREIGN = auto()  # a note, or for an added rule to read
 
 
 HARDWARE, IMAGE, TRAIT, RESOURCE, LABEL, CAPABILITY = (
@@ -50,7 +52,9 @@ HARDWARE, IMAGE, TRAIT, RESOURCE, LABEL, CAPABILITY = (
     "aggregate_instance_extra_specs",
     "capabilities",
 )
-DEVICE = "device"
+DEVICE, LIMIT = "device", "quota"
+NOTE = "note"  # Nova knows it, and a guest that is given nothing for it lacks nothing
+UNSERVED = "unserved"  # it asks for what Hostler lacks, unless its value reads as false
 DIMENSIONS = ("sockets", "cores", "threads")
 
 
@@ -59,99 +63,193 @@ def _vm_mode(text: str) -> None:
         raise values.Unreadable("hvm, since every guest is fully virtualised")
 
 
-# After "hw:" in a flavor, and after "hw_" in an image.
+def _always(read: Reader) -> Reader:
+    """For what is unserved whatever its value."""
+    return lambda text: (read(text),)
+
+
+def _kernel(text: str) -> bool:
+    return text.lower() not in ("", "none", "nokernel")
+
+
+def _terms(family: str, prefix: str, readers: Mapping[str, Reader]) -> dict[str, Term]:
+    return {prefix + name: Term(family, name, read) for name, read in readers.items()}
+
+
+def _unread(family: str, keys: str) -> dict[str, Term]:
+    return {key: Term(family, key, str) for key in keys.split()}
+
+
+_PRESENCE = values.one_of(Presence)
+_AMOUNT = values.number(0)
+_SIGNED = values.limit(1, values.MOST_AMOUNT, signed=True)
+
+# These three come after "hw:" in a flavor, and after "hw_" in an image.
 _HARDWARE: dict[str, Reader] = {
     "numa_nodes": values.number(1, MOST_CELLS),
     **{f"numa_cpus.{cell}": values.mask for cell in range(MOST_CELLS)},
     **{f"numa_mem.{cell}": values.number(1) for cell in range(MOST_CELLS)},
     "cpu_policy": values.one_of(CpuPolicy),
     "cpu_thread_policy": values.one_of(ThreadPolicy),
+    "cpu_realtime_mask": values.mask,
     "mem_page_size": values.page_size,
     **{f"cpu_{dimension}": values.number(1) for dimension in DIMENSIONS},
     **{f"cpu_max_{dimension}": values.number(1) for dimension in DIMENSIONS},
     "pmu": values.boolean,
 }
-_FLAVOR_HARDWARE: dict[str, Reader] = _HARDWARE | {
-    "cpu_dedicated_mask": values.mask,
-    "emulator_threads_policy": values.one_of(EmulatorPolicy),
+_HARDWARE_NOTES: dict[str, Reader] = {
+    "pci_numa_affinity_policy": values.one_of(["required", "preferred", "legacy", "socket"]),
+    "serial_port_count": _AMOUNT,
 }
-# Each has a present name and an older one.
-_IMAGE_TERMS = {
-    key: Term(IMAGE, keys[0], read)
-    for *keys, read in (
-        ("hw_architecture", "architecture", values.name),
-        ("img_hv_type", "hypervisor_type", values.name),
-        ("img_hv_requested_version", "hypervisor_version_requires", conditions.check_version_range),
-        ("hw_vm_mode", "vm_mode", _vm_mode),
+_UNSERVED_HARDWARE: dict[str, Reader] = {
+    "ephemeral_encryption": values.boolean,
+    "ephemeral_encryption_format": values.one_of(["luks", "luksv2", "plain"]),
+    "maxphysaddr_bits": values.number(1),
+    "maxphysaddr_mode": values.one_of(["passthrough", "emulate"]),
+    "mem_encryption": values.boolean,
+    "mem_encryption_model": values.one_of(["amd-sev", "amd-sev-es", "amd-sev-snp"]),
+    "redirected_usb_ports": values.number(0, 15),
+    "sound_model": values.one_of(
+        ["sb16", "es1370", "pcspk", "ac97", "ich6", "ich9", "usb", "virtio"]
+    ),
+    "tpm_model": values.one_of(["tpm-tis", "tpm-crb"]),
+    "tpm_version": values.one_of(["1.2", "2.0"]),
+    "viommu_model": values.one_of(["intel", "smmuv3", "virtio", "auto"]),
+}
+# The ranges are those that libvirt and the kernel take.
+_LIMITS: dict[str, Reader] = {
+    "cpu_shares": values.limit(2, 262_144),
+    "cpu_period": values.limit(1000, 1_000_000),
+    "cpu_quota": values.limit(1000, 2**44 - 1, signed=True),
+    **{
+        f"disk_{way}_{unit}_sec": values.number(0, 10**15)
+        for way in ("read", "write", "total")
+        for unit in ("bytes", "iops")
+    },
+    **{
+        f"vif_{way}_{figure}": values.number(0, most)
+        for way in ("inbound", "outbound")
+        for figure, most in (("average", 2**32 - 1), ("peak", 2**32 - 1), ("burst", 2**22 - 1))
+    },
+}
+_VMWARE_LIMITS: dict[str, Reader] = {
+    f"{what}_{figure}": read
+    for what in ("cpu", "memory", "disk_io", "vif")
+    for figure, read in (
+        ("limit", _SIGNED),
+        ("reservation", _SIGNED),
+        ("shares_level", values.one_of(["custom", "high", "normal", "low"])),
+        ("shares_share", _AMOUNT),
     )
-    for key in keys
 }
-_PRESENCE = values.one_of(Presence)
-_AMOUNT = values.number(0)
+_HIDDEN = Term(DEVICE, "hide_hypervisor_id", devices.switch)
+_SECURE_BOOT = Term(DEVICE, "secure_boot", values.one_of(["disabled", "optional", "required"]))
+
+SPECS: dict[str, Term] = {
+    **_terms(HARDWARE, "hw:", _HARDWARE),
+    "hw:cpu_dedicated_mask": Term(HARDWARE, "cpu_dedicated_mask", values.mask),
+    "hw:cpu_realtime": Term(HARDWARE, "cpu_realtime", values.boolean),
+    "hw:emulator_threads_policy": Term(
+        HARDWARE, "emulator_threads_policy", values.one_of(EmulatorPolicy)
+    ),
+    **_terms(DEVICE, "hw:", devices.OF_BOTH),
+    "hw:hide_hypervisor_id": _HIDDEN,
+    "hide_hypervisor_id": _HIDDEN,
+    "os:secure_boot": _SECURE_BOOT,
+    "hw_rng:allowed": Term(DEVICE, "rng_allowed", devices.switch),
+    "hw_rng:rate_bytes": Term(LIMIT, "rng_bytes", _AMOUNT),
+    "hw_rng:rate_period": Term(LIMIT, "rng_period", _AMOUNT),
+    "hw_video:ram_max_mb": Term(HARDWARE, "video_ram_max_mb", _AMOUNT),
+    **_terms(LIMIT, "quota:", _LIMITS),
+    **_terms(NOTE, "quota:", _VMWARE_LIMITS),
+    **_terms(NOTE, "hw:", _HARDWARE_NOTES),
+    **_unread(NOTE, "vmware:hw_version vmware:storage_policy"),
+    "group_policy": Term(NOTE, "group_policy", values.one_of(RequestGroupPolicy)),
+    **_terms(UNSERVED, "hw:", _UNSERVED_HARDWARE),
+    "hw:tpm_secret_security": Term(
+        UNSERVED, "tpm_secret_security", values.one_of(["user", "host", "deployment"])
+    ),
+    "pci_passthrough:alias": Term(UNSERVED, "alias", values.aliases),
+    **_unread(UNSERVED, "hw:pmem accel:device_profile"),
+}
+PROPERTIES: dict[str, Term] = {
+    **_terms(HARDWARE, "hw_", _HARDWARE),
+    **_terms(DEVICE, "hw_", devices.OF_IMAGES),
+    "img_hide_hypervisor_id": _HIDDEN,
+    "os_secure_boot": _SECURE_BOOT,
+    "os_type": Term(DEVICE, "os_type", str.lower),
+    # Each of these has a present name and an older one.
+    **{
+        key: Term(IMAGE, keys[0], read)
+        for *keys, read in (
+            ("hw_architecture", "architecture", values.name),
+            ("img_hv_type", "hypervisor_type", values.name),
+            (
+                "img_hv_requested_version",
+                "hypervisor_version_requires",
+                conditions.check_version_range,
+            ),
+            ("hw_vm_mode", "vm_mode", _vm_mode),
+        )
+        for key in keys
+    },
+    # Glance's clients set it freely, so it is refused only when the image is booted.
+    "kernel_id": Term(IMAGE, "kernel_id", _kernel),
+    **_terms(NOTE, "hw_", _HARDWARE_NOTES),
+    "img_config_drive": Term(NOTE, "config_drive", values.one_of(["optional", "mandatory"])),
+    **_unread(
+        NOTE,
+        """hw_auto_disk_config hw_device_id hw_disk_type hw_floppy_bus hw_input_bus hw_ipxe_boot
+        hw_pointer_model hw_rescue_bus hw_rescue_device img_bdm_v2 img_bittorrent
+        img_block_device_mapping img_cache_in_nova img_compression_level img_linked_clone
+        img_mappings img_owner_id img_root_device_name img_use_agent img_version""",
+    ),
+    **_terms(UNSERVED, "hw_", _UNSERVED_HARDWARE),
+    "hw_firmware_stateless": Term(UNSERVED, "firmware_stateless", values.boolean),
+    **_unread(
+        UNSERVED,
+        """hw_emulation_architecture hw_ephemeral_encryption_secret_uuid img_signature
+        img_signature_certificate_uuid img_signature_hash_method img_signature_key_type""",
+    ),
+}
+
 _CLASS_NAME = re.compile(r"[A-Z0-9_]{1,255}")
 _SERVED_CLASS = re.compile(r"VCPU|PCPU|CUSTOM_.+")
-
-_UNSERVED_SPEC = re.compile(
-    r"""(accel|os|pci_passthrough|quota|vmware):.*
-    | hw_.* | group_policy | hide_hypervisor_id
-    | (trait|resources)[\w-]{1,64}:[A-Z0-9_]+
-    | hw:( boot_menu | cpu_realtime(_mask)? | ephemeral_encryption(_format)? | hide_hypervisor_id
-         | locked_memory | maxphysaddr_(bits|mode) | mem_encryption(_model)?
-         | pci_numa_affinity_policy | redirected_usb_ports | serial_port_count | sound_model
-         | tpm_(model|secret_security|version) | usb_model | vif_multiqueue_enabled
-         | viommu_model | virtio_packed_ring | watchdog_action | pmem )""",
-    re.VERBOSE | re.DOTALL,
-)
-_GRANULAR = re.compile(r"(trait|resources)[\w-]{1,64}")
-_UNSERVED_PROPERTY = re.compile(
-    r"""(hw[_:]|img_|trait[\w-]{0,64}:|resources[\w-]{0,64}:).*
-    | os_secure_boot""",
-    re.VERBOSE | re.DOTALL,
-)
+_WITH_GROUP = re.compile(r"(trait|resources)([\w-]{0,64})")
+_NAMESPACES = {key.partition(":")[0] for key in SPECS if ":" in key} | {LABEL, CAPABILITY}
+_PROPERTY_OF_NOVA = re.compile(r"hw[_:]|img_|(trait|resources)[\w-]{0,64}:")
 
 
 def of_spec(key: str) -> Term | NoTerm:
-    if _UNSERVED_SPEC.fullmatch(key):
-        return NoTerm.UNSERVED
+    if key in SPECS:
+        return SPECS[key]
     namespace, scoped, name = key.partition(":")
     if not scoped:
-        return Term(
-            CAPABILITY if key in conditions.HOST_ATTRIBUTES else LABEL, key, conditions.check
-        )
-    if namespace == HARDWARE and name in _FLAVOR_HARDWARE:
-        return Term(HARDWARE, name, _FLAVOR_HARDWARE[name])
-    if namespace == TRAIT and _CLASS_NAME.fullmatch(name):
-        return Term(TRAIT, name, _PRESENCE)
-    if namespace == RESOURCE and _CLASS_NAME.fullmatch(name):
-        return Term(RESOURCE, name, _AMOUNT) if _SERVED_CLASS.fullmatch(name) else NoTerm.UNSERVED
+        if key.startswith("hw_"):  # an image's property, which Nova passes over on a flavor
+            return NoTerm.FOREIGN
+        family = CAPABILITY if key in conditions.HOST_ATTRIBUTES else LABEL
+        return Term(family, key, conditions.check)
+    if found := _WITH_GROUP.fullmatch(namespace):
+        return _of_placement(found[1], found[2], name)
     if namespace == LABEL and name:
         return Term(LABEL, name, conditions.check)
     if namespace == CAPABILITY and name.partition(":")[0] in conditions.HOST_ATTRIBUTES:
         return Term(CAPABILITY, name, conditions.check)
-    if namespace in (HARDWARE, TRAIT, RESOURCE, LABEL, CAPABILITY) or _GRANULAR.fullmatch(
-        namespace
-    ):
-        return NoTerm.UNKNOWN
-    return NoTerm.FOREIGN
-
-
-def of_request_group(key: str) -> Term | None:
-    """Request groups are not served, but their specs can be checked as they are set."""
-    if key == "group_policy":
-        return Term(key, key, values.one_of(RequestGroupPolicy))
-    namespace, scoped, _ = key.partition(":")
-    if scoped and (found := _GRANULAR.fullmatch(namespace)):
-        return Term(found[1], key, _PRESENCE if found[1] == TRAIT else _AMOUNT)
-    return None
+    return NoTerm.UNKNOWN if namespace in _NAMESPACES else NoTerm.FOREIGN
 
 
 def of_property(key: str) -> Term | NoTerm:
-    if key in _IMAGE_TERMS:
-        return _IMAGE_TERMS[key]
-    if key.startswith("hw_") and (name := key.removeprefix("hw_")) in _HARDWARE:
-        return Term(HARDWARE, name, _HARDWARE[name])
-    if key.startswith("hw_") and (name := key.removeprefix("hw_")) in devices.READERS:
-        return Term(DEVICE, name, devices.READERS[name])
-    if key.startswith("trait:") and _CLASS_NAME.fullmatch(name := key.removeprefix("trait:")):
-        return Term(TRAIT, name, _PRESENCE)
-    return NoTerm.UNSERVED if _UNSERVED_PROPERTY.fullmatch(key) else NoTerm.FOREIGN
+    if key in PROPERTIES:
+        return PROPERTIES[key]
+    if key.startswith("trait:"):
+        return _of_placement(TRAIT, "", key.removeprefix("trait:"))
+    return NoTerm.UNKNOWN if _PROPERTY_OF_NOVA.match(key) else NoTerm.FOREIGN
+
+
+def _of_placement(family: str, request_group: str, name: str) -> Term | NoTerm:
+    if not _CLASS_NAME.fullmatch(name):
+        return NoTerm.UNKNOWN
+    read = _PRESENCE if family == TRAIT else _AMOUNT
+    if request_group or (family == RESOURCE and not _SERVED_CLASS.fullmatch(name)):
+        return Term(UNSERVED, name, _always(read))
+    return Term(family, name, read)

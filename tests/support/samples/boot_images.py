@@ -43,6 +43,18 @@ def boot_image(line, then=OBEYS):
     return (code.ljust(510, b"\0") + b"\x55\xaa").ljust(2**20, b"\0")
 
 
+def uefi_image(folder):
+    """A qcow2 disk for the firmware's own shell, which says whether its variables are new."""
+    script = (
+        "@echo -off\nif x%mark% == x then\nset mark 1\necho vars=new\nelse\necho vars=kept\nendif\n"
+    )
+    (folder / "esp").mkdir()
+    (folder / "esp/startup.nsh").write_text(script)
+    convert = ["qemu-img", "convert", "-O", "qcow2", "fat:esp", "esp.qcow2"]
+    subprocess.run(convert, cwd=folder, check=True)
+    return (folder / "esp.qcow2").read_bytes()
+
+
 def sectors_written(root):
     """How many a guest that WRITES has on its root disk. There may be no gap among them."""
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,13 @@ from compute_agent.drivers.libvirt.xml import add
 from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.model.allocations import MILLI
 from hostler.model.errors import ConfigError
-from hostler.model.specs.devices import UEFI_TRAIT, family_of, wanted_machine_type
+from hostler.model.specs.devices import (
+    SECURE_BOOT_TRAIT,
+    UEFI_TRAIT,
+    family_of,
+    firmware_traits,
+    wanted_machine_type,
+)
 
 REQUIRE, DISABLE = "require", "disable"
 CGROUPS = Path("/sys/fs/cgroup")
@@ -49,6 +55,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
             raise DriverError(f"This host cannot give a {had.cpu_mode} CPU.")
         if had.cpu_model and had.cpu_model not in self.cpu_models:
             raise DriverError(f"This host cannot give the CPU model {had.cpu_model}.")
+        if lacking := sorted(firmware_traits(dict(spec.devices)).keys() - self.traits):
+            raise DriverError(f"This host has no firmware for {lacking[0]}; install ovmf.")
         return Machine(
             machine_type=self.machine_types[name], cpu_mode=had.cpu_mode, cpu_model=had.cpu_model
         )
@@ -90,7 +98,13 @@ def probe(connection: libvirt.virConnect, options: Any) -> Capabilities:
         connection.getDomainCapabilities(None, ARCHITECTURE, usual.machine_type, virt_type)
     )
     _check_cpu(usual, offered, virt_type)
-    has_uefi = offered.find("os/enum[@name='firmware'][value='efi']") is not None
+    on_q35 = offered
+    if family_of(usual.machine_type) != "q35" and "q35" in machine_types:
+        on_q35 = fromstring(connection.getDomainCapabilities(None, ARCHITECTURE, "q35", virt_type))
+    firmware = {
+        UEFI_TRAIT: offered.find("os/enum[@name='firmware'][value='efi']"),
+        SECURE_BOOT_TRAIT: on_q35.find("os/loader/enum[@name='secure'][value='yes']"),
+    }
     hardware = parse_capabilities(capabilities, "libvirt's capabilities")
     flags = cpu_flags_of(options.cpu_model_extra_flags)
     _check_flags(connection, flags, offered, virt_type)
@@ -107,7 +121,7 @@ def probe(connection: libvirt.virConnect, options: Any) -> Capabilities:
         cpu_models=_usable_models(offered),
         usual=usual,
         hardware=replace(hardware, cpu_info=cpu_info),
-        traits=frozenset([UEFI_TRAIT] if has_uefi else []),
+        traits=frozenset(trait for trait, found in firmware.items() if found is not None),
         qemu_user=user,
     )
 

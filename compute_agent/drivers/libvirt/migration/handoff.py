@@ -13,16 +13,15 @@ from msgspec import Meta
 
 from compute_agent.drivers import DriverError, Fit
 from compute_agent.drivers.libvirt.disks.resize import Sizes
-from compute_agent.drivers.libvirt.xml import add
+from compute_agent.drivers.libvirt.xml import add, child
 from compute_agent.drivers.libvirt.xml import domain as xml_domain
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import types
-from hostler.conf.cpu_sets import MOST_CPUS
+from hostler.conf.cpu_sets import MOST_CPUS, parse_cpu_set
 
 MOST_CHARACTERS = 2**18
 
 _Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,64}\Z")]
-_PLACEMENT = ("cputune", "numatune", "memoryBacking")
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -115,15 +114,22 @@ def _check_cpus(handoff: Handoff) -> None:
 
 
 def _place(domain: Element, handoff: Handoff) -> None:
+    """Its limits and real-time tuning share elements with its pins and pages, and must stay."""
     # libvirt lets the size of pages change on the way, but not what kind of memory holds them.
     kind = domain.find("memoryBacking/source")
-    _drop(domain, *_PLACEMENT)
+    tuning, backing = child(domain, "cputune"), child(domain, "memoryBacking")
+    _drop(domain, "numatune")
+    _drop(tuning, "vcpupin", "emulatorpin")
+    _drop(backing, "hugepages")
+    scheduled = (parse_cpu_set(each.attrib["vcpus"]) for each in tuning.findall("vcpusched"))
+    realtime = {vcpu for vcpus in scheduled for vcpu in vcpus}
     vcpus = int(domain.findtext("vcpu", "1"))
-    xml_domain.add_placement(domain, vcpus, handoff.fit, handoff.shared_cpus)
-    if (backing := domain.find("memoryBacking")) is not None:
-        _drop(backing, "source")
+    xml_domain.add_placement(domain, vcpus, handoff.fit, handoff.shared_cpus, realtime)
+    _drop(backing, "source")
     if kind is not None:
-        (add(domain, "memoryBacking") if backing is None else backing).append(kind)
+        backing.append(kind)
+    if not len(backing):
+        domain.remove(backing)
 
 
 def _move_files(domain: Element, old: Path, new: Path) -> None:
@@ -153,5 +159,5 @@ def _join(nic: Element, handoff: Handoff, metadata: xml_metadata.Metadata) -> No
 
 
 def _drop(parent: Element, *tags: str) -> None:
-    for child in [each for each in parent if each.tag in tags]:
-        parent.remove(child)
+    for element in [each for each in parent if each.tag in tags]:
+        parent.remove(element)

@@ -10,3 +10,9 @@ def add(parent: Element, tag: str, text: object = None, /, **attributes: object)
     if text is not None:
         element.text = str(text)
     return element
+
+
+def child(parent: Element, tag: str) -> Element:
+    """The one that it has, or else a new one."""
+    found = parent.find(tag)
+    return add(parent, tag) if found is None else found

@@ -1,7 +1,7 @@
 """A guest's definition, as a pure function of its spec and of what the host gives it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from string import ascii_lowercase
 from xml.etree.ElementTree import Element, tostring
@@ -10,17 +10,21 @@ from msgspec import Struct
 
 from compute_agent.drivers import CpuTopology, DriverError, Fit, GuestSpec, Machine, Nic
 from compute_agent.drivers.libvirt.disks import Disk, Disks
-from compute_agent.drivers.libvirt.xml import add
+from compute_agent.drivers.libvirt.xml import add, child, limits
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf.cpu_sets import spell_cpu_set
 from hostler.model.networks import Network
 from hostler.model.specs import devices as properties
+from hostler.model.specs.devices import OFF, ON
+from hostler.model.topology import KIB_PER_MB
 from hostler.runtime.text import one_line
 
 ETHERNET_MTU = 1500
 MOST_QUEUES = 256  # of a tap device
 
-_NAMES_BY_BUS = {"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd"}
+_NAMES_BY_BUS = {"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd", "usb": "sd"}
+# libvirt would make each disk a further unit of one target, which these cannot take.
+_SCSI_WITH_FEW_UNITS = ("lsisas1068", "vmpvscsi")
 _USUAL = {
     "disk_bus": "virtio",
     "scsi_model": "virtio-scsi",
@@ -65,18 +69,22 @@ def render(server_id: str, spec: GuestSpec, settings: HostSettings, generation: 
     add(domain, "memory", spec.memory_mb, unit="MiB")
     add(domain, "vcpu", spec.vcpus, placement="static")
     cpu = _add_cpu(domain, spec, settings.machine)
-    add_placement(domain, spec.vcpus, spec.fit, settings.shared_cpus)
+    add_placement(domain, spec.vcpus, spec.fit, settings.shared_cpus, spec.realtime_vcpus)
+    _add_latency_tuning(domain, spec)
     if spec.fit:
         _add_cells(cpu, spec.fit)
     _add_platform(domain, server_id, spec, settings.machine, settings.disks.nvram)
     domain.append(_devices(spec, settings.machine, settings.disks, settings.networks))
+    limits.apply(domain, dict(spec.limits))
     return tostring(domain, encoding="unicode")
 
 
-def add_placement(domain: Element, vcpus: int, fit: Fit | None, shared: tuple[int, ...]) -> None:
+def add_placement(
+    domain: Element, vcpus: int, fit: Fit | None, shared: tuple[int, ...], realtime: Collection[int]
+) -> None:
     """Where it lies on the host, of which the guest sees nothing."""
     if fit:
-        _add_pins_of(domain, fit)
+        _add_pins_of(domain, fit, realtime)
         _add_memory_of(domain, fit)
     elif shared:
         _add_pins(domain, dict.fromkeys(range(vcpus), shared), shared)
@@ -103,14 +111,18 @@ def _add_cpu(domain: Element, spec: GuestSpec, machine: Machine) -> Element:
     return cpu
 
 
-def _add_pins_of(domain: Element, fit: Fit) -> None:
+def _add_pins_of(domain: Element, fit: Fit, realtime: Collection[int]) -> None:
     cpus = {vcpu: cell.shared_cpus for cell in fit.cells for vcpu in cell.vcpus}
     cpus |= {vcpu: (cpu,) for cell in fit.cells for vcpu, cpu in cell.pins}
-    _add_pins(domain, cpus, fit.emulator_cpus or {cpu for each in cpus.values() for cpu in each})
+    # A real-time vCPU never yields its CPU to the emulator.
+    ordinary = {cpu for vcpu in cpus.keys() - realtime for cpu in cpus[vcpu]}
+    if not (emulator := fit.emulator_cpus or ordinary):
+        raise DriverError("The host has no shared CPUs for the emulator of a real-time guest.")
+    _add_pins(domain, cpus, emulator)
 
 
 def _add_pins(domain: Element, vcpus: Mapping[int, Iterable[int]], emulator: Iterable[int]) -> None:
-    tuning = add(domain, "cputune")
+    tuning = child(domain, "cputune")
     for vcpu in sorted(vcpus):
         add(tuning, "vcpupin", vcpu=vcpu, cpuset=spell_cpu_set(vcpus[vcpu]))
     add(tuning, "emulatorpin", cpuset=spell_cpu_set(emulator))
@@ -129,9 +141,18 @@ def _add_memory_of(domain: Element, fit: Fit) -> None:
     for number, cell in enumerate(fit.cells):
         add(tuning, "memnode", cellid=number, mode="strict", nodeset=cell.host_cell)
     if fit.huge:
-        backing = add(domain, "memoryBacking")
+        backing = child(domain, "memoryBacking")
         add(add(backing, "hugepages"), "page", size=fit.page_kib, unit="KiB")
         add(backing, "source", type="memfd")  # so that no hugetlbfs need be mounted
+
+
+def _add_latency_tuning(domain: Element, spec: GuestSpec) -> None:
+    if spec.realtime_vcpus:
+        vcpus = spell_cpu_set(spec.realtime_vcpus)
+        add(child(domain, "cputune"), "vcpusched", vcpus=vcpus, scheduler="fifo", priority=1)
+        add(child(domain, "memoryBacking"), "nosharepages")
+    if spec.realtime_vcpus or ("locked_memory", ON) in spec.devices:
+        add(child(domain, "memoryBacking"), "locked")
 
 
 def _add_platform(
@@ -142,29 +163,42 @@ def _add_platform(
     add(system, "entry", server_id, name="serial")
     add(system, "entry", server_id, name="uuid")
 
-    uefi = ("firmware_type", "uefi") in spec.devices
+    chosen = dict(spec.devices)
+    uefi, secure = chosen.get("firmware_type") == "uefi", "secure_boot" in chosen
+    windows = chosen.get("os_type") == "windows"
     boot = add(domain, "os", firmware="efi" if uefi else None)
     add(boot, "type", "hvm", arch="x86_64", machine=machine.machine_type)
     if uefi:
-        add(add(boot, "firmware"), "feature", name="secure-boot", enabled="no")
+        for feature in ("secure-boot", "enrolled-keys") if secure else ("secure-boot",):
+            add(child(boot, "firmware"), "feature", name=feature, enabled=_yes_if(secure))
         add(boot, "nvram", nvram)
     add(boot, "smbios", mode="sysinfo")
+    if chosen.get("boot_menu") == ON:
+        add(boot, "bootmenu", enable="yes")
 
     features = add(domain, "features")
     add(features, "acpi")
     add(features, "apic")
     if spec.pmu is not None:
         add(features, "pmu", state="on" if spec.pmu else "off")
-    clock = add(domain, "clock", offset="utc")
+    if secure:
+        add(features, "smm", state=ON)  # which keeps the guest's kernel away from the keys
+    if "hide_hypervisor_id" in chosen:
+        add(add(features, "kvm"), "hidden", state=ON)
+    clock = add(domain, "clock", offset="localtime" if windows else "utc")
     add(clock, "timer", name="rtc", tickpolicy="catchup")
     add(clock, "timer", name="pit", tickpolicy="delay")
-    add(clock, "timer", name="hpet", present="no")
+    add(clock, "timer", name="hpet", present=_yes_if(chosen.get("time_hpet") == ON))
     sleep = add(domain, "pm")
     add(sleep, "suspend-to-mem", enabled="no")
     add(sleep, "suspend-to-disk", enabled="no")
     add(domain, "on_poweroff", "destroy")
     add(domain, "on_reboot", "restart")
     add(domain, "on_crash", "preserve")  # libvirtd would forget the crash of one that had ended
+
+
+def _yes_if(condition: bool) -> str:
+    return "yes" if condition else "no"
 
 
 def _devices(
@@ -178,17 +212,23 @@ def _devices(
     )
     parent = Element("devices")
     _add_disks(parent, disks, chosen)
-    queues = min(spec.vcpus, MOST_QUEUES) if chosen.get("vif_multiqueue_enabled") == "on" else 1
     for nic in spec.nics:
-        _add_nic(parent, nic, networks, chosen["vif_model"], queues)
+        _add_nic(parent, nic, networks, chosen, spec.vcpus)
 
     add(add(parent, "serial", type="pty"), "log", file=disks.console_log, append="on")
-    add(add(parent, "video"), "model", type=chosen["video_model"])
-    add(add(parent, "rng", model=chosen["rng_model"]), "backend", "/dev/urandom", model="random")
+    video_kib = int(chosen["video_ram"]) * KIB_PER_MB if "video_ram" in chosen else None
+    add(add(parent, "video"), "model", type=chosen["video_model"], vram=video_kib)
+    if chosen.get("rng_allowed") != OFF:
+        rng = add(parent, "rng", model=chosen["rng_model"])
+        add(rng, "backend", "/dev/urandom", model="random")
+    if "watchdog_action" in chosen:
+        add(parent, "watchdog", model="i6300esb", action=chosen["watchdog_action"])
     add(parent, "panic", model="isa")
-    add(parent, "controller", type="usb", model="none")
+    needs_usb = parent.find("disk/target[@bus='usb']") is not None
+    usb_model = chosen.get("usb_model", "qemu_xhci" if needs_usb else "none")
+    add(parent, "controller", type="usb", model=usb_model.replace("_", "-"))
     add(parent, "memballoon", model="none")
-    if chosen.get("qemu_guest_agent") == "on":
+    if chosen.get("qemu_guest_agent") == ON:
         channel = add(parent, "channel", type="unix")
         add(channel, "target", type="virtio", name="org.qemu.guest_agent.0")
     return parent
@@ -201,6 +241,8 @@ def _add_disks(parent: Element, disks: Disks, chosen: Mapping[str, str]) -> None
         prefix = _NAMES_BY_BUS[bus]
         element = _add_disk(parent, disk, disks.direct_io)
         add(element, "target", dev=prefix + ascii_lowercase[counts[prefix]], bus=bus)
+        if bus == "scsi" and chosen["scsi_model"] in _SCSI_WITH_FEW_UNITS:
+            add(element, "address", type="drive", controller=0, target=counts[prefix], unit=0)
         counts[prefix] += 1
         if number == 0:
             add(element, "boot", order=1)
@@ -225,15 +267,22 @@ def _add_disk(parent: Element, disk: Disk, direct_io: bool) -> Element:
 
 
 def _add_nic(
-    parent: Element, nic: Nic, networks: Mapping[str, Network], model: str, queues: int
+    parent: Element,
+    nic: Nic,
+    networks: Mapping[str, Network],
+    chosen: Mapping[str, str],
+    vcpus: int,
 ) -> None:
     network = network_of(nic, networks)
     element = add(parent, "interface", type="bridge" if network.bridge else "network")
     add(element, "source", bridge=network.bridge, network=network.libvirt_network)
     add(element, "mac", address=nic.mac)
-    add(element, "model", type=model)
+    add(element, "model", type=chosen["vif_model"])
     if nic.mtu not in (None, ETHERNET_MTU):
         add(element, "mtu", size=nic.mtu)  # a virtio NIC tells its driver
     add(element, "rom", enabled="no")  # a guest never boots from the network
-    if queues > 1:
-        add(element, "driver", queues=queues)
+    if chosen["vif_model"] == "virtio":
+        if chosen.get("vif_multiqueue_enabled") == ON and vcpus > 1:
+            child(element, "driver").set("queues", str(min(vcpus, MOST_QUEUES)))
+        if chosen.get("virtio_packed_ring") == ON:
+            child(element, "driver").set("packed", ON)

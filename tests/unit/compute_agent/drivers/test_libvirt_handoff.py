@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import fromstring
 
 import pytest
+from msgspec.structs import replace
 
 pytest.importorskip("libvirt")
 
@@ -37,7 +38,7 @@ def fit(cell, cpu, page_kib):
     return Fit(cells=cells, page_kib=page_kib, huge=page_kib > 4)
 
 
-def definition(its_fit):
+def definition(its_fit, **fields):
     spec = GuestSpec(
         name="web",
         project_id="project",
@@ -57,7 +58,7 @@ def definition(its_fit):
         networks={"n": Network("n", "lan", bridge="br0")},
         disks=Disks(OLD, (root,), direct_io=True),
     )
-    return domain.render(SERVER, spec, setting)
+    return domain.render(SERVER, replace(spec, **fields), setting)
 
 
 def rewritten(xml, its_fit=None, old=OLD, mac=MAC, mtu=None):
@@ -171,3 +172,20 @@ def test_a_live_guest_is_not_sent_to_a_network_with_a_lower_mtu():
     )
     with pytest.raises(DriverError, match="MTU of 1500, and the destination's network only 1400"):
         rewritten(definition(None), mtu=1400)
+
+
+def test_limits_and_real_time_outlast_new_pins():
+    def pinned(first):
+        return Fit(cells=(CellFit(0, (0, 1), 1024, pins=((0, first), (1, first + 1))),), page_kib=4)
+
+    limits = (("cpu_quota", 5000), ("vif_inbound_average", 9))
+    after = rewritten(definition(pinned(2), vcpus=2, realtime_vcpus=(1,), limits=limits), pinned(6))
+    assert [
+        (each.tag, each.get("cpuset") or each.get("vcpus")) for each in after.find("cputune")
+    ] == [
+        *(("vcpusched", "1"), ("quota", None)),
+        *(("vcpupin", "6"), ("vcpupin", "7"), ("emulatorpin", "6")),
+    ]
+    assert after.findtext("cputune/quota") == "5000"
+    assert [each.tag for each in after.find("memoryBacking")] == ["nosharepages", "locked"]
+    assert after.find("devices/interface/bandwidth/inbound").attrib == {"average": "9"}

@@ -112,7 +112,12 @@ def test_an_aggregate_that_is_edited_under_a_booking(cloud, asked, key, good, ba
         ({"needs": Needs(forbidden_traits=("CUSTOM_A",))}, {}, {"traits": ("CUSTOM_A",)}),
         ({"networks": ("lan",), "hints": Hints(host="a")}, {}, {"networks": ("other",)}),
         ({"needs": Needs(architecture="i386")}, {}, {"architecture": "aarch64"}),
-        ({"needs": Needs(hypervisor_type="kvm")}, {"hypervisor_type": "QEMU"}, {}),
+        (
+            {"needs": Needs(hypervisor_type="kvm")},
+            {"hypervisor_type": "QEMU"},
+            {"hypervisor_type": "xen"},
+        ),
+        ({"needs": Needs(hypervisor_type="qemu")}, {}, {"hypervisor_type": "xen"}),
         ({"needs": Needs(hypervisor_version=">=7.2")}, {"hypervisor_version": 7002000}, {}),
         (
             {"needs": Needs(capabilities=(("cpu_info:features", "<in> avx"), ("vcpus_used", "9")))},

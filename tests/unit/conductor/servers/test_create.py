@@ -70,7 +70,7 @@ def test_a_refused_create_names_the_cause_and_holds_nothing(make_cloud, ledger, 
     with ledger.transaction() as tx:
         flavors.add(tx, values.flavor(id="private", name="private", public=False))
         flavors.add(
-            tx, values.flavor(id="gpu", name="g", extra_specs={"pci_passthrough:alias": "a"})
+            tx, values.flavor(id="gpu", name="g", extra_specs={"pci_passthrough:alias": "a:1"})
         )
         images.add(tx, Image(id="private", name=None, project_id="other", public=False))
         images.add(tx, Image(id="hungry", name=None, min_memory_mb=4096))

@@ -10,6 +10,7 @@ from hostler.conf.fleet import parse_fleet, read_fleet
 from hostler.model.errors import ConfigError
 from tests.support.samples.capabilities import capabilities_xml
 
+FIRMWARE = ("COMPUTE_FIRMWARE_UEFI", "COMPUTE_SECURITY_UEFI_SECURE_BOOT")
 SIZES = "vcpus = 8\nmemory_mb = 4096\ndisk_gb = 10\n"
 
 
@@ -101,12 +102,18 @@ def test_reserved_pages_come_out_of_their_pool_alone(described, between):
     assert (host.memory_mb, host.huge_mb, host.total.memory_mb) == (8192, 4096, 4096)
 
 
+def test_every_host_has_uefi_unless_the_file_says_which_do():
+    one, other = parse(f"[hosts.a]\n{SIZES}traits = {FIRMWARE[0]}\n[hosts.b]\n{SIZES}")
+    assert one.inventory.traits == (FIRMWARE[0], "HW_ARCH_X86_64")
+    assert other.inventory.traits == ("HW_ARCH_X86_64",)
+
+
 def test_a_host_without_capabilities_may_declare_the_rest():
     lines = (
         "traits = custom_b CUSTOM_A\nresources = CUSTOM_Y=2, custom_x: 4, CUSTOM_Z:0\nrack = r 1"
     )
     plain, pinned = parse(f"[hosts.a]\n{SIZES}{lines}\n[hosts.b]\n{SIZES}cpu_dedicated_set = 2-7")
-    assert plain.inventory.traits == ("CUSTOM_A", "CUSTOM_B", "HW_ARCH_X86_64")
+    assert plain.inventory.traits == (*FIRMWARE, "CUSTOM_A", "CUSTOM_B", "HW_ARCH_X86_64")
     assert plain.inventory.resources == (("CUSTOM_X", 4), ("CUSTOM_Y", 2))
     assert (plain.inventory.rack, plain.inventory.cells) == ("r 1", ())
     (cell,) = pinned.inventory.cells

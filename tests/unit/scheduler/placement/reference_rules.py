@@ -51,7 +51,7 @@ RANKS = {
     "FREEMEMORY / 1048576": lambda host: _spare_and_whole(host, "memory_mb")[0] // 1024,
 }
 ARCHITECTURES = {"amd64": "x86_64", "i686": "x86_64", "arm64": "aarch64"}
-HYPERVISORS = {"kvm": "QEMU", "simulated": "simulated"}
+HYPERVISORS = {"kvm": ("QEMU", "simulated"), "simulated": ("simulated",)}
 VERSIONS = {">=7.2, <8": {7_002_000}, "!=7.2": {8_000_000, 9_001_000}}
 
 
@@ -207,7 +207,7 @@ def runs_the_image(host, ask):
     needs, has = ask.needs, host.inventory
     return (
         (not needs.architecture or ARCHITECTURES[needs.architecture] == has.architecture)
-        and (not needs.hypervisor_type or HYPERVISORS[needs.hypervisor_type] == has.hypervisor_type)
+        and (not needs.hypervisor_type or has.hypervisor_type in HYPERVISORS[needs.hypervisor_type])
         and (
             not needs.hypervisor_version
             or has.hypervisor_version in VERSIONS[needs.hypervisor_version]

@@ -16,7 +16,7 @@ from hostler.model.needs import (
     PageChoice,
     ThreadPolicy,
 )
-from hostler.model.specs import check_namespaces, needs_of
+from hostler.model.specs import needs_of
 from tests.support import values
 
 DEDICATED = "hw:cpu_policy=dedicated"
@@ -225,15 +225,30 @@ def test_what_a_host_must_have():
         ("hw:cpu_cores=1", "hw_cpu_cores=2", "must agree"),
         ("hw:pmu=true", "hw_pmu=false", "must agree"),
         ("trait:CUSTOM_X=required", "trait:CUSTOM_X=forbidden", "must agree"),
-        ("hw:cpu_realtime=yes hw:typo=1 quota:cpu_shares=1 hw_rng:allowed=1", "", "not supported"),
-        ("resources1:VCPU=1 group_policy=none resources:VGPU=1 hw_pmu=1", "", "not supported"),
+        ("hw:mem_encryption=yes hw:typo=1 quota:cpu_share=1 hw_rng:allow=1", "", "not supported"),
+        ("resources1:VCPU=1 resources:MEMORY_MB=0 resources:VGPU=1", "", "not supported"),
         ("capabilities:colour=red trait:lower=required hw:numa_mem.64=1", "", "not supported"),
-        ("", "hw_tpm_model=tpm-tis img_signature=x os_secure_boot=required", "not supported"),
-        ("", "hw_disk_bus=xen", "virtio, scsi, sata or ide"),
+        ("", "hw_tpm_model=tpm-tis img_signature=x hw_typo=1", "not supported"),
+        ("", "hw_disk_bus=xen", "virtio, scsi, sata, ide or usb"),
         ("", "hw_machine_type=q35,accel=kvm", "q35, pc, or a version"),
         ("", "hw_disk_bus=ide hw_machine_type=pc-q35-7.2", "has no IDE"),
         ("", "hw_vif_model=e1000 hw_vif_multiqueue_enabled=yes", "only virtio"),
         ("trait:COMPUTE_FIRMWARE_UEFI=forbidden", "hw_firmware_type=uefi", "needs a host"),
+        ("", "kernel_id=6ff710d2-942b-4d6b-9168-8c9cc2404ab1", "separate kernel"),
+        ("os:secure_boot=required", "", "needs hw_firmware_type=uefi"),
+        ("os:secure_boot=disabled", "os_secure_boot=required", "must agree"),
+        ("hw:vif_multiqueue_enabled=no", "hw_vif_multiqueue_enabled=yes", "must agree"),
+        ("hw:usb_model=none", "hw_disk_bus=usb", "needs a USB controller"),
+        ("hw_video:ram_max_mb=16", "hw_video_ram=32", "must be as large"),
+        ("", "hw_video_ram=32", "hw_video:ram_max_mb"),
+        ("", "hw_locked_memory=true", "needs hw:mem_page_size"),
+        ("hw:watchdog_action=explode", "", "disabled, reset"),
+        ("quota:cpu_period=999", "", "from 1000 to 1000000, or 0 for none"),
+        ("quota:cpu_shares=-1", "", "from 2 to"),
+        ("quota:disk_read_bytes_sec=10M", "", "whole number"),
+        ("quota:disk_total_iops_sec=9 quota:disk_read_iops_sec=5", "", "not both"),
+        ("quota:vif_inbound_peak=9 quota:vif_inbound_burst=9", "", "inbound_average must be"),
+        ("hw:cpu_realtime=yes hw:cpu_policy=shared", "", "dedicated or mixed"),
     ],
 )
 def test_a_refusal_names_every_key_involved(specs, properties, why):
@@ -272,11 +287,79 @@ def test_what_a_snapshot_says_of_its_origin_is_a_note():
     assert needs("", f"{origin} kernel_id=nokernel ramdisk_id=4 os_command_line=quiet") == Needs()
 
 
-def test_a_strange_namespace_needs_the_operators_word():
-    flavor = values.flavor(extra_specs={"billing:tier": "gold", "ssd": "true"})
-    check_namespaces(flavor, {"billing"})
-    with pytest.raises(Invalid, match=r"supported: billing:tier\. .*custom_spec_namespaces"):
-        check_namespaces(flavor, {"bill"})
+def test_notes_and_what_is_turned_off_ask_for_nothing():
+    specs = (
+        "billing:tier=gold :category=general quota:cpu_limit=-1 vmware:hw_version=vmx-13 hw_pmu=1 "
+        "hw:mem_encryption=false hw:watchdog_action=disabled hw_rng:allowed=True "
+        "quota:cpu_quota=-1 quota:disk_total_iops_sec=0 os:secure_boot=disabled"
+    )
+    properties = "os_type=linux os_secure_boot=optional hw_cpu_realtime_mask=^0 hw_input_bus=usb"
+    assert needs(specs, properties) == Needs()
+
+
+def test_limits_go_to_the_driver():
+    specs = "quota:disk_total_bytes_sec=20971520000 quota:disk_read_iops_sec=5 hw_rng:rate_bytes=24"
+    assert needs(specs).limits == (
+        ("disk_read_iops_sec", 5),
+        ("disk_total_bytes_sec", 20971520000),
+        ("rng_bytes", 24),
+    )
+
+
+@pytest.mark.parametrize(
+    ("specs", "properties", "chosen"),
+    [
+        ("hw:watchdog_action=pause", "hw_watchdog_action=reset", {"watchdog_action": "reset"}),
+        ("hw:watchdog_action=pause", "hw_watchdog_action=disabled", {}),
+        ("hw:boot_menu=no", "hw_boot_menu=yes", {"boot_menu": "off"}),
+        ("hide_hypervisor_id=no", "img_hide_hypervisor_id=yes", {"hide_hypervisor_id": "on"}),
+        ("", "hw_scsi_model=paraVirtual", {"scsi_model": "vmpvscsi"}),
+        (
+            "hw:vif_multiqueue_enabled=true",
+            "hw_vif_model=e1000",
+            {"vif_model": "e1000", "vif_multiqueue_enabled": "on"},
+        ),
+    ],
+)
+def test_who_has_the_last_word_on_a_device(specs, properties, chosen):
+    assert dict(needs(specs, properties).devices) == chosen
+
+
+def test_secure_boot_needs_its_trait_and_a_q35_machine():
+    found = needs("os:secure_boot=required", "hw_firmware_type=uefi os_secure_boot=optional")
+    assert found.traits == ("COMPUTE_FIRMWARE_UEFI", "COMPUTE_SECURITY_UEFI_SECURE_BOOT")
+    for other in ("hw_machine_type=pc", "hw_disk_bus=ide"):
+        with pytest.raises(Invalid, match=f"{other}.*q35"):
+            needs("os:secure_boot=required", f"hw_firmware_type=uefi {other}")
+
+
+@pytest.mark.parametrize(
+    ("specs", "properties", "realtime", "pinned"),
+    [
+        (f"{DEDICATED} hw:cpu_realtime_mask=^0", "", (1, 2, 3), 4),
+        (f"{DEDICATED} hw:cpu_realtime_mask=^0", "hw_cpu_realtime_mask=3", (3,), 4),
+        (f"{DEDICATED} hw:emulator_threads_policy=isolate", "", (0, 1, 2, 3), 4),
+        (f"{MIXED} hw:cpu_realtime_mask=2-3", "", (2, 3), 2),
+    ],
+)
+def test_real_time_vcpus(specs, properties, realtime, pinned):
+    found = needs(f"hw:cpu_realtime=yes {specs}", properties)
+    assert (found.realtime_vcpus, found.numa.pinned_vcpus) == (realtime, pinned)
+
+
+@pytest.mark.parametrize(
+    ("specs", "why"),
+    [
+        (DEDICATED, "leave a vCPU out"),
+        (f"{DEDICATED} hw:cpu_realtime_mask=3-4", "vCPUs 0 to 3"),
+        (f"{DEDICATED} hw:cpu_realtime_mask=^0-3", "vCPUs 0 to 3"),
+        (f"{MIXED} hw:cpu_realtime_mask=3 hw:cpu_dedicated_mask=3", "one of the two masks"),
+        ("resources:VCPU=2 resources:PCPU=2 hw:cpu_realtime_mask=^0", "vCPU 1 is real-time"),
+    ],
+)
+def test_real_time_that_cannot_work_is_refused(specs, why):
+    with pytest.raises(Invalid, match=why):
+        needs(f"hw:cpu_realtime=yes {specs}")
 
 
 CHOICES = {

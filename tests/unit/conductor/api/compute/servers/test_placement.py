@@ -68,10 +68,10 @@ def test_the_operator_lets_hints_and_namespaces_through(make_api):
     api.member.boot(hints={"near": "x", "far": ["y", "z"]})
     assert last_spec(api).hints.custom == {"near": ("x",), "far": ("y", "z")}
     assert last_spec(api).flavor.extra_specs == {"billing:tier": "gold"}
-    for key in ("notes:owner", "quota:cpu_shares"):
-        api.admin.put(f"{specs}/{key}", {key: "1"}, version="2.86", expect=200)
-        assert key in post(api.member, 400).message
-        api.admin.delete(f"{specs}/{key}", expect=200)
+    api.admin.put(f"{specs}/notes:owner", {"notes:owner": "1"}, version="2.86", expect=200)
+    api.member.boot()
+    api.admin.put(f"{specs}/quota:typo", {"quota:typo": "1"}, expect=200)
+    assert "quota:typo" in post(api.member, 400).message
 
 
 @pytest.mark.parametrize(
