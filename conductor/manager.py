@@ -15,6 +15,7 @@ from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
 from conductor.servers.admin_passwords import AdminPasswords
 from conductor.servers.service import ServerService
+from conductor.servers.shelving import ShelvingService
 from conductor.servers.snapshots import SnapshotService
 from conductor.servers.tasks import ServerTasks
 from conductor.tasks.dispatch import Dispatcher
@@ -38,6 +39,7 @@ class ConductorManager:
 
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
+        self.shelving = ShelvingService(conf, ledger, transitions, dispatcher, random)
         self.hosts = HostService(ledger, transitions, dispatcher)
         self.image_store = ImageStore(conf, ledger)
         self.leases = LeaseService(ledger, transitions, dispatcher)

@@ -158,6 +158,7 @@ def assemble(
             "Re-sending", resend / 4, lambda: reconciler.drive_stalled(cell_health.outdone)
         ),
         PeriodicTask("Destroying leftovers", resend, reconciler.destroy_leftovers),
+        PeriodicTask("Offloading shelved servers", resend, manager.shelving.offload_due),
         PeriodicTask("Keeping leases and plans", TICK_SECONDS, tick),
         PeriodicTask(
             "Resealing passwords", RESEAL_SECONDS, lambda: manager.admin_passwords.reseal(ledger)

@@ -59,6 +59,14 @@ class Departure(Struct, frozen=True, kw_only=True):
     with_its_disks: tuple[str, ...] | None = None  # if only the hosts that see them will do
 
 
+class Hardware(Struct, frozen=True):
+    """What a guest has run on, and must find again wherever its disks go."""
+
+    architecture: str
+    hypervisor_type: str
+    machine: Machine | None
+
+
 class Request(Struct, frozen=True):
     """One server that needs a host."""
 
@@ -78,6 +86,7 @@ class Request(Struct, frozen=True):
     has_members: bool = False  # on any host, even one that the fleet does not know
     departure: Departure | None = None
     uncleared: tuple[str, ...] = ()  # hosts that have yet to remove an old copy of it
+    hardware: Hardware | None = None  # of one that is being unshelved
 
     @property
     def policy(self) -> GroupPolicy | None:

@@ -2,7 +2,7 @@
 
 from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft, Upload
 from hostler.model.diagnostics import Diagnostics, DiskCounters, NicCounters
-from hostler.model.guest_specs import ConfigDrive, GuestSpec, ImageSource, Machine, Nic
+from hostler.model.guest_specs import ConfigDrive, DiskKind, GuestSpec, ImageSource, Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import CpuInfo, Inventory
 from hostler.model.moves import MoveKind, Transfer
@@ -19,6 +19,7 @@ __all__ = [
     "CpuTopology",
     "Diagnostics",
     "DiskCounters",
+    "DiskKind",
     "Driver",
     "DriverError",
     "Fit",

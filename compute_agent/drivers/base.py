@@ -11,7 +11,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.model.diagnostics import Diagnostics
 from hostler.model.errors import HostlerError
-from hostler.model.guest_specs import GuestSpec, ImageSource, Machine
+from hostler.model.guest_specs import DiskKind, GuestSpec, ImageSource, Machine
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import Transfer
@@ -157,6 +157,13 @@ class Driver(ABC):
     def diagnostics(self, server_id: str) -> Diagnostics | None:
         """None unless the guest is running or paused. It may be called as `console_log` is."""
         raise DriverError("This host's driver gives no diagnostics.")
+
+    def save_disk(self, server_id: str, generation: int, disk: DiskKind, upload: Upload) -> None:
+        """For a shelve: send all of one disk of a guest that is off, and leave it as it is.
+
+        A driver that has this must have `spawn` make its disks from any `spec.saved_disks`.
+        """
+        raise DriverError("This host's driver does not shelve guests.")
 
     # The steps of a move. A driver that lacks them fails each move, and its guests stay.
 

@@ -57,6 +57,8 @@ def driver_call(
             return Do(driver.suspend, *target)
         case Operation.WAKE:
             return Do(driver.wake if running else driver.suspend, *target)
+        case Operation.SNAPSHOT if command.image and command.image.disk:
+            return Do(driver.save_disk, *target, command.image.disk, _given(upload, "image"))
         case Operation.SNAPSHOT:
             return Do(driver.snapshot, *target, _given(upload, "image"), command.stay_off)
         case Operation.PREPARE:

@@ -31,8 +31,9 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
 
     def received(self, command: ServerCommand) -> None:
         self._context.remember(command)
-        if command.guest and command.guest.image and self._locks.has(command.key):
-            self._driver.renew_ticket(command.guest.image)
+        if command.guest and self._locks.has(command.key):
+            for image in command.guest.downloads:
+                self._driver.renew_ticket(image)
         upload = self._uploads.get(command.server_id)
         if upload and command.image and command.image.id == upload.target.id:
             upload.target = command.image

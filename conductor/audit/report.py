@@ -3,7 +3,7 @@
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit import groups, hosts, leases, placement_rules, servers, sizes, usage
+from conductor.audit import groups, hosts, leases, placement_rules, servers, shelves, sizes, usage
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -42,6 +42,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *servers.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
         *servers.check_confirms(rows, now, conf.resize_confirm_window, overdue_after),
+        *shelves.check(rows),
         *hosts.check_stranded(rows),
         *leases.check(rows, now, overdue_after),
         *leases.check_bookings(rows, now),

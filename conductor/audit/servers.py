@@ -11,7 +11,7 @@ from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind
 from hostler.model.servers import Spec, State, Task
 
-_BUILT = set(State) - {State.BUILDING, State.ERROR, State.DELETED}
+_BUILT = set(State) - {State.BUILDING, State.ERROR, State.DELETED, State.SHELVED_OFFLOADED}
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
@@ -136,6 +136,8 @@ def _may_hold(server: ServerRow, has_guest: bool) -> bool:
         # While a command is out, the guest is not known to be gone.
         # After a rebuild that failed, its old disks are kept even if it has no guest.
         return has_guest or server.rebuild is not None or server.task not in (None, Task.SCHEDULING)
+    if server.state is State.SHELVED_OFFLOADED:
+        return server.task not in (None, Task.SCHEDULING)
     return server.state is not State.DELETED
 
 

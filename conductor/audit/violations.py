@@ -19,6 +19,7 @@ class Invariant(StrEnum):
     ALL_OR_NOTHING = "all-or-nothing"
     EVERY_REQUEST_ENDS = "every-request-ends"
     RULES_HOLD = "rules-hold"
+    DATA_IS_KEPT = "data-is-kept"
 
 
 INVARIANT_OF = {
@@ -52,6 +53,8 @@ INVARIANT_OF = {
     "quota-usage-wrong": Invariant.ALL_OR_NOTHING,
     "usage-period-wrong": Invariant.ALL_OR_NOTHING,
     "booking-leaked": Invariant.ALL_OR_NOTHING,
+    "shelved-image-leaked": Invariant.ALL_OR_NOTHING,
+    "shelved-image-missing": Invariant.DATA_IS_KEPT,
     "lease-split": Invariant.ALL_OR_NOTHING,
     "lease-overdue": Invariant.EVERY_REQUEST_ENDS,
     "build-stranded": Invariant.EVERY_REQUEST_ENDS,

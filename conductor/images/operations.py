@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from conductor.context import Context, find_marker, read, transaction
-from conductor.images.store import find_image
+from conductor.images.store import check_not_shelved, find_image
 from conductor.policy import ADMIN, MEMBER, define
 from hostler.ledger import images
 from hostler.ledger.images import search as image_search
@@ -73,6 +73,7 @@ def create(context: Context, image_id: str, fill: Callable[[Image], Image]) -> I
 def update(context: Context, image_id: str, change: Callable[[Image], Image]) -> Image:
     with transaction(context) as tx:
         image = _find(context, tx, image_id)
+        check_not_shelved(image)
         _check_edit(context, image, edited := change(image))
         saved = image if edited == image else images.save(tx, edited)
     if not saved.public and (image.visibility, image.project_id) != (
@@ -86,6 +87,7 @@ def update(context: Context, image_id: str, change: Callable[[Image], Image]) ->
 def set_status(status: ImageStatus, context: Context, image_id: str) -> None:
     with transaction(context) as tx:
         image = _find(context, tx, image_id)
+        check_not_shelved(image)
         if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
             raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
         if image.status is not status:

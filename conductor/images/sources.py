@@ -2,15 +2,17 @@
 
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from cryptography.fernet import InvalidToken
 from oslo_config.cfg import ConfigOpts
 
 from hostler.auth.keys import decrypt, fernet, load_keys
+from hostler.ledger import images
 from hostler.ledger.images import snapshots
 from hostler.ledger.session import Reader
-from hostler.model.guest_specs import ImageSource, ImageTarget
+from hostler.model.guest_specs import DiskKind, ImageSource, ImageTarget
+from hostler.model.images import Image
 from hostler.model.servers import Server, Snapshot
 
 _PURPOSE = b"image tickets"
@@ -53,6 +55,23 @@ class ImageSources:
         A server has its own copy of its image's record, which serves after the image is deleted.
         """
         stored = {s.spec.image.id: s.spec.image for s in making if s.spec.image.data}
+        return self._sources(stored)
+
+    def of_shelves(
+        self, db: Reader, making: Sequence[Server]
+    ) -> dict[str, dict[DiskKind, ImageSource]]:
+        """By server id, for those that are being unshelved. One that lacks an image is left out."""
+        if not (shelved := {server.id: server.shelf.images for server in making if server.shelf}):
+            return {}
+        ids = {image_id for named in shelved.values() for image_id in named.values()}
+        sources = self._sources(images.get_many(db, ids))
+        return {
+            server_id: {disk: sources[image_id] for disk, image_id in named.items()}
+            for server_id, named in shelved.items()
+            if sources.keys() >= set(named.values())
+        }
+
+    def _sources(self, stored: Mapping[str, Image]) -> dict[str, ImageSource]:
         keys = load_keys(self._key_repository) if stored else []
         return {
             image.id: ImageSource(
@@ -69,7 +88,7 @@ class ImageSources:
 
     def targets(self, db: Reader, wanted: Sequence[Snapshot]) -> dict[str, ImageTarget]:
         """By image id."""
-        if not (ids := [each.image_id for each in wanted]):
+        if not (ids := {each.image_id: each.disk for each in wanted}):
             return {}
         keys, deleted = load_keys(self._key_repository), snapshots.deleted_images(db, ids)
         return {
@@ -78,8 +97,9 @@ class ImageSources:
                 url=f"{self._uploads_url}/{image_id}",
                 ticket=issue_ticket(keys, upload_name(image_id), self._clock() + self._lifetime),
                 deleted=image_id in deleted,
+                disk=disk,
             )
-            for image_id in ids
+            for image_id, disk in ids.items()
         }
 
 

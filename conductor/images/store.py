@@ -31,6 +31,7 @@ from hostler.model.images import SIMULATED_ONLY, FileState, Image, ImageData, Im
 from hostler.runtime.files import remove, sync
 from hostler.runtime.green import blocking
 from hostler.runtime.periodic import Periodic
+from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)
 
@@ -112,7 +113,11 @@ class ImageStore:
 
     def make_room_to_delete(self, image: Image) -> None:
         """On a disk too full to record a delete, the image's own files go first."""
-        if image.protected or not sqlite_space.is_full_with(self._ledger, self._folder):
+        if (
+            image.protected
+            or image.shelf_of
+            or not sqlite_space.is_full_with(self._ledger, self._folder)
+        ):
             return
         with self._ledger.read() as db:
             own = [f for state in FileState for f in image_files.in_state(db, state, image.id)]
@@ -324,6 +329,10 @@ def _complete(
         kept = {key: text for key, text in image.properties.items() if key != "hypervisor_type"}
         image = replace(image, properties=kept | SIMULATED_ONLY)
     images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data, snapshot_of=None))
+    if image.shelf_of:  # a ledger that is restored to an earlier time could not tell
+        LOG.info(
+            "File %s holds %s, of server %s", file_id, one_line(image.name or ""), image.shelf_of
+        )
 
 
 def _reject(tx: Transaction, image_id: str, file_id: str) -> None:
@@ -371,12 +380,19 @@ class FreeSpace:
         return max(_LEAST_RESERVE, min(total // 10, 1024 * _MB))
 
 
+def check_not_shelved(image: Image) -> None:
+    if image.shelf_of:
+        raise Conflict(
+            f"Image {image.id} holds a disk of the shelved server {image.shelf_of}. It stays as "
+            "it is until that server is unshelved or deleted."
+        )
+
+
 def delete_image(tx: Transaction, image_id: str) -> Image:
     """Returns it as it was."""
     image = find_image(tx, image_id)
     if image.protected:
         raise Forbidden(f"Image {image_id} is protected, and so cannot be deleted.")
-    emptied = replace(image, properties={}, tags=(), snapshot_of=None)
-    images.save(tx, replace(emptied, status=ImageStatus.DELETED))
-    image_files.retire_kept(tx, image_id)
+    check_not_shelved(image)
+    images.delete(tx, image)
     return image

@@ -10,7 +10,15 @@ from typing import Literal, NamedTuple
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Operation, Power
 from hostler.model.moves import MoveKind
-from hostler.model.servers import GUEST_STATES, LIVE_STATES, Action, Server, State, Task
+from hostler.model.servers import (
+    GUEST_STATES,
+    LIVE_STATES,
+    SHELVED_STATES,
+    Action,
+    Server,
+    State,
+    Task,
+)
 
 # The API's `status` of a server, unless its task or its move shows another.
 STATUSES = {
@@ -21,6 +29,8 @@ STATUSES = {
     State.SAVED: "SUSPENDED",
     State.SUSPENDED: "SUSPENDED",
     State.RESIZED: "VERIFY_RESIZE",
+    State.SHELVED: "SHELVED",
+    State.SHELVED_OFFLOADED: "SHELVED_OFFLOADED",
     State.ERROR: "ERROR",
     State.DELETED: "DELETED",
 }
@@ -178,6 +188,28 @@ TASKS = MOVE_TASKS | {
     Task.BACKING_UP: TaskRow(
         Operation.SNAPSHOT, "image_backup", "compute_backup_instance", "back it up"
     ),
+    Task.SHELVING: TaskRow(
+        Operation.STOP, "shelving", "compute_shelve_instance", "stop it, so that it can be shelved"
+    ),
+    Task.SHELVING_IMAGE: TaskRow(
+        Operation.SNAPSHOT,
+        "shelving_image_uploading",
+        "compute_upload_shelved_image",
+        "save its disks as images",
+    ),
+    Task.OFFLOADING: TaskRow(
+        Operation.DISCARD,
+        "shelving_offloading",
+        "compute_shelve_offload_instance",
+        "remove its copy of the disks",
+    ),
+    Task.UNSHELVING: TaskRow(
+        Operation.START,
+        "unshelving",
+        "compute_unshelve_instance",
+        "start it",
+        after_reboot=Task.UNSHELVING,
+    ),
     Task.REQUEUEING: TaskRow(
         Operation.DESTROY,
         "requeueing",
@@ -324,10 +356,29 @@ BACKUP = ActionRow(
     _WITH_DISKS,
     operation="back up",
 )
+SHELVE = ActionRow(
+    "shelve", "os-shelve:shelve", Action.SHELVE, Task.SHELVING, GUEST_STATES, operation="shelve"
+)
+OFFLOAD = ActionRow(
+    "shelveOffload",
+    "os-shelve:shelve_offload",
+    Action.OFFLOAD,
+    Task.OFFLOADING,
+    {State.SHELVED},
+    role="admin",
+    operation="offload",
+)
+UNSHELVE = ActionRow(
+    "unshelve",
+    "os-shelve:unshelve",
+    Action.UNSHELVE,
+    Task.UNSHELVING,
+    SHELVED_STATES,
+    operation="unshelve",
+)
 
 # Nova's actions that have no row, by the feature that the API's 501 names.
 UNSUPPORTED = {
-    "shelving": "shelve shelveOffload unshelve",
     "rescue mode": "rescue unrescue",
 }
 
@@ -346,6 +397,15 @@ def check_unlocked(server: Server, by_admin: bool) -> None:
 
 def check_allowed(server: Server, row: ActionRow, host_forced_down: bool = False) -> None:
     """For an action that needs the server's guest."""
+    check_idle(server, row)
+    if server.host is None or server.launched_at is None:
+        raise Conflict(f"{cannot(row, server)}: it has no guest on any host.")
+    if host_forced_down:
+        raise Conflict(f"{cannot(row, server)}: its host is forced down.")
+
+
+def check_idle(server: Server, row: ActionRow) -> None:
+    """It must be in one of the row's states, with no task but one that the action interrupts."""
     interrupts = server.task in row.interrupts and server.move is None
     # One that is started again after its host's reboot still counts as running.
     if server.state not in row.states and not (interrupts and server.task is Task.AUTOSTARTING):
@@ -355,10 +415,6 @@ def check_allowed(server: Server, row: ActionRow, host_forced_down: bool = False
         moving = server.move and server.task not in (Task.DELETING, Task.REQUEUEING)
         doing = "moving" if moving else server.task.label
         raise Conflict(f"{cannot(row, server)} while it is {doing}.")
-    if server.host is None or server.launched_at is None:
-        raise Conflict(f"{cannot(row, server)}: it has no guest on any host.")
-    if host_forced_down:
-        raise Conflict(f"{cannot(row, server)}: its host is forced down.")
 
 
 def cannot(row: ActionRow, server: Server) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from hostler.model.allocations import Claim
 from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
-from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Snapshot, Spec
+from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Shelf, Snapshot, Spec
 
 
 class Event(Struct, frozen=True):
@@ -86,6 +86,24 @@ class DeletedByLease(Event, frozen=True):
     caller: Caller | None = None  # who cancelled the lease
 
 
+class ShelveRequested(Event, frozen=True):
+    shelf: Shelf
+    caller: Caller
+    by_admin: bool = False
+
+
+class OffloadRequested(Event, frozen=True):
+    request_id: str
+    caller: Caller | None = None  # None if its time has come
+    by_admin: bool = False
+
+
+class UnshelveRequested(Event, frozen=True):
+    spec: Spec  # with the zone and the host that it is to go to
+    caller: Caller
+    by_admin: bool = False
+
+
 class MoveRequested(Event, frozen=True):
     move: Move
     by_admin: bool = False
@@ -127,7 +145,9 @@ class Context(Struct, frozen=True, kw_only=True):
     max_attempts: int
     # Only those that bear on the events at hand.
     lost: Set[str] = frozenset()  # the hosts that are forced down
+    on_hold: Set[str] = frozenset()  # the hosts that await a repair
     disabled_projects: Set[str] = frozenset()
+    whole_images: frozenset[str] = frozenset()
 
 
 class ReleaseClaim(Struct, frozen=True):

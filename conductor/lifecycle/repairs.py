@@ -7,7 +7,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import common
+from conductor.lifecycle import common, shelving
 from conductor.lifecycle.events import Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.writes import Writes
@@ -18,7 +18,16 @@ from hostler.model.guests import Power
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
 from hostler.model.recovery import GuestDetails, generation_after
-from hostler.model.servers import Action, ActionEvent, Fault, Labels, Server, Spec, State
+from hostler.model.servers import (
+    SHELVED_STATES,
+    Action,
+    ActionEvent,
+    Fault,
+    Labels,
+    Server,
+    Spec,
+    State,
+)
 
 _LOST_BUILD = "The build did not end, and no host has a guest for it."
 _OVERTAKEN = "A repair found its guest on neither end of the move."
@@ -40,7 +49,7 @@ def adopt(
         adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
     if server.host != host:
         adopted = steps.forget_unrestored(adopted, guest.power)
-    if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
+    if server.host is None or server.state in (State.BUILDING, State.SUSPENDED, *SHELVED_STATES):
         adopted = replace(adopted, state=State.ACTIVE, fault=None)
     adopted = common.with_power(adopted, guest.power, State.SUSPENDED if suspended else None)
     return _store(tx, server, adopted, by)
@@ -58,6 +67,13 @@ def release(tx: Transaction, server: Server, by: Caller) -> None:
     if server.state is State.BUILDING:
         emptied = replace(emptied, state=State.ERROR, fault=Fault(message=_LOST_BUILD, at=tx.now))
     _store(tx, server, emptied, by)
+
+
+def mark_offloaded(tx: Transaction, server: Server, by: Caller) -> None:
+    """It has no guest, and its images are whole. Its last host may remember later commands."""
+    generation = generation_after(server.generation, tx.now)
+    left = replace(server, state=State.SHELVED_OFFLOADED, host=None, power=None)
+    _store(tx, server, replace(left, generation=generation), by)
 
 
 def mark_deleted(tx: Transaction, server: Server, by: Caller) -> None:
@@ -95,7 +111,7 @@ def _store(tx: Transaction, before: Server, after: Server, by: Caller) -> Server
     # One repair may come to a server twice, and a history has one line for each request.
     request_id = f"req-{uuid.uuid4()}"
     line = ActionEvent.accepted(after.id, Action.REPAIR, request_id, tx.now, by)
-    after = replace(after, request_id=request_id, updated_at=tx.now)
+    after = replace(shelving.tidied(after), request_id=request_id, updated_at=tx.now)
     return _write(tx, before, Transition(after, (line,)))
 
 

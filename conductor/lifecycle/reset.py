@@ -8,7 +8,7 @@ from conductor.lifecycle import actions, common
 from conductor.lifecycle.events import Context, ResetRequested, Transition
 from hostler.model.errors import Conflict
 from hostler.model.guests import Power
-from hostler.model.servers import Action, Server, State
+from hostler.model.servers import SHELVED_STATES, Action, Server, State
 
 _FAULT = "An operator has reset its state to error."
 
@@ -36,6 +36,8 @@ def _obstacle(server: Server, to_error: bool) -> str | None:
         )
     if server.state in (State.BUILDING, State.SUSPENDED):
         return "it waits for its lease to be given room"
+    if server.state in SHELVED_STATES:
+        return "it is shelved"
     if to_error and server.state is State.ERROR:
         return None
     if server.host is None or server.launched_at is None or server.power is None:

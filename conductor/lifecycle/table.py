@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, common, delete, events, power, reset, snapshots
+from conductor.lifecycle import (
+    actions,
+    build,
+    common,
+    delete,
+    events,
+    power,
+    reset,
+    shelving,
+    snapshots,
+)
 from conductor.lifecycle.common import wait
 from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import delete as move_delete
@@ -38,13 +48,19 @@ _TABLE |= {
     Task.SUSPENDING: _Row(power.suspended, power.suspend_timed_out, wait),
     Task.SHUTTING_DOWN: _Row(power.was_shut_down, wait, wait),
     Task.WAKING: _Row(power.woken, power.wake_timed_out, wait),
+    Task.SHELVING: _Row(shelving.stopped, shelving.save_timed_out, power.unanswered),
+    Task.SHELVING_IMAGE: _Row(shelving.saved, shelving.save_timed_out, power.unanswered),
+    Task.OFFLOADING: _Row(shelving.offloaded, wait, shelving.leave_host),
+    Task.UNSHELVING: _Row(shelving.started, wait, power.unanswered),
 }
+_UNSHELVE_SPAWNS = _Row(shelving.spawned, shelving.spawn_timed_out, shelving.spawn_forced_down)
 
 
 def step(server: Server, event: Event, ctx: Context) -> Transition:
     """Only a request or an early report is refused. Others that do not apply change nothing."""
-    if server.snapshot:
-        return snapshots.end_with_task(_step(server, event, ctx))
+    if server.snapshot or server.shelf:
+        taken = snapshots.end_with_task(_step(server, event, ctx))
+        return replace(taken, server=shelving.tidied(taken.server))
     if server.move is None:
         return _step(server, event, ctx)
     taken = moving.step(server, event, ctx) or _step(server, event, ctx)
@@ -53,6 +69,8 @@ def step(server: Server, event: Event, ctx: Context) -> Transition:
 
 def _step(server: Server, event: Event, ctx: Context) -> Transition:
     row = _TABLE.get(server.task) if server.task else None
+    if server.shelf and server.task is Task.SPAWNING:
+        row = _UNSHELVE_SPAWNS
     match event:
         case events.Requested():
             return _requested(server, event, ctx)
@@ -72,9 +90,17 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
             guest = RecordGuest(host, report.power)
             if host != server.host:
                 return Transition(server, (guest,))
+            if server.task is None and server.shelf:
+                return shelving.reported(server, report, ctx).after(guest)
             if server.task is None:
                 return _observed(server, report.power, ctx).after(guest)
             common.check_not_early(server, report)  # if it is not, the result will tell
+        case events.ShelveRequested():
+            return shelving.shelve(server, event, ctx)
+        case events.OffloadRequested():
+            return shelving.offload(server, event, ctx)
+        case events.UnshelveRequested():
+            return shelving.unshelve(server, event, ctx)
         case events.Blocked(by_image):
             return build.blocked(server, by_image or PROJECT_DISABLED, ctx)
         case events.HostRebooted(seen, request_id):
@@ -154,4 +180,4 @@ def _finished_late(server: Server, result: ServerResult, ctx: Context) -> Transi
 def _observed(server: Server, seen: Power | None, ctx: Context) -> Transition:
     if seen == server.power:
         return Transition(server)
-    return Transition(common.with_power(server, seen).end_task(ctx.now))
+    return Transition(shelving.following(server, seen).end_task(ctx.now))

@@ -12,25 +12,29 @@ from conductor.lifecycle.events import (
     Event,
     MoveDecided,
     MoveRequested,
+    OffloadRequested,
     PowerReported,
     Preempted,
     Requested,
     ResetRequested,
+    ShelveRequested,
     SnapshotRequested,
     Transition,
+    UnshelveRequested,
 )
 from conductor.lifecycle.moves import forward
 from conductor.lifecycle.writes import Writes
 from hostler.ledger import moves, servers
 from hostler.ledger.backup import rewinds
 from hostler.ledger.hosts import ownership
-from hostler.ledger.servers import addresses, blockers
+from hostler.ledger.servers import addresses, blockers, shelves
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import ServerResult
-from hostler.model.servers import Server, State
+from hostler.model.servers import Server, State, Task
 
-_ASKING = (Requested, SnapshotRequested, MoveRequested, Preempted, DeletedByLease)
+_OF_SHELVES = (ShelveRequested, OffloadRequested, UnshelveRequested)
+_ASKING = (Requested, SnapshotRequested, MoveRequested, Preempted, DeletedByLease, *_OF_SHELVES)
 
 
 class ServerEvent(NamedTuple):
@@ -116,7 +120,7 @@ class Transitions:
         self, tx: Transaction, events: list[ServerEvent], current: dict[str, Server]
     ) -> Context:
         """It reads only what these events can turn on, which for a build's result is nothing."""
-        names, project_ids = set[str](), set[str]()
+        names, project_ids, image_ids = set[str](), set[str](), set[str]()
         for server_id, event in events:
             if (server := current.get(server_id)) is None:
                 continue
@@ -126,10 +130,17 @@ class Transitions:
                 names.add(server.host)
             if isinstance(event, Requested) and table.may_start_a_guest(event.operation):
                 project_ids.add(server.project_id)
+            if server.shelf and isinstance(event, UnshelveRequested):
+                project_ids.add(server.project_id)
+            if server.task is Task.SHELVING_IMAGE:
+                image_ids |= shelves.image_ids(server)
+        owners = ownership.of_hosts(tx, names)
         return Context(
             now=tx.now,
             max_attempts=self._max_attempts,
-            lost={name for name, host in ownership.of_hosts(tx, names).items() if host.forced_down},
+            lost={name for name, host in owners.items() if host.forced_down},
+            on_hold={name for name, host in owners.items() if host.on_hold},
+            whole_images=shelves.whole_images(tx, image_ids) if image_ids else frozenset(),
             disabled_projects=blockers.disabled_projects(tx, project_ids),
         )
 
@@ -166,9 +177,8 @@ def _group_events(tx: Transaction, changed: set[str]) -> list[ServerEvent]:
 
 
 def _for_unknown_server(server_id: str, event: Event, writes: Writes) -> NotFound | None:
-    if isinstance(
-        event, Requested | SnapshotRequested | ResetRequested | MoveRequested | MoveDecided
-    ):
+    requests = (Requested, SnapshotRequested, ResetRequested, MoveRequested, MoveDecided)
+    if isinstance(event, (*requests, *_OF_SHELVES)):
         return NotFound(f"Instance {server_id} could not be found.")
     if isinstance(event, PowerReported):
         writes.guests[server_id, event.host] = event.report.power

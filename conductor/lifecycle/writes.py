@@ -15,7 +15,7 @@ from conductor.lifecycle.events import (
 )
 from hostler.ledger import claims, holdings, hosts, moves, servers
 from hostler.ledger.images import snapshots
-from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
+from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers, shelves
 from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Claim
@@ -112,6 +112,8 @@ class Writes:
         gone = leftovers.settle(tx, self.unawaited)
         guests.record(tx, self.guests | dict.fromkeys(gone))
         changes = [(self._stored[id_], server) for id_, server in self._servers.items()]
+        if reshelved := [(old, new) for old, new in changes if old.shelf is not new.shelf]:
+            shelves.save(tx, reshelved)
         holdings.settle(tx, changes, self._released)
         addresses.release_left_behind(tx, [server_id for server_id, _ in gone])
         config_drives.forget(tx, self._servers.values())

@@ -19,11 +19,12 @@ from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
 from hostler.model.networks import bare
 from hostler.model.recovery import GuestDetails
-from hostler.model.servers import GUEST_STATES, Server, State
+from hostler.model.servers import GUEST_STATES, SHELVED_STATES, Server, State
 from hostler.model.topology import Fit
 
 _REMEDY = "Make room there or move the guest away, and run the repair again."
 _BUILT = GUEST_STATES | {State.SUSPENDED}
+_UNBUILT = (State.BUILDING, State.SHELVED_OFFLOADED)
 
 
 class ServerRepair:
@@ -84,8 +85,12 @@ class ServerRepair:
     def record_rebuild(
         self, tx: Transaction, server: Server, examined: GuestDetails
     ) -> list[RepairStep]:
-        """And a resize on the same host, which no audit can see either."""
-        server, done = _record_resize(tx, server, server.host or "", examined)
+        """And a resize on the same host, which no audit can see either. And an unshelve."""
+        server, done = _record_resize(tx, server, host := server.host or "", examined)
+        if _is_newer_than_its_images(server, examined):
+            server = repairs.adopt(tx, server, host, examined, False, self._caller)
+            message = f"Server {server.id} was unshelved on {host}. It is {server.state}."
+            done += RepairAction.ADOPT_GUEST.done(message, [server.id], [host])
         metadata = recovery_metadata.read(server.id, examined.papers.server)
         if metadata is None or (spec := metadata.spec).image.id == server.spec.image.id:
             return done
@@ -113,7 +118,7 @@ class ServerRepair:
             else:
                 _claim_host(tx, server, host, examined.papers.fit)
         readdressed = _claim_addresses(tx, server)
-        in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
+        in_order = server.host == host and server.holds_quota and server.state not in _UNBUILT
         if in_order and claimed and not released and suspended == (server.state is State.SUSPENDED):
             return _readdressed(server_id, readdressed)
 
@@ -135,6 +140,8 @@ class ServerRepair:
     ) -> list[RepairStep]:
         if server and server.state in _BUILT:
             return self._mark_deleted(tx, server)
+        if server and server.state in SHELVED_STATES:
+            return self._mark_offloaded(tx, server)
         stranded = server is not None and server.state is State.BUILDING
         if stranded or addresses.of_server(tx, server_id):
             require_all_back(tx)
@@ -152,6 +159,16 @@ class ServerRepair:
             return RepairAction.END_BUILD.done(message, [server_id], released)
         message = f"Gave back what was held for server {server_id}, which has no guest."
         return RepairAction.RELEASE.done(message, [server_id], released) if held else []
+
+    def _mark_offloaded(self, tx: Transaction, server: Server) -> list[RepairStep]:
+        require_all_back(tx)
+        released = self._release(tx, server.id, server)
+        done = _readdressed(server.id, _claim_addresses(tx, server))
+        if released or server.host:
+            repairs.mark_offloaded(tx, server, self._caller)
+            message = f"Server {server.id} is shelved and has no guest, so it is now offloaded."
+            done += RepairAction.MARK_OFFLOADED.done(message, [server.id], released)
+        return done
 
     def _mark_deleted(self, tx: Transaction, server: Server) -> list[RepairStep]:
         """Only after a restore, and on the word of the agent that carried the delete out."""
@@ -184,6 +201,12 @@ class ServerRepair:
                 raise Unsafe(f"{name} has a guest for it after all. Run the repair again.")
         claims.release(tx, [(server_id, name) for name in names])
         return names
+
+
+def _is_newer_than_its_images(server: Server, guest: GuestDetails) -> bool:
+    if server.state is not State.SHELVED or server.shelf is None or guest.power is None:
+        return False
+    return guest.generation > server.shelf.generation
 
 
 def _end_move(

@@ -25,6 +25,7 @@ class RepairAction(StrEnum):
     SETTLE_LEASE = "settle-lease"
     DROP_LEFTOVER = "drop-leftover"
     MARK_EVACUATED = "mark-evacuated"
+    MARK_OFFLOADED = "mark-offloaded"
     END_HOLD = "end-hold"
 
     def done(
@@ -75,5 +76,9 @@ ADVICE = {
         "Mend the host and set its service up again, or evacuate it with `hostler drain`. Servers "
         "with local disks leave only with --lose-disks."
     ),
+    "shelved-image-missing": (
+        "If the server is still on its host, unshelve it. If not, its disks are lost: delete it."
+    ),
+    "shelved-image-leaked": "Only an edit of the database makes this. Clear the image's shelf_of.",
     "task-overdue": "See that a scheduler and the host's agent run, and read their logs.",
 }

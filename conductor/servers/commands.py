@@ -91,12 +91,14 @@ class CommandBuilder:
         fitted = [server.id for server in making if server.spec.needs.numa]
         fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
         sources, drives = self._images.of(making), self._drives.of(db, making)
-        specs = {}
+        saved, specs = self._images.of_shelves(db, making), {}
         for server in making:
             flavor, needs = server.spec.flavor, server.spec.needs
             fit = fits.get((server.id, server.host or ""))
             # A build whose claim has ended since its row was read must not go out without its fit.
             if (needs.numa and fit is None) or server.id not in drives:
+                continue
+            if server.shelf and server.id not in saved:  # or it would get fresh disks
                 continue
             drive, nics = drives[server.id]
             specs[server.id, server.generation] = GuestSpec(
@@ -116,6 +118,7 @@ class CommandBuilder:
                 limits=needs.limits,
                 realtime_vcpus=needs.realtime_vcpus,
                 image=sources.get(server.spec.image.id),
+                saved_disks=saved.get(server.id),
                 nics=nics,
                 seed=drive,
                 machine=server.machine,

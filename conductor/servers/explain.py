@@ -173,6 +173,9 @@ class _Waits:
                     else f" It is confirmed automatically at {due}."
                 )
             return Wait(waits_for, server.move.updated_at, advice)
+        if server.state is State.SHELVED_OFFLOADED:
+            waits_for = "It is shelved and on no host, and waits to be unshelved."
+            return Wait(waits_for, server.updated_at, "Run `openstack server unshelve`.")
         if server.lease_id and server.state in (State.SUSPENDED, State.BUILDING):
             advice = f"`hostler lease show {server.lease_id}` says when to expect that."
             return Wait("It waits for its lease to run.", server.updated_at, advice)

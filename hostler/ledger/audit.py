@@ -1,6 +1,6 @@
 """The raw rows that an audit reads. It trusts no total and no query that the services use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -11,8 +11,9 @@ from hostler.model.aggregates import HostLabels
 from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
+from hostler.model.images import ImageStatus
 from hostler.model.leases import Eviction, LeaseState, Terms
-from hostler.model.servers import Fault, Move, Rebuild, Spec, State, Task
+from hostler.model.servers import Fault, Move, Rebuild, Shelf, Spec, State, Task
 from hostler.model.topology import Fit, HostUsage
 from hostler.model.usage import Holding
 from hostler.runtime import timeslice
@@ -71,6 +72,7 @@ class ServerRow(NamedTuple):
     progressed_at: float | None = None
     launched_at: float | None = None
     holding: Holding | None = None
+    shelf: Shelf | None = None
 
 
 class LeaseRow(NamedTuple):
@@ -123,6 +125,12 @@ class QuotaRow(NamedTuple):
     amount: int
 
 
+class ShelvedImageRow(NamedTuple):
+    id: str
+    status: ImageStatus
+    shelf_of: str
+
+
 class Rows(NamedTuple):
     hosts: Mapping[str, HostRow]
     servers: Mapping[str, ServerRow]  # of the deleted, only those that left something behind
@@ -136,6 +144,7 @@ class Rows(NamedTuple):
     leases: Mapping[str, LeaseRow]  # of the closed, only those that left something behind
     bookings: list[BookingRow]
     powers: Mapping[tuple[str, str], Power]  # of each guest, by its server and host
+    shelved_images: Sequence[ShelvedImageRow] = ()
 
 
 R = TypeVar("R", bound=NamedTuple)
@@ -179,6 +188,9 @@ def read(db: Reader) -> Rows:
         leases={row.id: row for row in _fetch(db, schema.leases, LeaseRow, _LEASE_MATTERS)},
         bookings=_fetch(db, schema.bookings, BookingRow),
         powers={(row.server_id, row.host): row.power for row in guests},
+        shelved_images=_fetch(
+            db, schema.images, ShelvedImageRow, schema.images.c.shelf_of.is_not(None)
+        ),
     )
 
 

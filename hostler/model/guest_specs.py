@@ -1,5 +1,6 @@
 """What a hypervisor is told of a guest that it must make."""
 
+from enum import StrEnum
 from urllib.parse import urlencode
 
 from msgspec import Struct, to_builtins
@@ -8,6 +9,15 @@ from hostler.model.needs import CpuTopology, Limits, Pairs
 from hostler.model.topology import Fit
 
 TICKET_HEADER = "X-Image-Ticket"
+
+
+class DiskKind(StrEnum):
+    """What a guest can write to, and a shelve therefore saves."""
+
+    ROOT = "root"
+    EPHEMERAL = "ephemeral"
+    SWAP = "swap"
+    NVRAM = "nvram"  # a UEFI guest's variables
 
 
 class ImageSource(Struct, frozen=True, kw_only=True):
@@ -31,6 +41,7 @@ class ImageTarget(Struct, frozen=True, kw_only=True):
     url: str
     ticket: str  # lets its bearer give this image its data for a while; never logged
     deleted: bool = False  # so the host is to give up
+    disk: DiskKind | None = None  # for a shelve
 
     def __repr__(self) -> str:
         return f"ImageTarget(id={self.id!r}, url={self.url!r})"
@@ -100,7 +111,15 @@ class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     limits: Limits = ()
     realtime_vcpus: tuple[int, ...] = ()
     image: ImageSource | None = None  # None if the image has no data
+    saved_disks: dict[DiskKind, ImageSource] | None = None  # for an unshelve, in place of `image`
     nics: tuple[Nic, ...] = ()
     seed: ConfigDrive | None = None
     machine: Machine | None = None  # if None, the host chooses
     papers: bytes | None = None  # to keep with the guest, unread, for `Driver.papers`
+
+    @property
+    def downloads(self) -> list[ImageSource]:
+        """The images that its disks are made from, with the root disk's first."""
+        if saved := self.saved_disks:
+            return [saved[disk] for disk in DiskKind if disk in saved]
+        return [self.image] if self.image else []

@@ -67,6 +67,7 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
     properties: dict[str, str] = {}
     data: ImageData | None = None
     snapshot_of: str | None = None  # until it has its data: the server whose host is to send it
+    shelf_of: str | None = None  # the shelved server whose disk it is, and which alone ends it
     created_at: float = 0.0
     updated_at: float | None = None
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hostler.model.allocations import MILLI, Allocation, Amounts, Claim
 from hostler.model.flavors import Flavor
-from hostler.model.guest_specs import Machine, Nic
+from hostler.model.guest_specs import DiskKind, Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.identity import Caller
 from hostler.model.images import Image
@@ -28,6 +28,8 @@ class State(StrEnum):
     SAVED = "saved"  # suspended on request; it keeps its whole claim
     SUSPENDED = "suspended"  # by the preemption of its lease; it claims only its disk
     RESIZED = "resized"  # moved, and awaiting a confirm or a revert
+    SHELVED = "shelved"  # its disks are in images, and still on its host
+    SHELVED_OFFLOADED = "shelved_offloaded"  # its disks are only in images
     ERROR = "error"
     DELETED = "deleted"
 
@@ -48,6 +50,7 @@ STATE_BY_POWER = {
 # Only a request leads to SAVED: guests that are found saved may show a repair a preemption.
 GUEST_STATES = frozenset({*STATE_BY_POWER.values(), State.SAVED})
 LIVE_STATES = frozenset({State.ACTIVE, State.PAUSED})  # its guest is in memory, and migrates live
+SHELVED_STATES = frozenset({State.SHELVED, State.SHELVED_OFFLOADED})
 
 
 class Task(StrEnum):
@@ -76,6 +79,10 @@ class Task(StrEnum):
     REQUEUEING = "withdrawing"  # its guest is destroyed, and its lease waits again
     SNAPSHOTTING = "snapshotting"
     BACKING_UP = "backing-up"
+    SHELVING = "shelving"  # its guest is stopped
+    SHELVING_IMAGE = "shelving-image"  # its disks are saved
+    OFFLOADING = "offloading"
+    UNSHELVING = "unshelving"  # on the host that it has not left; if it has, it is scheduled
     # The steps of a move.
     MOVE_SCHEDULING = "move-scheduling"
     PREPARING = "preparing"
@@ -159,6 +166,21 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     image_id: str
     backup_type: str | None = None
     rotation: int | None = None  # how many backups of that type are kept, with this one
+    disk: DiskKind | None = None  # for a shelve, which saves each in turn
+
+
+class Shelf(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a server's disks are kept, from its shelve until its guest runs again."""
+
+    images: dict[DiskKind, str]  # their ids
+    # Of the host that it was shelved on.
+    architecture: str
+    hypervisor_type: str
+    was_running: bool = False
+    offloads_at_once: bool = False
+    # Both are set once the images are whole. A guest with a later generation is newer than they.
+    shelved_at: float = 0.0
+    generation: int = 0
 
 
 class Locker(StrEnum):
@@ -270,6 +292,7 @@ class Server(Struct, frozen=True, kw_only=True):
     move: Move | None = None
     unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
     snapshot: Snapshot | None = None
+    shelf: Shelf | None = None
     machine: Machine | None = None
     start_on_wake: bool | None = None  # from a preemption until its end: whether its guest ran
     locked_by: Locker | None = None
@@ -396,6 +419,9 @@ class Action(StrEnum):
     REBUILD = "rebuild"
     CREATE_IMAGE = "createImage"
     CREATE_BACKUP = "createBackup"
+    SHELVE = "shelve"
+    OFFLOAD = "shelveOffload"
+    UNSHELVE = "unshelve"
     LOCK = "lock"
     UNLOCK = "unlock"
     REPAIR = "repair"

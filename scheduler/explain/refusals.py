@@ -60,7 +60,7 @@ class Screening:
         sentence = f"It needs {cause.wants}, and {which} {cause.has}."
         would_fit = f" It would fit {suggestion.phrase}." if suggestion else ""
         detail = f"Hosts removed, of {size}: {_tally(removed)}.{_by_need(misses)}{would_fit}"
-        if req_spec.retry:
+        if req_spec.retry and req_spec.retry.last_failure:
             detail += f" Last attempt: {req_spec.retry.last_failure}"
         if booking:
             message = _booked_message(req_spec, cause, booking, suggestion)
@@ -168,7 +168,7 @@ def _message(req_spec: RequestSpec, placed: int, sentence: str, *if_room: str) -
         needed = f" ({req_spec.min_count} required)" if placed < req_spec.min_count else ""
         message += f" There is room for {placed} of {req_spec.count} servers{needed}."
     message += f" {_shorten(sentence, _LONGEST_SENTENCE)}"
-    if req_spec.retry:
+    if req_spec.retry and req_spec.retry.last_failure:
         message += " Last attempt: "
         message += _shorten(req_spec.retry.last_failure, LONGEST_MESSAGE - len(message))
     for more in if_room:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler.fleet.columns import Platform
-from scheduler.rules import Departure, Filter, Hosts, Mask, Outlook, Reason, Request
+from scheduler.rules import Departure, Filter, Hardware, Hosts, Mask, Outlook, Reason, Request
 
 _FOLLOWS_THE_HOST = ("host-model", "host-passthrough")
 
@@ -25,7 +25,7 @@ class OwnHostFilter(Filter):
 
 
 class DepartureFilter(Filter):
-    """A server that moves needs a host that can run its guest as it is.
+    """A server that moves, or is unshelved, needs a host that can run its guest as it is.
 
     Neither it nor one that is built anew may go where an old copy has yet to be removed. That host
     would take the copy for the guest, and never answer the older command to remove it.
@@ -34,19 +34,18 @@ class DepartureFilter(Filter):
     order = 28  # after what was asked by name, so that a named host's own lack is the cause
 
     def applies(self, request: Request) -> bool:
-        return request.departure is not None or bool(request.uncleared)
+        return bool(request.departure or request.uncleared or request.hardware)
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
         departure, mask = request.departure, ~hosts.named(request.uncleared)
-        if departure is None:
-            return mask
-        mask = mask & hosts.platforms().test(lambda platform: not any(_lacks(platform, departure)))
-        disks = departure.with_its_disks
+        if departure or request.hardware:
+            mask = mask & hosts.platforms().test(lambda each: not any(_lacks(each, request)))
+        disks = departure.with_its_disks if departure else None
         return mask if disks is None else mask & hosts.named(disks)
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
         departure, name = request.departure, host.name(0)
-        found = list(_lacks(host.platforms()[0], departure)) if departure else []
+        found = list(_lacks(host.platforms()[0], request))
         if name in request.uncleared:
             wants, has = "a host with no old copy of it", "has yet to remove 1"
             found.append(Reason("old-copy", 0, 1, Outlook.NOT_NOW, wants, has))
@@ -57,12 +56,21 @@ class DepartureFilter(Filter):
         return found
 
 
-def _lacks(platform: Platform, departure: Departure) -> Iterator[Reason]:
-    source, machine = departure.platform, departure.machine
-    wanted, given = (f"{p.hypervisor_type} on {p.architecture}" for p in (source, platform))
+def _lacks(platform: Platform, request: Request) -> Iterator[Reason]:
+    if departure := request.departure:
+        source = departure.platform
+        had = Hardware(source.architecture, source.hypervisor_type, departure.machine)
+        yield from _lacks_hardware(platform, had)
+        yield from _lacks_features(platform, departure)
+    elif request.hardware:
+        yield from _lacks_hardware(platform, request.hardware)
+
+
+def _lacks_hardware(platform: Platform, had: Hardware) -> Iterator[Reason]:
+    wanted, given = (f"{p.hypervisor_type} on {p.architecture}" for p in (had, platform))
     if wanted != given:
         yield Reason("other-hypervisor", wanted, given, Outlook.NEVER, wanted, f"has {given}")
-    if machine is None:
+    if (machine := had.machine) is None:
         return
     for code, what, need, offered in (
         ("machine-type", "machine type", machine.machine_type, platform.machine_types),
@@ -71,9 +79,12 @@ def _lacks(platform: Platform, departure: Departure) -> Iterator[Reason]:
         if need and offered is not None and need not in offered:
             has = f"offers {len(offered)} others"
             yield Reason(code, need, len(offered), Outlook.NEVER, f"the {what} {need}", has)
-    # A guest that is started afresh takes the new host's CPU. One that runs on keeps its own.
-    if departure.live and machine.cpu_mode in _FOLLOWS_THE_HOST:
-        needed = source.cpu_info.features
+
+
+def _lacks_features(platform: Platform, departure: Departure) -> Iterator[Reason]:
+    """A guest that is started afresh takes the new host's CPU. One that runs on keeps its own."""
+    if departure.live and departure.machine and departure.machine.cpu_mode in _FOLLOWS_THE_HOST:
+        needed = departure.platform.cpu_info.features
         if missing := sorted(set(needed) - set(platform.cpu_info.features)):
             wants = f"the {len(needed)} CPU features that it runs with"
             has = f"lacks {len(missing)}, such as {missing[0]}"

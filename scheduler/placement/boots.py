@@ -255,11 +255,14 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -
 
 
 def refuse_builds(tx: Transaction, faults: Mapping[str, Fault]) -> None:
-    """End these servers, which have no claim, in error."""
+    """End these servers, which have no claim, in error. One that is shelved stays so."""
     if not faults:
         return
     before = server_rows.get_many(tx, faults)
-    holdings.release(tx, faults)
-    for fault, ids in group_by(faults, faults.__getitem__).items():
+    new = [id_ for id_ in faults if before[id_].shelf is None]
+    holdings.release(tx, new)
+    for fault, ids in group_by(new, faults.__getitem__).items():
         state_changes.refuse_builds(tx, ids, fault)
+    for id_ in sorted(faults.keys() - new):
+        state_changes.refuse_unshelves(tx, [id_], faults[id_])
     events.add(tx, [before[i].task_event(tx.now, f.message, f.detail) for i, f in faults.items()])

@@ -174,6 +174,7 @@ class Planner:
             group,
             departure=req_spec.departure,
             uncleared=req_spec.uncleared,
+            hardware=req_spec.hardware,
         )
         if group is None:
             return request

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hostler.ledger import claims, moves, server_groups
+from hostler.ledger import servers as server_rows
 from hostler.ledger.moves import PlacedServer
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
@@ -20,7 +21,7 @@ from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Move, Retry, Server, Spec, Waiting
 from scheduler.fleet import Fleet
 from scheduler.grouping import group_by
-from scheduler.rules import Departure, Shape
+from scheduler.rules import Departure, Hardware, Shape
 
 Owner = Waiting | Server | PlacedServer | Lease | DryRunRequest  # each has a project and a group
 
@@ -40,6 +41,7 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
     retry: Retry | None = None
     departure: Departure | None = None
     uncleared: tuple[str, ...] = ()  # as in `Request`
+    hardware: Hardware | None = None
     # Where the servers are that its hints name.
     same_hosts: tuple[str, ...] = ()
     different_hosts: tuple[str, ...] = ()
@@ -101,7 +103,19 @@ class AffinityInfo:
     def req_spec_of(self, servers: list[Waiting]) -> RequestSpec:
         first, count = servers[0], len(servers)
         least = min(first.min_count, count)
-        return self.req_spec(first, first.spec, count=count, min_count=least, retry=first.retry)
+        asked = self.req_spec(first, first.spec, count=count, min_count=least, retry=first.retry)
+        return self._with_its_past(asked, first.id) if first.retry else asked
+
+    def _with_its_past(self, req_spec: RequestSpec, server_id: str) -> RequestSpec:
+        """A server that is being unshelved has had a guest, and a host may still have that."""
+        server = server_rows.get_many(self._db, [server_id]).get(server_id)
+        if server is None or (shelf := server.shelf) is None:
+            return req_spec
+        return replace(
+            req_spec,
+            uncleared=moves.uncleared(self._db, [server_id]).get(server_id, ()),
+            hardware=Hardware(shelf.architecture, shelf.hypervisor_type, server.machine),
+        )
 
     def unsettled(self, req_spec: RequestSpec, fleet: Fleet) -> list[Move]:
         """The moves that leave it open where the request's affinity group will be."""

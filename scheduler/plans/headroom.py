@@ -14,7 +14,7 @@ from scheduler.plans.search import Bound, arrange, undo
 from scheduler.plans.what_if import PAGE, SUSPENDED, WhatIfFleet, stuck
 
 MOST_LOSSES = 10
-_GOING = (Task.DELETING, Task.ABANDONING, Task.REQUEUEING)
+_GOING = (Task.DELETING, Task.ABANDONING, Task.REQUEUEING, Task.OFFLOADING)
 _CUT_SHORT = " The search for a tighter packing was cut short, so one may exist."
 
 
@@ -63,6 +63,7 @@ def _loss(
         for host in lost
         for server in what_if.servers_on(host)
         if server.host == host and server.task not in _GOING
+        if server.state is not State.SHELVED  # its disks are in images, so it needs no other host
     ]
     movable = [server for server in servers if server.state is not State.SUSPENDED]
     reserved = rebooker.booked_on(lost)

@@ -210,6 +210,8 @@ def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
         return stuck(server, "Its resize or migration awaits a confirm or a revert.")
     if server.state is State.SUSPENDED:
         return stuck(server, SUSPENDED)
+    if server.state is State.SHELVED:
+        return stuck(server, "It is shelved. Offload it with `openstack server shelve --offload`.")
     if server.host != host.name:
         return stuck(server, "It is in the middle of a move.", passing=True)
     if host.forced_down:

@@ -9,7 +9,15 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers import CallTimedOut, Diagnostics, Driver, DriverError, Guest, Upload
+from compute_agent.drivers import (
+    CallTimedOut,
+    Diagnostics,
+    DiskKind,
+    Driver,
+    DriverError,
+    Guest,
+    Upload,
+)
 from compute_agent.images.cache import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
@@ -193,6 +201,11 @@ class LibvirtDriver(Driver):
         if stop:
             self.stop(server_id, self._call(domains.existing_metadata, server_id).generation)
         self._snapshots.take(server_id, self._disks_of(server_id), upload)
+        self._change(domains.amend, server_id, {"generation": generation})
+
+    def save_disk(self, server_id: str, generation: int, disk: DiskKind, upload: Upload) -> None:
+        self._connection.check_settled(server_id)
+        self._snapshots.save(server_id, self._disks_of(server_id), disk, upload)
         self._change(domains.amend, server_id, {"generation": generation})
 
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:

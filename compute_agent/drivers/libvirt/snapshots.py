@@ -1,4 +1,4 @@
-"""Copying a guest's root disk, with its base, into one qcow2 file.
+"""Copying a guest's disk, with its base, into one qcow2 file.
 
 QEMU copies the disk of a guest that is in memory, as it was when the copy began, while the guest
 goes on. qemu-img copies any other. Both write to a scratch folder beside the guest's disks.
@@ -7,7 +7,8 @@ goes on. qemu-img copies any other. Both write to a scratch folder beside the gu
 import logging
 import os
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, fromstring, tostring
@@ -15,10 +16,18 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 import libvirt
 from libvirt import virConnect
 
-from compute_agent.drivers import DriverError, Upload
+from compute_agent.drivers import DiskKind, DriverError, Upload
 from compute_agent.drivers.libvirt import domains
 from compute_agent.drivers.libvirt.connection import Connection, Deadline, Job
-from compute_agent.drivers.libvirt.disks import Disks, DiskStore, files, qemu_img, storage_pool
+from compute_agent.drivers.libvirt.disks import (
+    UNSET_NVRAM_BYTES,
+    Disk,
+    Disks,
+    DiskStore,
+    files,
+    qemu_img,
+    storage_pool,
+)
 from compute_agent.drivers.libvirt.xml import add
 
 LOG = logging.getLogger(__name__)
@@ -38,13 +47,28 @@ class Snapshots:
         self._call, self._change = connection.call, connection.change
 
     def take(self, server_id: str, disks: Disks, upload: Upload) -> None:
+        with self._scratch(server_id, upload) as folder:
+            if not self._send_live(server_id, disks, folder / "live.qcow2", upload):
+                self._send_cold(disks.attached[0], folder / "cold.qcow2", upload)
+
+    def save(self, server_id: str, disks: Disks, kind: DiskKind, upload: Upload) -> None:
+        """For a shelve, after which the disk is removed. So its guest must write no more."""
+        if self._call(_is_active, server_id):
+            raise DriverError("The guest has been started again.")
+        with self._scratch(server_id, upload) as folder:
+            disk = disks.of_kind(kind)
+            if kind is DiskKind.NVRAM and not disk.path.exists():
+                disk = Disk(files.blank(folder / "unset", UNSET_NVRAM_BYTES), "raw")
+            self._send_cold(disk, folder / "cold.qcow2", upload)
+
+    @contextmanager
+    def _scratch(self, server_id: str, upload: Upload) -> Iterator[Path]:
         self._clean_up(server_id)
         folder = self._store.scratch(server_id)
         try:
             self._check(upload)
             files.make(folder)
-            if not self._send_live(server_id, disks, folder / "live.qcow2", upload):
-                self._send_cold(disks, folder / "cold.qcow2", upload)
+            yield folder
         finally:
             self._clean_up(server_id)
 
@@ -83,21 +107,22 @@ class Snapshots:
             time.sleep(POLL_SECONDS)
         self._call(_require_backup_completed, server_id)
 
-    def _send_cold(self, disks: Disks, copy: Path, upload: Upload) -> None:
-        root, written = disks.attached[0].path, 0
+    def _send_cold(self, disk: Disk, copy: Path, upload: Upload) -> None:
+        path, written = disk.path, 0
 
         def watch() -> None:
             nonlocal written
             self._check(upload)
-            if (size := sum(path.lstat().st_size for path in copy.parent.iterdir())) > written:
+            if (size := sum(each.lstat().st_size for each in copy.parent.iterdir())) > written:
                 written = size
                 upload.advanced()
 
-        if not os.access(root, os.R_OK):
-            original, root = root, copy.with_name(root.name)
-            copy.with_name(disks.base.path.name).symlink_to(disks.base.path)
-            Job(_download, self._connection.uri, original, files.blank(root)).result(watch)
-        qemu_img.flatten(root, files.blank(copy), watch)
+        if not os.access(path, os.R_OK):
+            path = copy.with_name(path.name)
+            if disk.base:
+                copy.with_name(disk.base.path.name).symlink_to(disk.base.path)
+            Job(_download, self._connection.uri, disk.path, files.blank(path)).result(watch)
+        qemu_img.convert(path, disk.format, files.blank(copy), "qcow2", watch)
         with copy.open("rb") as file:
             upload.send(file, "qcow2")
 

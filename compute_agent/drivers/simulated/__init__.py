@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers import Diagnostics, Driver, DriverError, Guest, Upload
+from compute_agent.drivers import Diagnostics, DiskKind, Driver, DriverError, Guest, Upload
 from compute_agent.drivers.simulated import diagnostics
 from compute_agent.drivers.simulated.controls import (
     BOOT_ID,
@@ -146,6 +146,9 @@ class SimulatedDriver(Driver):
         upload.send(io.BytesIO(disk.encode().ljust(512, b"\0")), "raw", simulated=True)
         guest, paused = self._existing(server_id), self._folder.was_saved_paused(server_id)
         self._folder.write(server_id, replace(guest, generation=generation), paused)
+
+    def save_disk(self, server_id: str, generation: int, disk: DiskKind, upload: Upload) -> None:
+        self.snapshot(server_id, generation, upload, stop=False)
 
     def resume_if_room(self, server_id: str) -> None:
         guest = self._existing(server_id)

@@ -24,6 +24,13 @@ DEFAULT = [
         help="The properties of a server's image that its snapshots and backups do not get.",
     ),
     Opt(
+        "shelved_offload_time",
+        types.integer(-types.MAX_INTEGER),
+        default=0,
+        help="Seconds for which a shelved server stays on its host. With 0 it is offloaded at "
+        "once, and with less than 0 only on request.",
+    ),
+    Opt(
         "allow_resize_to_same_host",
         types.BOOLEAN,
         default=False,

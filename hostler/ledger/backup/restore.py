@@ -22,7 +22,7 @@ from hostler.ledger.schema import (
     processes,
     servers,
 )
-from hostler.ledger.servers import events, state_changes
+from hostler.ledger.servers import events, shelves, state_changes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.images import FileState, ImageStatus
@@ -30,7 +30,7 @@ from hostler.model.leases import Lease, LeaseState
 from hostler.model.moves import MoveStatus
 from hostler.model.plans import PlanState
 from hostler.model.recovery import Recovery, generation_after
-from hostler.model.servers import Fault, Server, Task
+from hostler.model.servers import SHELVED_STATES, Fault, Server, Task
 
 _UNDECIDED = "The ledger was restored to a time at which it had yet to be decided."
 _UNDER_WAY = "The ledger was restored to a time at which it was under way."
@@ -78,6 +78,8 @@ def _make_safe(
     """`dropping` are the servers whose tasks end."""
     dropped = [(server.id, server.task) for server in dropping if server.task]
     _drop_moves(tx, [server for server in dropping if server.move])
+    # Its images may have become the only copy of its disks, so they stay.
+    shelves.let_go(tx, [s for s in dropping if s.shelf and s.state not in SHELVED_STATES])
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
     state_changes.drop_tasks(tx, [server.id for server in dropping])
     _finish_closed_leases(tx, {server.lease_id for server in dropping if server.lease_id})

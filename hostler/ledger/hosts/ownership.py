@@ -28,6 +28,7 @@ class HostOwnership(NamedTuple):
     cell: str
     cut_off: bool
     registration: int | None
+    on_hold: bool | None = None
 
 
 _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))

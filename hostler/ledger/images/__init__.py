@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from hostler.ledger.images import files
 from hostler.ledger.records import Records
 from hostler.ledger.schema import images, servers
 from hostler.ledger.session import Condition, Reader, Transaction
@@ -26,6 +27,13 @@ def save(tx: Transaction, image: Image) -> Image:
         tx.touch_blocker(image.id)
     _RECORDS.save(tx, image)
     return image
+
+
+def delete(tx: Transaction, image: Image) -> None:
+    """A sweep removes its file, once no server needs that."""
+    emptied = replace(image, properties={}, tags=(), snapshot_of=None, shelf_of=None)
+    save(tx, replace(emptied, status=ImageStatus.DELETED))
+    files.retire_kept(tx, image.id)
 
 
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, Image]:

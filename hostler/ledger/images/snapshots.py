@@ -19,7 +19,7 @@ _OF_SERVERS = sa.select(servers.c.id, servers.c.snapshot).where(
 _DISCARD = (
     images.update()
     .where(among(images.c.id), images.c.snapshot_of.is_not(None))
-    .values(status=ImageStatus.DELETED, snapshot_of=None, properties={}, tags=())
+    .values(status=ImageStatus.DELETED, snapshot_of=None, shelf_of=None, properties={}, tags=())
 )
 
 

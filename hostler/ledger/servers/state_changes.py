@@ -39,6 +39,11 @@ def refuse_builds(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
     execute_for(tx, _END_TASKS.values(state=State.ERROR, fault=fault, updated_at=tx.now), ids)
 
 
+def refuse_unshelves(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
+    """They stay offloaded, with all that they held."""
+    execute_for(tx, _END_TASKS.values(fault=fault, updated_at=tx.now), ids)
+
+
 def start_leased(tx: Transaction, homes: Iterable[tuple[Server, str]], wake: bool) -> None:
     """Their lease has been given room: wake them on these hosts, or else build them there."""
     task = Task.WAKING if wake else Task.SPAWNING

@@ -7,14 +7,15 @@ A set that a move copied has the move's ID for its name.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from msgspec import Struct
 
-from compute_agent.drivers import DriverError, GuestSpec, ImageSource
+from compute_agent.drivers import DiskKind, DriverError, GuestSpec, ImageSource
 from compute_agent.drivers.libvirt.connection import Progress
 from compute_agent.drivers.libvirt.disks import files, holds, qemu_img
 from compute_agent.drivers.libvirt.disks.files import Account
@@ -30,6 +31,9 @@ MIB, GIB = 2**20, 2**30
 
 ROOT, EPHEMERAL, SWAP, CONFIG_DRIVE = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
 CONSOLE_LOG, NVRAM = "console.log", "nvram"
+_RAW_FILES = {DiskKind.EPHEMERAL: EPHEMERAL, DiskKind.SWAP: SWAP, DiskKind.NVRAM: NVRAM}
+# A UEFI guest that has never run has no variables, and an image cannot be empty.
+UNSET_NVRAM_BYTES = 512
 _SCRATCH = "snapshot-on-"
 # With less than this free, or a twentieth of a small file system, a guest would soon pause again.
 _ROOM_TO_RESUME = 256 * MIB
@@ -62,6 +66,11 @@ class Disks(Struct, frozen=True):
     @property
     def nvram(self) -> Path:
         return self.folder / NVRAM
+
+    def of_kind(self, kind: DiskKind) -> Disk:
+        if kind is DiskKind.ROOT:
+            return self.attached[0]
+        return Disk(self.folder / _RAW_FILES[kind], "raw")
 
 
 class DiskStore:
@@ -142,7 +151,7 @@ class DiskStore:
         """A fresh set, unless this command has made one already."""
         if made := self.find(server_id, generation):
             return made
-        if spec.image is None:
+        if not spec.downloads:
             raise DriverError(f"Image {spec.image_id} has no data to boot from.")
         folder = self.folder(server_id, generation)
         self.hold(server_id, folder.name)
@@ -150,7 +159,7 @@ class DiskStore:
         files.remove(draft)
         try:
             files.make(draft)
-            self._fill(draft, server_id, spec, spec.image)
+            self._fill(draft, server_id, spec, spec.downloads[0])
             sync(*draft.iterdir(), draft)
             draft.rename(folder)
             sync(folder.parent, self.path)
@@ -240,15 +249,42 @@ class DiskStore:
         base = self.link_base(server_id, folder, image)
         least = qemu_img.describe(base, image.disk_format)["virtual-size"]
         size = spec.root_gb * GIB or least
-        if least > size:
+        if least > size and not spec.saved_disks:
             raise DriverError(
                 f"Image {image.id} needs a disk of {least} bytes, "
                 f"and the flavor's has {spec.root_gb} GiB."
             )
-        qemu_img.make_overlay(files.blank(folder / ROOT), base.name, image.disk_format, size)
-        if spec.ephemeral_gb:
+        qemu_img.make_overlay(
+            files.blank(folder / ROOT), base.name, image.disk_format, max(size, least)
+        )
+        if spec.saved_disks:
+            self._unpack(folder, server_id, spec.saved_disks)
+        if spec.ephemeral_gb and not (folder / EPHEMERAL).exists():
             qemu_img.format_ephemeral(files.blank(folder / EPHEMERAL, spec.ephemeral_gb * GIB))
-        if spec.swap_mb:
+        if spec.swap_mb and not (folder / SWAP).exists():
             qemu_img.format_swap(files.blank(folder / SWAP, spec.swap_mb * MIB))
         config_drive.write(folder / CONFIG_DRIVE, server_id, spec)
         files.blank(folder / CONSOLE_LOG)  # or it would be root's
+
+    def _unpack(self, folder: Path, server_id: str, saved: Mapping[DiskKind, ImageSource]) -> None:
+        """Unlike the root disk, these are plain files, with no image under them."""
+        packed, advanced = folder / "packed", partial(self._progress.note, server_id)
+        for kind in _RAW_FILES.keys() & saved.keys():
+            image, disk = saved[kind], files.blank(folder / _RAW_FILES[kind])
+            self._images.link(image, packed, advanced)
+            qemu_img.convert(packed, image.disk_format, disk, "raw", _on_growth(disk, advanced))
+            packed.unlink()
+            if kind is DiskKind.NVRAM and disk.stat().st_size == UNSET_NVRAM_BYTES:
+                disk.unlink()
+
+
+def _on_growth(path: Path, advanced: Callable[[], None]) -> Callable[[], None]:
+    blocks = 0
+
+    def watch() -> None:
+        nonlocal blocks
+        if (now := path.stat().st_blocks) > blocks:
+            blocks = now
+            advanced()
+
+    return watch

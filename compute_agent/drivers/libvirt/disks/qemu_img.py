@@ -35,9 +35,9 @@ def make_empty(path: Path, size: int) -> None:
     _run("qemu-img", "create", "-f", "qcow2", path, size)
 
 
-def flatten(overlay: Path, copy: Path, watch: Callable[[], None]) -> None:
-    """It takes as long as the disk is large. `watch` is called meanwhile, and may raise."""
-    command = [_find("qemu-img"), "convert", "-f", "qcow2", "-O", "qcow2", str(overlay), str(copy)]
+def convert(disk: Path, kind: str, copy: Path, copy_kind: str, watch: Callable[[], None]) -> None:
+    """The copy has the disk's base in it too. `watch` is called meanwhile, and may raise."""
+    command = [_find("qemu-img"), "convert", "-f", kind, "-O", copy_kind, str(disk), str(copy)]
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors) as child,

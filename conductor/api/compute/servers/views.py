@@ -17,6 +17,7 @@ from hostler.model.networks import bare
 from hostler.model.servers import (
     GUEST_STATES,
     LIVE_STATES,
+    SHELVED_STATES,
     STRANDED_TASKS,
     Labels,
     Server,
@@ -54,7 +55,7 @@ KNOWN_STATUSES = frozenset(
         *STATUSES.values(),
         *(row.status for row in TASKS.values() if row.status),
         *_WHILE_MOVING.values(),
-        *("PASSWORD", "PAUSED", "RESCUE", "SHELVED", "SHELVED_OFFLOADED"),
+        *("PASSWORD", "PAUSED", "RESCUE"),
         *("SOFT_DELETED", "UNKNOWN"),
     ]
 )
@@ -104,6 +105,8 @@ def task_state(state: State, task: Task | None, stage: MoveStage = MoveStage.COL
         return "waiting" if awaits_lease(state, task) else None
     if task in MOVE_TASKS and stage is not MoveStage.COLD:
         return _STAGE_TASK_STATES[stage]
+    if (state, task) == (State.SHELVED_OFFLOADED, Task.SCHEDULING):
+        return "unshelving"
     return TASKS[task].task_state
 
 
@@ -192,7 +195,7 @@ def _core(request: Request, found: Details) -> Json:
     }
     if body["status"] in ("BUILD", "ACTIVE", "RESIZE", "VERIFY_RESIZE", "MIGRATING"):
         body["progress"] = 0
-    if server.fault and server.state in (State.ERROR, State.DELETED):
+    if server.fault and server.state in (State.ERROR, State.DELETED, *SHELVED_STATES):
         created = iso_time(server.fault.at)
         body["fault"] = {"code": 500, "created": created, "message": server.fault.message}
         if server.fault.detail and request.is_admin:

@@ -51,6 +51,7 @@ def upgrade() -> None:
     _tag_projects()
     _add_user_groups()
     _add_application_credentials()
+    _add_shelves()
 
 
 def _create_table(name: str, *columns: sa.Column[Any] | sa.Constraint) -> sa.Table:
@@ -283,3 +284,8 @@ def _add_application_credentials() -> None:
         sa.Column("path", sa.String(255), nullable=False),
     )
     op.create_index("ix_access_rules_user_id", "access_rules", ["user_id"])
+
+
+def _add_shelves() -> None:
+    op.add_column("servers", sa.Column("shelf", _LONG_TEXT))
+    op.add_column("images", sa.Column("shelf_of", sa.String(64)))

@@ -101,7 +101,8 @@ def test_each_api_refuses_in_its_own_shape(api):
 
 def test_unsupported_features_are_named(api):
     assert "volumes" in api.member.get("/servers/x/os-volume_attachments", expect=501).message
-    assert "shelving" in api.member.post("/servers/x/action", {"shelve": None}, expect=501).message
+    refusal = api.member.post("/servers/x/action", {"os-getVNCConsole": None}, expect=501)
+    assert "console" in refusal.message
     assert "dance" in api.member.post("/servers/x/action", {"dance": None}, expect=400).message
 
 

@@ -94,16 +94,18 @@ def _servers(api):
         "stopped_server": _server(api, State.STOPPED, Power.OFF).id,
         "paused_server": _server(api, State.PAUSED, Power.PAUSED).id,
         "saved_server": _server(api, State.SAVED, Power.SUSPENDED).id,
+        "shelved_server": _server(api, State.SHELVED, Power.OFF).id,
+        "offloaded_server": _server(api, State.SHELVED_OFFLOADED, None, host=None).id,
         "group_id": group["id"],
     }
 
 
-def _server(api, state, power):
+def _server(api, state, power, host=HOST):
     server_id = api.member.boot(networks=[{"uuid": NETWORK}], metadata={KEY: "a"}, tags=[TAG])
     with api.ledger.transaction() as tx:
         server = servers.get_many(tx, [server_id])[server_id]
-        claims.add(tx, [Claim(server_id, HOST, server.spec.flavor.amounts)])
-        built = replace(server, state=state, power=power, task=None, host=HOST, launched_at=tx.now)
+        claims.add(tx, [Claim(server_id, host, server.spec.flavor.amounts)] if host else [])
+        built = replace(server, state=state, power=power, task=None, host=host, launched_at=tx.now)
         save_states(tx, [built])
     return built
 
