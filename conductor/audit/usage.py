@@ -18,7 +18,7 @@ def check(rows: Rows) -> Iterator[Violation]:
 
 
 def _held(server: ServerRow) -> dict[str, int]:
-    if server.host is None or server.launched_at is None:
+    if server.host is None or server.launched_at is None or server.state is State.SHELVED_OFFLOADED:
         return {}
     flavor = server.spec.flavor
     held = {"disk_gb": flavor.root_gb + flavor.ephemeral_gb, "swap_mb": flavor.swap_mb}

@@ -324,7 +324,7 @@ class Server(Struct, frozen=True, kw_only=True):
     @property
     def due_holding(self) -> Holding | None:
         """What counts as its project's usage from now on. A move's second claim does not."""
-        if self.host is None or self.launched_at is None:
+        if self.host is None or self.launched_at is None or self.state is State.SHELVED_OFFLOADED:
             return None
         flavor, resources = self.spec.flavor, {}
         if self.state is not State.SUSPENDED:

@@ -187,6 +187,8 @@ def test_a_spawn_that_times_out_keeps_its_claim_until_its_guest_is_gone(cloud):
     server_id, a = offloaded(cloud, cloud.member.boot().id), cloud.host("a")
     cloud.hypervisor(a).hold_builds()
     cloud.member.act(server_id, "unshelve")
+    until(cloud.hypervisor(a).held, "the spawn")
+    assert cloud.violations() == []
     until(lambda: cloud.server(server_id).fault, "the timeout", timeout=120)
     assert (cloud.server(server_id).status, cloud.claims()) == ("SHELVED_OFFLOADED", {a: 1})
     cloud.release_builds()
