@@ -25,7 +25,7 @@ def create(world):
         networks=networks,
         fixed_ips=(ip_address(f"10.0.0.{random.randint(2, 4)}"),) if fixed else (),
     )
-    _submit(world, request)
+    submit(world, request)
 
 
 def create_so_many(world, count, group_id, flavor=None):
@@ -37,10 +37,10 @@ def create_so_many(world, count, group_id, flavor=None):
         max_count=count,
         group_id=group_id,
     )
-    return _submit(world, request)
+    return submit(world, request)
 
 
-def _submit(world, request):
+def submit(world, request):
     count = f"{request.min_count} to {request.max_count}"
     label = f"create {count} of {request.flavor_id} in group {request.group_id}"
     answer = world.request(label, lambda operations: operations.servers.create(request))

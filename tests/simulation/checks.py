@@ -14,6 +14,7 @@ from tests.simulation.edits import checks as edit_checks
 from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import checks as move_checks
 from tests.simulation.setting import GROUPS
+from tests.simulation.snapshots import checks as snapshot_checks
 
 _HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}
 # Guests are as hosts last reported them, and a task may be late while faults last.
@@ -219,12 +220,18 @@ EVENTUALLY = _by_name(
     hosts_are_up,
     ledger_knows_the_guests,
     servers_show_their_guests,
+    snapshot_checks.images_end,
     lease_checks.leases_end,
     lease_checks.waits_have_a_reason,
 )
 # Then.
 AT_REST = _by_name(
-    requests_were_served, lease_checks.cancels_were_served, usage_is_counted_once, audit_is_clean
+    requests_were_served,
+    lease_checks.cancels_were_served,
+    snapshot_checks.images_hold_their_disks,
+    snapshot_checks.snapshots_did_as_they_say,
+    usage_is_counted_once,
+    audit_is_clean,
 )
 AT_REST_AFTER_MOVES = _by_name(
     move_checks.nothing_else_is_held,

@@ -19,6 +19,7 @@ class Disks:
         self.pools = defaultdict(dict)  # each by server id; a copy is here only once it is whole
         self.newest = {}  # by server id, what its owner expects to find
         self.fallbacks = {}  # by server id, where a cold move began and with what, until it is kept
+        self.uploads = defaultdict(list)  # by image id, the data of each attempt at a snapshot
         self._identities = itertools.count(1)
 
     def make(self, pool, server_id):

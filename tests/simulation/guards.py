@@ -15,6 +15,7 @@ from scheduler.leases.calendar import Calendar
 from scheduler.leases.commit import Commit
 from tests.simulation.edits import guards
 from tests.simulation.moves import guards as move_guards
+from tests.simulation.snapshots import guards as snapshot_guards
 
 
 def _any_answer_is_awaited():
@@ -104,4 +105,4 @@ OF_LEASES = {
     "shared-fates": _a_lease_ignores_its_servers,
     "wakes": _no_release_wakes_the_line,
 }
-WITHOUT |= OF_LEASES | OF_EDITS | OF_MOVES
+WITHOUT |= OF_LEASES | OF_EDITS | OF_MOVES | snapshot_guards.WITHOUT

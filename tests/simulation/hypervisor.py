@@ -1,5 +1,7 @@
 """What outlives an agent: its hosts' guests, and its journal."""
 
+import io
+
 from msgspec.structs import replace
 
 from compute_agent.drivers import Driver, DriverError, Guest
@@ -91,6 +93,20 @@ class Hypervisor(Driver):
         self._begin(server_id, generation)
         power = self._power(server_id)
         self._complete(server_id, generation, Power.RUNNING if power is Power.SUSPENDED else power)
+
+    def snapshot(self, server_id, generation, upload, stop):
+        self._begin(server_id, generation)
+        upload.check()
+        if self._power(server_id) is not Power.OFF and stop:
+            self.set_power(server_id, Power.OFF)
+        if (disk := self._disks.pools[self.pool].get(server_id)) is None:
+            raise DriverError("The guest's disks have gone.")
+        data = f"{server_id} {disk.identity} {disk.version}".encode()
+        self._work()
+        self._disks.uploads[upload.target.id].append(data)
+        upload.send(io.BytesIO(data), "raw")
+        current_process().step()
+        self._complete(server_id, generation, self._power(server_id))
 
     # What happens with no command.
 

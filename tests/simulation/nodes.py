@@ -1,9 +1,14 @@
 """The three services, each of which can die and start again."""
 
+from functools import partial
+
+from conductor.images.store import SWEEP_SECONDS
 from tests.simulation.moves import coverage
+from tests.simulation.snapshots import store
 from tests.support.virtual import services
 from tests.support.virtual.kernel import Process
 from tests.support.virtual.network import Link
+from tests.support.virtual.threads import repeat
 
 
 class Node:
@@ -45,6 +50,7 @@ class ConductorNode(Node):
         random = world.kernel.random
         self.operations, periodic_tasks = services.start_conductor(world.conf, ledger, bus, random)
         services.keep_running(periodic_tasks)
+        repeat(process, SWEEP_SECONDS, self.operations.image_store.sweep)
 
 
 class SchedulerNode(Node):
@@ -72,4 +78,11 @@ class AgentNode(Node):
         self.hypervisors, self._journal = hypervisors, services.Journal()
 
     def serve(self, process, bus):
-        services.run_agent(self.world.conf, self.name, bus, self.hypervisors, self._journal)
+        services.run_agent(
+            self.world.conf,
+            self.name,
+            bus,
+            self.hypervisors,
+            self._journal,
+            partial(store.reach, self.world),
+        )

@@ -15,6 +15,8 @@ from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.moves import crash_matrix, leased_actions
 from tests.simulation.moves import faults as move_faults
+from tests.simulation.snapshots import actions as snapshot_actions
+from tests.simulation.snapshots import store
 from tests.simulation.verbs import actions as verb_actions
 from tests.simulation.world import World
 from tests.support.virtual import threads
@@ -78,8 +80,8 @@ def run_case(number, echo=None):
 
 def _run(sort, number, echo, trouble, theme, storage=None):
     kernel = Kernel(number, echo)
-    with setting.storage().undone(), _product_in_steps():
-        world = World(kernel, theme, storage)
+    with setting.storage().undone(), _product_in_steps(), store.in_a_folder() as image_folder:
+        world = World(kernel, theme, image_folder, storage)
         check = failure = None
         try:
             world.start()
@@ -113,7 +115,10 @@ def _storm(world, users, mishaps):
         [task] = random.choices(list(users.OPENINGS), list(users.OPENINGS.values()))
         kernel.after(moment, _begin, world, task)
     for table, count in (
-        (users.ACTIONS | verb_actions.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
+        (
+            users.ACTIONS | verb_actions.ACTIONS | snapshot_actions.ACTIONS,
+            random.randint(MOST_ACTIONS // 2, MOST_ACTIONS),
+        ),
         (mishaps, random.randint(1, MOST_FAULTS)),
     ):
         for task in random.choices(list(table), list(table.values()), k=count):

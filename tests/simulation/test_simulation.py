@@ -31,6 +31,8 @@ def test_every_promise_is_kept_under_every_fault():
         *(task.__name__ for task in (*move_actions.ACTIONS, *move_faults.FAULTS)),
         *(task.__name__ for task in edit_actions.EDITS),
         *(f"{edit} accepted" for edit in ("add-host", "remove-host", "block", "delete-image")),
+        *(f"{kind} accepted" for kind in ("snapshot", "backup")),
+        "failed while snapshotting",
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
         *(
             f"{operation} accepted"

@@ -15,7 +15,7 @@ from tests.support.virtual.network import Network
 
 
 class World:
-    def __init__(self, kernel, theme, storage=None):
+    def __init__(self, kernel, theme, image_folder, storage=None):
         """Only a case of the crash matrix names its storage."""
         self.kernel, self.random = kernel, kernel.random
         self._invariants = checks.ALWAYS[theme]
@@ -45,6 +45,7 @@ class World:
         self.absent = []  # a list for each machine that was lost, which holds it until its return
         self.excused = set()  # affinity groups that a lost host or a failed return has parted
         self.disks = Disks()
+        self.image_folder, self.store_is_full = image_folder, False
 
         self.hypervisors, self.agents = {}, []
         for name, has_by_host in fleet.items():

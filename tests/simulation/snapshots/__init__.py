@@ -1,0 +1,1 @@
+"""Snapshots and backups, in every theme."""
