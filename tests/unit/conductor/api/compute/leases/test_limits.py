@@ -102,3 +102,25 @@ def test_an_image_brings_no_pins_that_every_flavor_forbids(api):
     api.member.put(f"/image/v2/images/{image_id}/file", b"[]" * 512, expect=204)
     refusal = submit(api.member, 403, image=image_id, resources={"memory_mb": 64})
     assert "0 pinned CPUs and not 1" in refusal.message
+
+
+def test_an_own_size_is_no_way_round_the_flavors_limits(api):
+    def limits(**size):
+        lease = submitted(api.member, resources={"memory_mb": 64} | size)
+        return stored(api, lease["id"]).spec.needs.limits
+
+    api.admin.delete("/flavors/1", expect=202)
+    offer(api, "large", extra_specs={"quota:disk_total_iops_sec": "500", "quota:cpu_shares": "50"})
+    offer(api, "free", vcpus=1)
+    assert limits(vcpus=1) == ()
+    assert limits(vcpus=2) == (("cpu_shares", 50), ("disk_total_iops_sec", 500))
+    assert limits(vcpus=2, cpu=0.5) == (("disk_total_iops_sec", 500),)
+
+
+def test_an_own_size_is_real_time_only_if_a_flavor_is(api):
+    specs = PINNED | {"hw:cpu_realtime": "yes", "hw:cpu_realtime_mask": "1"}
+    resources = {"vcpus": 2, "memory_mb": 64, "extra_specs": specs}
+    offer(api, "pinned", extra_specs=PINNED)
+    assert "0 real-time vCPUs and not 1" in submit(api.member, 403, resources=resources).message
+    offer(api, "real-time", extra_specs=specs)
+    submit(api.member, resources=resources)
