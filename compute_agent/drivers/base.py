@@ -1,5 +1,6 @@
 """What the agent needs from a hypervisor."""
 
+import logging
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -16,6 +17,8 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import Transfer
 from hostler.model.recovery import Papers
+
+LOG = logging.getLogger(__name__)
 
 _CANNOT_MOVE = "This host's driver does not move guests."
 _CANNOT_PAUSE = "This host's driver does not pause guests."
@@ -179,6 +182,30 @@ class Driver(ABC):
         A live guest takes the generation along. If it raises, no migration is under way any more.
         """
         raise DriverError(_CANNOT_MOVE)
+
+    def send_live(
+        self,
+        server_id: str,
+        generation: int,
+        transfer: Transfer,
+        aborted: Callable[[], bool],
+        forced: Callable[[], bool],
+    ) -> None:
+        """As a live `send`, which pauses the guest once `forced()`, so that the migration ends.
+
+        A forced guest that stays is run again, whoever paused it. `arrive` runs one that has left.
+        With this default a forced migration goes on as any other.
+        """
+        warned = False
+
+        def poll() -> bool:
+            nonlocal warned
+            if forced() and not warned:
+                warned = True
+                LOG.warning("This host's driver cannot force the migration of guest %s", server_id)
+            return aborted()
+
+        self.send(server_id, generation, transfer, poll)
 
     def arrive(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool

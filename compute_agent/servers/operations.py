@@ -1,9 +1,9 @@
 """What each operation on a server comes to. A new one needs an arm in `driver_call`."""
 
-from collections.abc import Callable
 from typing import TypeVar, assert_never
 
 from compute_agent.drivers import Driver, Guest, Upload
+from compute_agent.tasks.locks import Lock
 from compute_agent.tasks.steps import Do
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import Operation, ServerCommand
@@ -30,7 +30,7 @@ def driver_call(
     driver: Driver,
     command: ServerCommand,
     guest: Guest | None,
-    aborted: Callable[[], bool],
+    lock: Lock,
     upload: Upload | None = None,
 ) -> Do:
     """Raises if the call must not be made."""
@@ -69,7 +69,10 @@ def driver_call(
                 raise Conflict("The host has a copy of the guest already.")
             return Do(driver.prepare, server_id, spec, transfer)
         case Operation.SEND:
-            return Do(driver.send, *target, _given(command.transfer, "move"), aborted)
+            transfer = _given(command.transfer, "move")
+            if transfer.kind is MoveKind.LIVE:
+                return Do(driver.send_live, *target, transfer, lock.aborted, lock.forced)
+            return Do(driver.send, *target, transfer, lock.aborted)
         case Operation.ARRIVE | Operation.RESTORE:
             transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
             take = driver.arrive if command.operation is Operation.ARRIVE else driver.restore

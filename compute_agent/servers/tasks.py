@@ -128,9 +128,7 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         operation, server_id = command.operation, command.server_id
         returned = error = removal_error = None
         try:
-            returned = yield operations.driver_call(
-                self._driver, command, before, lock.aborted, upload
-            )
+            returned = yield operations.driver_call(self._driver, command, before, lock, upload)
         except Exception as failure:
             error = _unless_timed_out(failure)
         if command.removes:

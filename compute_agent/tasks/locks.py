@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from compute_agent.tasks.steps import Signal, Steps
-from hostler.model.tasks import Command, Key
+from hostler.model.tasks import UNAMENDED, Amendment, Command, Key
 
 
 class Superseded(Exception):
@@ -20,13 +20,14 @@ class HostLock(Enum):
 class Lock:
     """A task's place at a resource. Until the task holds it, a newer command takes it away."""
 
-    __slots__ = ("abort_asked", "command", "held", "key", "next")
+    __slots__ = ("amendments", "command", "held", "key", "next")
 
     def __init__(self, key: Key, command: Command | None) -> None:
         self.key = key
         self.command = command  # None for a task that only reports
         self.next: Command | None = None
-        self.held = self.abort_asked = False
+        self.amendments = command.amendments if command else UNAMENDED
+        self.held = False
 
     @property
     def removes(self) -> bool:
@@ -34,8 +35,11 @@ class Lock:
 
     def aborted(self) -> bool:
         """Whether long work should be given up. A driver may ask from any thread."""
-        superseded = self.abort_asked or self.next is not None
-        return superseded or (self.command is not None and self.command.aborts)
+        return self.next is not None or Amendment.ABORT in self.amendments
+
+    def forced(self) -> bool:
+        """Whether it should be brought to its end at the guest's cost. Likewise from any thread."""
+        return Amendment.FORCE in self.amendments
 
 
 class Locks:
@@ -57,11 +61,11 @@ class Locks:
         lock = self._locks.get(key)
         newest = lock and (lock.next or lock.command)
         if lock and newest and command.generation <= newest.generation:
-            if command.generation == newest.generation and command.aborts:
-                if lock.next:
+            if command.generation == newest.generation:
+                if lock.next is None:
+                    lock.amendments |= command.amendments
+                elif command.amendments > newest.amendments:
                     lock.next = command
-                else:
-                    lock.abort_asked = True
         elif lock and lock.held:
             lock.next = command
         else:
@@ -97,7 +101,8 @@ class Locks:
             self._held -= 1
             self._released.fire()
         if (command := lock.next) is not None:
-            lock.abort_asked = True  # a copy that it gave up waiting for may still ask
+            # A copy that it gave up waiting for may still ask.
+            lock.amendments |= {Amendment.ABORT}
             lock.next = None
             self._give(Lock(lock.key, command))
 

@@ -111,7 +111,7 @@ class MoveRequested(Event, frozen=True):
 
 
 class MoveDecided(Event, frozen=True):
-    """A user confirms, reverts or aborts the server's move."""
+    """A user confirms, reverts, aborts or forces the server's move."""
 
     action: Action
     caller: Caller

@@ -160,7 +160,7 @@ def _has_new_command(before: Server, step: Transition) -> bool:
     after = step.server
     if after.generation != before.generation:
         return not step.paced
-    return bool(before.move and after.move and after.move.aborting and not before.move.aborting)
+    return bool(before.move and after.move and after.move.amendments - before.move.amendments)
 
 
 def _group_events(tx: Transaction, changed: set[str]) -> list[ServerEvent]:

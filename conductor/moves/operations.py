@@ -1,4 +1,4 @@
-"""Finding moves for a caller, and beginning or aborting one."""
+"""Finding moves for a caller, and beginning, aborting or forcing one."""
 
 from collections.abc import Callable, Iterator
 
@@ -72,6 +72,11 @@ def abort(context: Context, server_id: str, migration_id: str) -> None:
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
     context.require(context.rule, move.caller.project_id, server.user_id)  # it may be a drain's
     context.manager.moves.abort(context.caller, server.id, move.uuid)
+
+
+def force_complete(context: Context, server_id: str, migration_id: str) -> None:
+    server, move = get(context, server_id, migration_id)
+    context.manager.moves.force(context.caller, server.id, move.uuid, context.is_admin)
 
 
 def is_live_now(move: Move) -> bool:

@@ -116,14 +116,13 @@ class MoveService:
 
     def abort(self, caller: Caller, server_id: str, move_uuid: str) -> None:
         """No lock holds against it."""
-        with self._ledger.transaction() as tx:
-            move = _find(tx, server_id, move_uuid)
-            open_move = servers.get_many(tx, [server_id])[server_id].move
-            if open_move and open_move.uuid != move_uuid:
-                raise Invalid(f"Cannot abort migration {move.id}: it is {move.status}.")
-            abort = MoveDecided(Action.ABORT_MIGRATION, caller, True)
-            waiting = self._transitions.apply_one(tx, server_id, abort)
-        self._dispatcher.drive(waiting)
+        self._amend(
+            server_id, move_uuid, "abort", MoveDecided(Action.ABORT_MIGRATION, caller, True)
+        )
+
+    def force(self, caller: Caller, server_id: str, move_uuid: str, by_admin: bool = False) -> None:
+        forced = MoveDecided(Action.FORCE_MIGRATION, caller, by_admin)
+        self._amend(server_id, move_uuid, "force", forced)
 
     def await_placement(self, server_id: str, move_uuid: str, seconds: float) -> Move:
         """The move is still ACCEPTED if no scheduler has decided in that time."""
@@ -136,6 +135,15 @@ class MoveService:
             with suppress(TimeoutError):  # any conductor may have it placed, so only rows can tell
                 Future[None]().result(min(pause, seconds))
             seconds, pause = seconds - pause, min(2 * pause, _MOST_POLL_SECONDS)
+
+    def _amend(self, server_id: str, move_uuid: str, verb: str, decided: MoveDecided) -> None:
+        with self._ledger.transaction() as tx:
+            move = _find(tx, server_id, move_uuid)
+            open_move = servers.get_many(tx, [server_id])[server_id].move
+            if open_move and open_move.uuid != move_uuid:
+                raise Invalid(f"Cannot {verb} migration {move.id}: it is {move.status}.")
+            waiting = self._transitions.apply_one(tx, server_id, decided)
+        self._dispatcher.drive(waiting)
 
     def _decide(self, server_id: str, decided: MoveDecided) -> None:
         with self._ledger.transaction() as tx:

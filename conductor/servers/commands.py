@@ -83,6 +83,7 @@ class CommandBuilder:
             handoff=move.handoff,
             seconds=self._live_seconds if move.kind is MoveKind.LIVE else None,
             abort=move.aborting and operation is Operation.SEND,
+            force=move.forced,
         )
 
     def _guest_specs(

@@ -138,6 +138,8 @@ class _Waits:
     def _for_its_host(self, goal: str) -> Wait:
         server, name = self._server, self._server.addressee
         waits_for = f"It waits for {self._called(name)} to {goal}."
+        if server.move and server.move.forced and server.task is Task.SENDING:
+            waits_for += " The migration was forced, so its guest is paused meanwhile."
         end = server.idle_since + self._conf.instance_build_timeout
         times_out_at = end if times_out(server) else None
         if problem := self._host_problem(name):

@@ -20,7 +20,7 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.guests import ServerCommand, ServerResult
 from hostler.model.moves import MoveKind
 from hostler.model.servers import Server, Task
-from hostler.model.tasks import Progress
+from hostler.model.tasks import UNAMENDED, Amendment, Progress
 from hostler.rpc.scheduler import SchedulerClient
 
 LOG = logging.getLogger(__name__)
@@ -80,8 +80,8 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
     def cleanups(self, db: Reader) -> list[ServerCommand]:
         return leftovers.on_heard_hosts(db, _MOST_LEFTOVERS)
 
-    def is_aborting(self, resource: Server) -> bool:
-        return resource.move is not None and resource.move.aborting
+    def amendments(self, resource: Server) -> frozenset[Amendment]:
+        return resource.move.amendments if resource.move else UNAMENDED
 
     def weight(self, resource: Server) -> int:
         spec = resource.spec

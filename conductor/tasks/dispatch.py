@@ -73,9 +73,9 @@ class Dispatcher:
     def _message_id(self, item: Resource | Command) -> Hashable:
         """Equal for two that stand for the same message."""
         if isinstance(item, Command):
-            return *item.key, item.host, item.generation, item.aborts
-        aborts = self.handlers[item.kind].is_aborting(item)
-        return item.kind, item.id, item.addressee, item.generation, aborts
+            return *item.key, item.host, item.generation, item.amendments
+        amendments = self.handlers[item.kind].amendments(item)
+        return item.kind, item.id, item.addressee, item.generation, amendments
 
     def _queue(self, resource: Resource) -> None:
         weight = self.handlers[resource.kind].weight(resource)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.tasks import Command, CommandResult, Progress
+from hostler.model.tasks import UNAMENDED, Amendment, Command, CommandResult, Progress
 from hostler.rpc.scheduler import SchedulerClient
 
 
@@ -61,9 +61,9 @@ class TaskHandler(ABC, Generic[T, R]):
         """Commands that hosts are owed, and that no task calls for."""
         return ()
 
-    def is_aborting(self, resource: T) -> bool:
-        """If so, its command is a new message, though its generation is the same."""
-        return False
+    def amendments(self, resource: T) -> frozenset[Amendment]:
+        """With each, its command is a new message, though its generation is the same."""
+        return UNAMENDED
 
     def weight(self, resource: T) -> int:
         """About how many plain commands its command is worth, in bytes."""

@@ -8,7 +8,15 @@ from msgspec import Struct
 from hostler.model.guest_specs import GuestSpec, ImageTarget, Machine
 from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.model.moves import Transfer
-from hostler.model.tasks import SERVER, Command, CommandResult, Key
+from hostler.model.tasks import (
+    SERVER,
+    UNAMENDED,
+    Amendment,
+    Command,
+    CommandResult,
+    Key,
+    amendments_of,
+)
 
 
 class Power(StrEnum):
@@ -67,10 +75,11 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
         return self.operation in (Operation.DESTROY, Operation.DISCARD)
 
     @property
-    def aborts(self) -> bool:
+    def amendments(self) -> frozenset[Amendment]:
         if self.image is not None:
-            return self.image.deleted
-        return self.transfer is not None and self.transfer.abort
+            return amendments_of(self.image.deleted, False)
+        transfer = self.transfer
+        return amendments_of(transfer.abort, transfer.force) if transfer else UNAMENDED
 
 
 class ServerResult(CommandResult, frozen=True, kw_only=True, tag=SERVER):

@@ -67,6 +67,7 @@ class Transfer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     handoff: str | None = None  # what the destination's driver has to tell the source's
     seconds: float | None = None  # after which a live migration is given up
     abort: bool = False
+    force: bool = False  # a live guest is paused to get it over, and must run wherever it ends
 
     @property
     def in_place(self) -> bool:

@@ -15,7 +15,7 @@ from hostler.model.images import Image
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
-from hostler.model.tasks import SERVER
+from hostler.model.tasks import SERVER, Amendment, amendments_of
 from hostler.model.topology import Fit
 from hostler.model.usage import Holding
 
@@ -219,6 +219,7 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     sent: bool = False  # the source has said that all of the guest went over
     arrived: bool = False
     aborting: bool = False
+    forced: bool = False  # a live migration that is to pause its running guest, and so complete
     ending: MoveStatus | None = None  # what it ends as, once it has been undone
     revert_failed: bool = False  # so it has stayed on its destination unasked
     abandoned: bool = False  # its server is being deleted or requeued
@@ -246,6 +247,10 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     @property
     def in_place(self) -> bool:
         return self.destination == self.source
+
+    @property
+    def amendments(self) -> frozenset[Amendment]:
+        return amendments_of(self.aborting, self.forced)
 
     @property
     def ends(self) -> tuple[str, ...]:
@@ -432,6 +437,7 @@ class Action(StrEnum):
     CONFIRM_RESIZE = "confirmResize"
     REVERT_RESIZE = "revertResize"
     ABORT_MIGRATION = "live_migration_cancel"
+    FORCE_MIGRATION = "live_migration_force_complete"
     DISKS_DESTROYED = "disks_destroyed"
     DISKS_REPLACED = "disks_replaced"  # by fresh ones, from its image
 

@@ -4,7 +4,7 @@ A kind has a subclass of `Command` and one of `CommandResult`, both tagged with 
 """
 
 import operator
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import reduce
 from typing import Any, ClassVar
 
@@ -20,6 +20,21 @@ class ResultStatus(StrEnum):
     FAILED = "failed"
     DECLINED = "declined"  # the late check stopped the build; the host is not at fault
     UNSURE = "unsure"  # a live send failed, and the guest may have got there all the same
+
+
+class Amendment(Enum):
+    """What is asked of a command in hand. It is that command again, with the same generation."""
+
+    ABORT = auto()
+    FORCE = auto()
+
+
+UNAMENDED = frozenset[Amendment]()
+
+
+def amendments_of(abort: bool, force: bool) -> frozenset[Amendment]:
+    asked = {Amendment.ABORT: abort, Amendment.FORCE: force}
+    return frozenset(each for each in asked if asked[each])
 
 
 class _Message(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -52,9 +67,8 @@ class Command(_Message, frozen=True, kw_only=True):
         return False
 
     @property
-    def aborts(self) -> bool:
-        """An abort is its command again, with the same generation."""
-        return False
+    def amendments(self) -> frozenset[Amendment]:
+        return UNAMENDED
 
     def __str__(self) -> str:
         return (

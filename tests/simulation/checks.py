@@ -237,5 +237,6 @@ AT_REST_AFTER_MOVES = _by_name(
     move_checks.nothing_else_is_held,
     move_checks.guests_are_as_shown,
     move_checks.moves_did_as_they_say,
+    move_checks.forced_guests_run,
     move_checks.confirms_keep_their_window,
 )

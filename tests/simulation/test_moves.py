@@ -20,6 +20,7 @@ MISSED_BY_A_CASE = {
     "void-commands": ("evacuation", "local", "no guest runs twice"),
     "deadlines": ("live, overdue", "shared", "tasks end"),
     "confirm-windows": ("cold, unattended", "local", "moves end"),
+    "forced-pauses": ("live, forced", "local", "forced guests run"),
     "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
 

@@ -8,7 +8,7 @@ UNDECIDED = "verify-resize"
 _OUT = ("move-scheduling", "preparing", "sending", "arriving")
 _COLD, _LIVE = (*_OUT, "clearing", "committing"), (*_OUT, "clearing")
 _EVACUATION = ("move-scheduling", "preparing", "arriving")
-# A revert, an abort and a deadline are counted from where they part from the plain move.
+# A revert, an abort, a force and a deadline are counted from where they part from the plain move.
 STEPS = {
     "cold": (*_COLD, UNDECIDED),
     "cold, reverted": ("halting", "restoring", "clearing"),
@@ -20,6 +20,8 @@ STEPS = {
     "live": _LIVE,
     "live, aborted": ("sending", "clearing"),
     "live, overdue": ("sending", "clearing"),
+    "live, forced": ("sending", "arriving", "clearing"),
+    "live, forced, aborted": ("sending", "clearing"),
     "evacuation": _EVACUATION,
     "unit, cold": (*_COLD, "awaiting-unit"),
     "unit, live": (*_LIVE, "awaiting-unit"),

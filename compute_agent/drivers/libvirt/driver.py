@@ -16,6 +16,7 @@ from compute_agent.drivers import (
     Driver,
     DriverError,
     Guest,
+    MayHaveLeft,
     Upload,
 )
 from compute_agent.images.cache import ImageCache
@@ -232,20 +233,35 @@ class LibvirtDriver(Driver):
     def send(
         self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
     ) -> None:
-        self._connection.check_settled(server_id)
-        host = (self._connection, self._store, self._progress, self._options)
-        source = Source(*host, server_id, transfer, aborted)
         if transfer.kind is MoveKind.LIVE:
-            source.send_live(generation)
+            self.send_live(server_id, generation, transfer, aborted, lambda: transfer.force)
         else:
-            source.send_cold(self._power)
+            self._source(server_id, transfer, aborted).send_cold(self._power)
             self._record(server_id, generation, stopped=True)
+
+    def send_live(
+        self,
+        server_id: str,
+        generation: int,
+        transfer: Transfer,
+        aborted: Callable[[], bool],
+        forced: Callable[[], bool],
+    ) -> None:
+        try:
+            self._source(server_id, transfer, aborted).send_live(generation, forced)
+        except (CallTimedOut, MayHaveLeft):  # it may be running on the destination
+            raise
+        except DriverError:
+            if forced():
+                self._change(calls.end_forced_pause, server_id)
+                self._power.set_clock(server_id)
+            raise
 
     def arrive(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
         if transfer.kind is MoveKind.LIVE:
-            self._arrive_live(server_id, generation, spec)
+            self._arrive_live(server_id, generation, spec, transfer.force)
             return
         self._destination.close(server_id)
         spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
@@ -327,12 +343,19 @@ class LibvirtDriver(Driver):
         self._change(domains.remove, server_id)
         self._destination.close(server_id)
 
-    def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+    def _source(self, server_id: str, transfer: Transfer, aborted: Callable[[], bool]) -> Source:
+        self._connection.check_settled(server_id)
+        host = (self._connection, self._store, self._progress, self._options)
+        return Source(*host, server_id, transfer, aborted)
+
+    def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec, forced: bool) -> None:
         deadline = Deadline(LANDING_SECONDS, "The guest is still on its way.")
         while self._call(calls.presence, server_id) is calls.Presence.IN_TRANSIT:
             deadline.check()
             time.sleep(POLL_SECONDS)
         self._change(calls.make_persistent, server_id)
+        if forced:
+            self._change(calls.end_forced_pause, server_id)
         self._destination.close(server_id)
         disks = self._disks_of(server_id)
         self._power.set_clock(server_id)

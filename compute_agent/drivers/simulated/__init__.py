@@ -167,10 +167,10 @@ class SimulatedDriver(Driver):
     def send(
         self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
     ) -> None:
-        peer = GuestFolder(transfer.handoff or self._hypervisor_path, transfer.destination)
         if transfer.kind is MoveKind.LIVE:
-            self._send_live(server_id, generation, transfer, peer, aborted)
+            self.send_live(server_id, generation, transfer, aborted, lambda: transfer.force)
             return
+        peer = self._peer(transfer)
         _stop_if(aborted)
         self._change(server_id, Power.OFF, self._existing(server_id).generation)
         self._controls.obey("send", server_id, aborted)
@@ -179,11 +179,32 @@ class SimulatedDriver(Driver):
         peer.expected.write(server_id, replace(expected, has_disks=True))
         self._change(server_id, Power.OFF, generation)
 
+    def send_live(
+        self,
+        server_id: str,
+        generation: int,
+        transfer: Transfer,
+        aborted: Callable[[], bool],
+        forced: Callable[[], bool],
+    ) -> None:
+        peer = self._peer(transfer)
+        if self._folder.read(server_id) or not peer.read(server_id):
+            try:
+                self._converge(server_id, transfer, aborted, forced)
+                self._hand_over(server_id, generation, transfer, peer)
+            except DriverError:
+                if forced():
+                    self._switch_power(server_id, Power.PAUSED, Power.RUNNING)
+                raise
+        self._folder.remove(server_id)
+
     def arrive(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
         self._controls.obey("arrive", server_id)
         if transfer.kind is MoveKind.LIVE:
+            if transfer.force:
+                self._switch_power(server_id, Power.PAUSED, Power.RUNNING)
             power = self._existing(server_id).power
             self._folder.expected.forget(server_id)
             self._change(server_id, power, generation)
@@ -209,31 +230,42 @@ class SimulatedDriver(Driver):
         self._controls.obey("discard", server_id)
         self._folder.remove(server_id)
 
-    def _send_live(
+    def _peer(self, transfer: Transfer) -> GuestFolder:
+        return GuestFolder(transfer.handoff or self._hypervisor_path, transfer.destination)
+
+    def _hand_over(
+        self, server_id: str, generation: int, transfer: Transfer, peer: GuestFolder
+    ) -> None:
+        power = self._in_memory(server_id)
+        expected = _expected_by(peer, server_id, transfer)
+        if expected.fit:
+            peer.fits.write(server_id, expected.fit)
+        if expected.papers:
+            peer.papers.write(server_id, expected.papers)
+        self._change(server_id, power, generation)
+        self._folder.hand_over(server_id, peer)
+
+    def _switch_power(self, server_id: str, old: Power, new: Power) -> None:
+        """A guest with any other power keeps it."""
+        if (guest := self._folder.read(server_id)) and guest.power is old:
+            self._change(server_id, new, guest.generation)
+
+    def _converge(
         self,
         server_id: str,
-        generation: int,
         transfer: Transfer,
-        peer: GuestFolder,
         aborted: Callable[[], bool],
+        forced: Callable[[], bool],
     ) -> None:
-        if self._folder.read(server_id) or not peer.read(server_id):
-            self._converge(server_id, transfer, aborted)
-            power = self._in_memory(server_id)
-            expected = _expected_by(peer, server_id, transfer)
-            if expected.fit:
-                peer.fits.write(server_id, expected.fit)
-            if expected.papers:
-                peer.papers.write(server_id, expected.papers)
-            self._change(server_id, power, generation)
-            self._folder.hand_over(server_id, peer)
-        self._folder.remove(server_id)
+        def watch() -> bool:
+            if forced():
+                self._switch_power(server_id, Power.RUNNING, Power.PAUSED)
+            return aborted()
 
-    def _converge(self, server_id: str, transfer: Transfer, aborted: Callable[[], bool]) -> None:
-        self._controls.obey("send", server_id, aborted)
+        self._controls.obey("send", server_id, watch)
         deadline = time.monotonic() + (transfer.seconds or math.inf)
         self._controls.wait_while(
-            RESTLESS, server_id, lambda: aborted() or time.monotonic() > deadline
+            RESTLESS, server_id, lambda: watch() or forced() or time.monotonic() > deadline
         )
         _stop_if(aborted)
         if time.monotonic() > deadline:

@@ -1,6 +1,6 @@
 """The list of all moves, and each server's live migration that is under way."""
 
-from conductor.api.framework import faults, paging, wire
+from conductor.api.framework import paging, wire
 from conductor.api.framework.query import check_choice
 from conductor.api.framework.routes import Json, Request, Route, action
 from conductor.moves import operations as moves
@@ -76,11 +76,6 @@ def show(request: Request, server_id: str, migration_id: str) -> Json:
     return {"migration": _shown(request, server, move)}
 
 
-def force_complete(request: Request, server_id: str, migration_id: str) -> None:
-    moves.get(request, server_id, migration_id)
-    raise faults.not_served("force_complete: a live migration converges, or is aborted")
-
-
 def _listed(request: Request, move: Move) -> Json:
     body = _core(request, move, request.may(_LIST_HOST_RULE)) | {
         "instance_uuid": move.server_id,
@@ -130,6 +125,7 @@ _QUERY = {
 }
 _PATH = "/servers/{server_id}/migrations"
 _ONE = _PATH + "/{migration_id}"
+_NULL = {"type": "null"}
 _FORCE_RULE = _rule("force_complete", MANAGER)
 
 ROUTES = [
@@ -137,5 +133,5 @@ ROUTES = [
     Route("GET", _PATH, _rule("index", MANAGER), of_server, since=23),
     Route("GET", _ONE, _rule("show", ADMIN), show, since=23),
     Route("DELETE", _ONE, _rule("delete", MANAGER), moves.abort, status=202, since=24),
-    action(_ONE, "force_complete", _FORCE_RULE, force_complete, {"type": "null"}, since=22),
+    action(_ONE, "force_complete", _FORCE_RULE, moves.force_complete, _NULL, status=202, since=22),
 ]

@@ -56,6 +56,9 @@ def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if not move.aborting:
         message = result.message or "The guest did not leave its host."
         server = steps.record_fault(server, message, result.detail, ctx)
+    if move.forced and result.power is Power.PAUSED and steps.may_retry(server, ctx):
+        # As when an agent that paused it died, and the next had a copy of the send from before.
+        return steps.retry(steps.change_move(server, ctx, aborting=True), result, ctx)
     server = rollback.give_up(server, ctx)
     return (rollback.restore if move.is_cold else cleanup.discard)(server, ctx).after(line)
 

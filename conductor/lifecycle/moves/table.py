@@ -128,6 +128,8 @@ def decide(server: Server, decided: events.MoveDecided, ctx: Context) -> Transit
     accepted = common.asked(server, decided.action, decided.caller, ctx)
     if decided.action is Action.ABORT_MIGRATION:
         return _abort(server, ctx).after(accepted)
+    if decided.action is Action.FORCE_MIGRATION:
+        return _force(server, ctx).after(accepted)
     confirms = decided.action is Action.CONFIRM_RESIZE
     row = actions.CONFIRM if confirms else actions.REVERT
     actions.check_allowed(server, row)
@@ -160,6 +162,22 @@ def _abort(server: Server, ctx: Context) -> Transition:
         raise Invalid(f"{refusal}: its guest has already left.")
     server = rollback.give_up(server, ctx)
     return Transition(server) if server.task is Task.DISCARDING else cleanup.discard(server, ctx)
+
+
+def _force(server: Server, ctx: Context) -> Transition:
+    """Like an abort, it amends the send. Only a guest that was running may be run afterwards."""
+    move, refusal = server.move, f"Cannot force the move of server {server.id} to complete"
+    if move is None or move.kind is not MoveKind.LIVE:
+        raise Conflict(f"{refusal}: it is not in a live migration.")
+    if server.state is not State.ACTIVE:
+        raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
+    if move.aborting or move.ending or move.abandoned:
+        raise Invalid(f"{refusal}: it is being given up.")
+    if move.status is not MoveStatus.RUNNING:
+        raise Invalid(f"{refusal}: its status is {move.status}, and not yet running.")
+    if move.forced or server.task is not Task.SENDING:  # past that step, the guest has left
+        return Transition(server)
+    return Transition(replace(steps.change_move(server, ctx, forced=True), task_sent_at=ctx.now))
 
 
 def _failed_if_no_guest(result: ServerResult, task: Task | None) -> ServerResult:

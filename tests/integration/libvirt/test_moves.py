@@ -13,6 +13,7 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("real-guests")]
 
 GIB = 2**30
+PAUSED = 3  # among libvirt's states
 LIVE = {"host": None, "block_migration": "auto"}
 FIRST, SECOND = "libvirt-1", "libvirt-2"
 STORAGE = ["local", "shared"]
@@ -166,6 +167,21 @@ def test_a_live_migration_outlives_both_its_agents(real):
         real.local.supervisor.halt(agent, signal.SIGKILL)
         real.local.supervisor.revive(agent)
     real.hypervisors[FIRST].let_converge(server_id)
+    assert_only_on(real, server_id, SECOND)
+    assert real.migrations(server_id) == ["completed"]
+    assert_never_interrupted(real, server_id)
+
+
+def test_a_forced_live_migration_ends_though_its_agent_dies(real):
+    server_id = boot(real, RESTLESS)
+    set_out(real, server_id)
+    (migration,) = real.compute("GET", f"/servers/{server_id}/migrations")["migrations"]
+    path = f"/servers/{server_id}/migrations/{migration['id']}/action"
+    real.compute("POST", path, {"force_complete": None})
+    source = real.hypervisors[FIRST].domain(server_id)
+    until(lambda: source.state()[0] == PAUSED, "the guest to be paused")
+    real.local.supervisor.halt("compute-agent-1", signal.SIGKILL)
+    real.local.supervisor.revive("compute-agent-1")
     assert_only_on(real, server_id, SECOND)
     assert real.migrations(server_id) == ["completed"]
     assert_never_interrupted(real, server_id)

@@ -40,6 +40,12 @@ def live_migrate(world):
         move_live(world, server_id, _any_host(world), chance(0.3), abort_after)
 
 
+def force_a_migration(world):
+    if server_id := actions.await_one(world, RUNNING):
+        abort_after = world.random.uniform(0, 2) if world.kernel.chance(0.3) else None
+        move_live(world, server_id, None, True, abort_after, world.random.uniform(0, 4))
+
+
 def evacuate(world):
     if server_id := actions.await_one(world, "launched_at NOT NULL AND host NOT NULL"):
         host = host_of(world, server_id)
@@ -106,24 +112,29 @@ def _see_through(world, server_id, revert):
         world.sleep(0.5, 1)
 
 
-def move_live(world, server_id, host=None, restless=False, abort_after=None):
-    """The wait before an abort runs from the end of its scheduling."""
+def move_live(world, server_id, host=None, restless=False, abort_after=None, force_after=None):
+    """The first wait runs from the end of its scheduling. It is forced before it is aborted."""
     if restless:
         world.restless.add(server_id)
     _begin(world, server_id, MoveRequest(kind=MoveKind.LIVE, host=host))
-    if abort_after is not None:
-        early = (Task.MOVE_SCHEDULING, *(Task.PREPARING,) * restless)
-        while (server := moving(world).get(server_id)) and server.task in early:
-            world.sleep(0.1, 0.3)
-        world.sleep(abort_after, abort_after)
-        if server:
-            caller, uuid = world.caller(), server.move.uuid
-            world.insist(
-                f"abort {server_id}",
-                lambda operations: operations.moves.abort(caller, server_id, uuid),
-            )
+    for verb, seconds in (("force", force_after), ("abort", abort_after)):
+        if seconds is not None:
+            _amend(world, server_id, verb, seconds, restless)
     _await_end(world, server_id)
     world.restless.discard(server_id)
+
+
+def _amend(world, server_id, verb, seconds, restless):
+    early = (Task.MOVE_SCHEDULING, *(Task.PREPARING,) * restless)
+    while (server := moving(world).get(server_id)) and server.task in early:
+        world.sleep(0.1, 0.3)
+    world.sleep(seconds, seconds)
+    if server:
+        caller, uuid = world.caller(), server.move.uuid
+        world.insist(
+            f"{verb} {server_id}",
+            lambda operations: getattr(operations.moves, verb)(caller, server_id, uuid),
+        )
 
 
 def lose(world, host, rescue, last_wish=None):
@@ -229,6 +240,7 @@ ACTIONS = {
     resize: 2.5,
     migrate_and_forget: 1,
     live_migrate: 3,
+    force_a_migration: 1.5,
     evacuate: 1.5,
     drain: 2,
     rebalance: 1,

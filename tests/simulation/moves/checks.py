@@ -110,6 +110,17 @@ def confirms_keep_their_window(world):
             yield f"the move of {server_id} was confirmed unasked after {waited} s"
 
 
+def forced_guests_run(world):
+    """A server is paused only if someone asked for that after its last forced migration."""
+    for (server_id,) in world.rows(
+        "SELECT server_id FROM events JOIN servers ON servers.id = server_id "
+        "WHERE power = 'paused' AND action IN ('pause', 'live_migration_force_complete') "
+        "GROUP BY server_id HAVING max(started_at) > coalesce("
+        "max(started_at) FILTER (WHERE action = 'pause'), 0)"
+    ):
+        yield f"{server_id} was left paused by a forced migration"
+
+
 def moves_end(world):
     yield from (f"{id_} is still in a move" for id_ in moving(world))
     for uuid, status in world.rows("SELECT uuid, status FROM moves WHERE ended_at IS NULL"):

@@ -32,6 +32,8 @@ def kind_of(world, server):
     if request.plan_id:
         return "rebalance" if request.host else f"drain, {name}"
     if request.kind is MoveKind.LIVE:
+        if move.forced:
+            return "live, forced" + ", aborted" * bool(move.aborting or move.ending)
         if not move.fault and (move.aborting or move.ending is MoveStatus.CANCELLED):
             return "live, aborted"
         return "live, overdue" if server.id in world.restless else name

@@ -36,6 +36,10 @@ def _resize(world, server_id, revert=False, in_place=False):
     move_actions.move_cold(world, server_id, request, revert)
 
 
+def _force(world, server_id, abort_after=None):
+    move_actions.move_live(world, server_id, restless=True, abort_after=abort_after, force_after=2)
+
+
 def _drain(world, server_id):
     move_actions.drain_host(world, host_of(world, server_id))
 
@@ -68,6 +72,8 @@ _RECIPES = {
         partial(move_actions.move_live, restless=True, abort_after=2), "cancelled"
     ),
     "live, overdue": _Recipe(partial(move_actions.move_live, restless=True), "error"),
+    "live, forced": _Recipe(_force, "completed"),
+    "live, forced, aborted": _Recipe(partial(_force, abort_after=1), "cancelled"),
     "evacuation": _Recipe(partial(_lose, rescue=move_actions.evacuate_each), "done"),
     "unit, cold": _Recipe(_drain, "confirmed", 2, "together", stopped=True),
     "unit, live": _Recipe(_drain, "completed", 2, "together"),

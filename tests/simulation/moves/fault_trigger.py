@@ -30,7 +30,7 @@ class FaultTrigger:
         for server in (moving(world) if " commits" in line else world.moving).values():
             key = server.id, coverage.kind_of(world, server), server.task
             if key not in self._moments_left:
-                most = 1 if server.task in _BRIEF or server.move.aborting else _MOST_MOMENTS
+                most = 1 if server.task in _BRIEF or server.move.amendments else _MOST_MOMENTS
                 self._moments_left[key] = world.random.randrange(most)
             elif server.id in line and self._moments_left[key]:
                 self._moments_left[key] -= _MOST_MOMENTS if " sends report_result" in line else 1

@@ -116,7 +116,18 @@ def _no_window_ends():
     return mock.patch.object(confirm_window, "_due", lambda *_: [])
 
 
+def _only_the_send_knows_of_a_force():
+    transfer_of = commands.CommandBuilder._transfer
+
+    def forgetful(builder, move, operation):
+        transfer = transfer_of(builder, move, operation)
+        return transfer and replace(transfer, force=move.forced and operation is Operation.SEND)
+
+    return mock.patch.object(commands.CommandBuilder, "_transfer", forgetful)
+
+
 WITHOUT = {
+    "forced-pauses": _only_the_send_knows_of_a_force,
     "confirm-windows": _no_window_ends,
     "halts": _a_revert_stops_nothing,
     "discards": _a_copy_is_destroyed_with_its_disks,

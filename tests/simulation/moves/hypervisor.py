@@ -9,6 +9,7 @@ from tests.simulation.hypervisor import IN_MEMORY, WORK_SECONDS, Hypervisor
 from tests.support.virtual.kernel import current_process
 
 _POLL_SECONDS = 0.5
+_FORCED_SECONDS = 12.0  # long enough for an abort to come, even if it must be sent again
 
 
 @dataclass
@@ -31,10 +32,7 @@ class MovingHypervisor(Hypervisor):
         return f"{self.name}/{transfer.move_id}"
 
     def send(self, server_id, generation, transfer, aborted):
-        peer = self._world.hypervisors[transfer.destination]
-        assert transfer.handoff == f"{peer.name}/{transfer.move_id}", transfer
-        if transfer.kind is MoveKind.LIVE:
-            return self._send_live(server_id, transfer, peer, aborted)
+        peer = self._peer(transfer)
         self._begin(server_id, generation)
         self._power(server_id)
         self.set_power(server_id, Power.OFF)
@@ -43,12 +41,22 @@ class MovingHypervisor(Hypervisor):
             raise DriverError("The copy was aborted.")
         self._hand_over(server_id, transfer, peer)
         self._disks.keep_fallback(self.pool, server_id)
-        return self._complete(server_id, generation, Power.OFF)
+        self._complete(server_id, generation, Power.OFF)
+
+    def send_live(self, server_id, generation, transfer, aborted, forced):
+        """Unlike with libvirt, a pause ends only if the driver knows of the force."""
+        try:
+            self._send_live(server_id, transfer, self._peer(transfer), aborted, forced)
+        except DriverError:
+            if forced() and server_id in self.domains and self._power(server_id) is Power.PAUSED:
+                self.set_power(server_id, Power.RUNNING)
+            raise
 
     def arrive(self, server_id, generation, spec, transfer, running):
         self._begin(server_id, generation)
         if transfer.kind is MoveKind.LIVE:
             power = self._power(server_id)
+            power = Power.RUNNING if transfer.force and power is Power.PAUSED else power
         else:
             if transfer.kind is MoveKind.EVACUATION and not transfer.shared:
                 self._disks.make(self.pool, server_id)
@@ -104,13 +112,18 @@ class MovingHypervisor(Hypervisor):
         self.specs.pop(server_id, None)
         self._put(server_id, None)
 
+    def _peer(self, transfer):
+        peer = self._world.hypervisors[transfer.destination]
+        assert transfer.handoff == f"{peer.name}/{transfer.move_id}", transfer
+        return peer
+
     def _hand_over(self, server_id, transfer, peer):
         if not peer.powered or peer.drafts.get(server_id, [None])[0] != transfer.move_id:
             raise DriverError("The destination does not take the guest.")
         if not transfer.shared:
             self._disks.copy(server_id, self.pool, peer.pool)
 
-    def _send_live(self, server_id, transfer, peer, aborted):
+    def _send_live(self, server_id, transfer, peer, aborted, forced):
         kernel = self._kernel
         if server_id not in self.domains:
             return
@@ -126,6 +139,11 @@ class MovingHypervisor(Hypervisor):
             if aborted() or kernel.now > migration.began + transfer.seconds:
                 del self.migrations[server_id]
                 self._world.seen[f"live migration {'aborted' if aborted() else 'given up'}"] += 1
+            elif forced() and self._power(server_id) is Power.RUNNING:
+                self.set_power(server_id, Power.PAUSED)
+                self._world.seen["live migration forced"] += 1
+                migration.began = kernel.now  # its deadline counts from its last progress
+                kernel.after(_FORCED_SECONDS, self._switch, server_id, transfer, migration)
             else:
                 current_process().sleep(_POLL_SECONDS)
         if server_id in self.domains:

@@ -95,6 +95,24 @@ def abort(connection: virConnect, server_id: str) -> None:
             found.domain.abortJob()
 
 
+def pause_if_sending(connection: virConnect, server_id: str) -> None:
+    """libvirt takes that pause for the migration's, and ends it on whichever host keeps the guest.
+
+    It does not if the guest is paused before its first byte has gone, or once the job has ended.
+    """
+    with ignoring(*_NOT_THERE):
+        domain = existing(connection, server_id).domain
+        has_begun = (_outgoing(domain) or {}).get(libvirt.VIR_DOMAIN_JOB_DATA_PROCESSED)
+        if has_begun and is_running(connection, server_id):
+            domain.suspend()
+
+
+def end_forced_pause(connection: virConnect, server_id: str) -> None:
+    """For a pause that came just too late to be the migration's. No guest in transit is run."""
+    if (found := find(connection, server_id)) and is_paused_by_user(found):
+        found.domain.resume()
+
+
 def resume(connection: virConnect, server_id: str) -> None:
     existing(connection, server_id).domain.resume()
 

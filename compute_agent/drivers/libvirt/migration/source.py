@@ -122,13 +122,13 @@ class Source:
         if copies:
             self._remote.copy(disks, self._console_log(disks), check).result(check)
 
-    def send_live(self, generation: int) -> None:
+    def send_live(self, generation: int, forced: Callable[[], bool]) -> None:
         migration, convergence = None, Convergence(self._disk_bytes())
         under_way = self._call(calls.outgoing_job, self._id) is not None
         if not under_way and self._call(calls.presence, self._id) is Presence.ALIVE:
             migration = self._begin(generation)
         try:
-            stopped_for = self._watch(migration, convergence)
+            stopped_for = self._watch(migration, convergence, forced)
             error = migration.error if migration else None
             if has_left := (migration is not None and error is None) or self._has_left():
                 self._change(domains.remove, self._id)
@@ -193,7 +193,9 @@ class Source:
     def _console_log(self, disks: Disks) -> bytes:
         return console.read(self._connection, disks.console_log, console.KEPT_BYTES)
 
-    def _watch(self, migration: Job[None] | None, convergence: Convergence) -> str | None:
+    def _watch(
+        self, migration: Job[None] | None, convergence: Convergence, forced: Callable[[], bool]
+    ) -> str | None:
         """Wait until none is under way. Returns why it was told to stop, if it was."""
         reason, heard_at = None, time.monotonic()
         while True:
@@ -216,6 +218,9 @@ class Source:
                 # At every turn, since one that has yet to begin cannot be aborted.
                 with suppress(DriverError):
                     self._change(calls.abort, self._id)
+            elif forced():
+                with suppress(DriverError):
+                    self._change(calls.pause_if_sending, self._id)
             time.sleep(POLL_SECONDS)
 
     def _disk_bytes(self) -> int:

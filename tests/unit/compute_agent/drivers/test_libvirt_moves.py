@@ -189,6 +189,69 @@ def test_an_aborted_migration_leaves_the_guest_running(pair, during):
     assert_stayed(pair)
 
 
+@pytest.mark.parametrize(
+    ("shared", "ending"),
+    [
+        (False, "is aborted"),
+        *(pytest.param(False, each, marks=slow) for each in ("arrives", "loses its receiver")),
+        *(
+            pytest.param(True, each, marks=slow)
+            for each in ("arrives", "loses its agent", "loses its daemon")
+        ),
+    ],
+)
+def test_a_forced_guest_is_paused_and_then_runs_on_the_host_that_keeps_it(pair, ending):
+    def aborted():
+        if done_once.is_set():
+            return ending == "is aborted"
+        if pair.a.state()[0] != "paused":
+            return False
+        done_once.set()
+        if ending == "loses its agent":
+            raise Death
+        if ending == "loses its receiver":
+            pair.b.daemon.domain(pair.id).destroy()
+        elif ending == "loses its daemon":
+            pair.a.daemon.restart()
+        return False
+
+    boot_slow_to_move(pair)
+    done_once = Event()
+    pair.transfer = replace(pair.transfer, force=True)
+    if ending == "loses its agent":
+        with pytest.raises(Death):
+            pair.send(aborted)
+        pair.a.reconfigure()
+    if ending in ("arrives", "loses its agent"):
+        pair.send(aborted)
+        pair.arrive()
+        pair.confirm()
+        pair.b.assert_never_interrupted()
+    else:
+        with pytest.raises(DriverError):
+            pair.send(aborted)
+        assert_stayed(pair)
+    assert done_once.is_set()
+
+
+@pytest.mark.parametrize("shared", [True])
+@pytest.mark.parametrize("stays", [True, False])
+def test_a_forced_pause_that_libvirt_takes_for_a_users_is_ended_too(pair, stays):
+    pair.boot()
+    pair.prepare(LIVE)
+    pair.a.daemon.domain(pair.id).suspend()
+    pair.transfer = replace(pair.transfer, force=True)
+    if stays:
+        with pytest.raises(DriverError, match="aborted"):
+            pair.send(lambda: True)
+        assert_stayed(pair)
+    else:
+        pair.send()
+        pair.arrive()
+        pair.confirm()
+        pair.b.assert_never_interrupted()
+
+
 @slow
 @either_storage
 def test_a_migration_that_stops_advancing_is_given_up(pair, monkeypatch):

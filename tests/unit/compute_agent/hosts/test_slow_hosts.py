@@ -15,7 +15,7 @@ SEND = {"transfer": Transfer(kind=MoveKind.LIVE, move_id="m", source=HOST, desti
 
 @pytest.mark.parametrize(
     ("operation", "method", "fields"),
-    [("build", "spawn", {}), ("stop", "stop", {}), ("send", "send", SEND)],
+    [("build", "spawn", {}), ("stop", "stop", {}), ("send", "send_live", SEND)],
 )
 def test_a_call_that_timed_out_gets_no_result(node, monkeypatch, operation, method, fields):
 

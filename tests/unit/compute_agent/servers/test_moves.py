@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 
-from compute_agent.drivers import MayHaveLeft
+from compute_agent.drivers import Driver, MayHaveLeft
 from compute_agent.servers.queries import examine
 from hostler.model.guests import HeartbeatReply, Operation, RegistrationReply
 from hostler.model.moves import MoveKind, Transfer
@@ -19,11 +19,10 @@ A, B = "host-1", "host-2"
 RUNNING, OFF = "running", "off"
 
 
-def step(host, operation, generation, kind=COLD, source=A, destination=B, abort=False, **fields):
+def step(host, operation, generation, kind=COLD, source=A, destination=B, **fields):
+    flags = {name: fields.pop(name, False) for name in ("abort", "force")}
     move_id = f"to-{destination}"
-    transfer = Transfer(
-        kind=kind, move_id=move_id, source=source, destination=destination, abort=abort
-    )
+    transfer = Transfer(kind=kind, move_id=move_id, source=source, destination=destination, **flags)
     usual = {"transfer": None if operation == "stop" else transfer}
     if operation in ("prepare", "arrive", "restore"):
         usual["guest"] = SPEC
@@ -42,6 +41,10 @@ def live(source, destination, first):
     steps = [(destination, "prepare", None), (source, "send", None)]
     steps += [(destination, "arrive", RUNNING), (source, "discard", None)]
     return script(LIVE, steps, first, source, destination)
+
+
+def method_for(operation, kind):
+    return "send_live" if (operation, kind) == ("send", LIVE) else operation
 
 
 ACROSS = [(B, "prepare", None), (A, "send", OFF), (B, "arrive", RUNNING)]
@@ -197,7 +200,9 @@ def test_a_live_guest_that_carries_its_sends_generation_is_still_sent(ends):
 def test_an_abort_keeps_the_guest_running_where_it_is(ends, kind, when):
     send, abort = (step(A, "send", 4, kind, abort=abort) for abort in (False, True))
     ends.send(step(B, "prepare", 2, kind))
-    with stalling(ends.a, "start" if when == "behind another command" else "send"):
+    with stalling(
+        ends.a, "start" if when == "behind another command" else method_for("send", kind)
+    ):
         if when == "behind another command":
             ends.send(command("start", 3))
         for order in (abort, send) if when == "with it" else (send, abort, send):
@@ -220,15 +225,34 @@ def test_an_abort_that_comes_too_late_hears_that_the_guest_has_left(ends, record
 
 def test_the_abort_of_an_earlier_move_does_not_stop_this_one(ends):
     ends.send(step(B, "prepare", 5, LIVE))
-    with stalling(ends.a, "send"):
+    with stalling(ends.a, "send_live"):
         ends.send(step(A, "send", 6, LIVE))
         ends.send(step(A, "send", 3, LIVE, abort=True))
     assert brief(ends.a.wait(0)) == [("a", 6, "done", None)]
 
 
+@pytest.mark.parametrize("forces_first", [True, False])
+def test_a_late_copy_of_a_send_takes_back_neither_its_force_nor_its_abort(ends, forces_first):
+    ends.send(step(B, "prepare", 2, LIVE))
+    ends.a.driver.pause("a", 1)  # as an agent that was forcing it left it
+    copies = [step(A, "send", 3, LIVE, force=True), step(A, "send", 3, LIVE, abort=True)]
+    with stalling(ends.a, "send_live"):
+        for order in (*(copies if forces_first else reversed(copies)), step(A, "send", 3, LIVE)):
+            ends.send(order)
+    assert brief(ends.a.wait(0)) == [("a", 3, "failed", RUNNING)]
+
+
+def test_a_driver_that_cannot_force_a_migration_sends_the_guest_and_says_so(ends, caplog):
+    driver = ends.a.driver
+    driver.send = lambda *arguments: polls.extend(arguments[-1]() for _ in range(2))
+    polls, order = [], step(A, "send", 3, LIVE, force=True)
+    Driver.send_live(driver, "a", 3, order.transfer, lambda: False, lambda: True)
+    assert (polls, caplog.text.count("cannot force the migration")) == ([False, False], 1)
+
+
 def test_a_delete_stops_a_send_and_leaves_nothing_on_either_end(ends):
     ends.send(step(B, "prepare", 2, LIVE))
-    with stalling(ends.a, "send"):
+    with stalling(ends.a, "send_live"):
         ends.send(step(A, "send", 3, LIVE))
         assert ends.send(command("destroy", 4)) == []
     assert brief(ends.a.wait(0)) == [("a", 3, "failed", RUNNING), ("a", 4, "done", None)]
@@ -293,9 +317,8 @@ def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_pat
         with closing(Ends(tmp_path / str(number))) as ends:
             ends.take(steps[:number])
             before = ends.guests()
-            setattr(
-                ends.nodes[order.host].driver, order.operation, raising(OSError("/srv is full"))
-            )
+            method = method_for(order.operation, order.transfer and order.transfer.kind)
+            setattr(ends.nodes[order.host].driver, method, raising(OSError("/srv is full")))
             [result] = ends.send(order)
             assert (result.status, result.power) == ("failed", before.get(order.host))
             assert ("/srv" in result.message, "/srv" in result.detail) == (False, True)
@@ -304,7 +327,7 @@ def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_pat
 
 @pytest.mark.parametrize(("power", "result"), [("paused", "unsure"), (RUNNING, "failed")])
 def test_a_send_is_unsure_of_a_guest_that_may_have_left_unless_it_runs_here(ends, power, result):
-    ends.a.driver.send = raising(MayHaveLeft("The destination cannot be asked."))
+    ends.a.driver.send_live = raising(MayHaveLeft("The destination cannot be asked."))
     ends.a.hypervisor.set_power("a", power)
     assert brief(ends.send(step(A, "send", 2, LIVE))) == [("a", 2, result, power)]
 
@@ -314,7 +337,7 @@ def test_a_send_is_unsure_of_a_guest_that_may_have_left_unless_it_runs_here(ends
     [(A, "send", LIVE, RUNNING), (A, "discard", COLD, RUNNING), (B, "arrive", COLD, None)],
 )
 def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, operation, kind, power):
-    setattr(ends.nodes[host].driver, operation, lambda *_: None)
+    setattr(ends.nodes[host].driver, method_for(operation, kind), lambda *_: None)
     assert brief(ends.send(step(host, operation, 2, kind))) == [("a", 2, "failed", power)]
 
 

@@ -5,6 +5,7 @@ from compute_agent.drivers import Guest
 from compute_agent.servers import operations
 from compute_agent.servers.power_reports import report_of
 from compute_agent.tasks.commands import Action, decide
+from compute_agent.tasks.locks import Lock
 from hostler.model.guests import Operation, Power, ServerResult
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.tasks import ResultStatus
@@ -28,7 +29,7 @@ def what_follows(record, guest, order):
         return "CONFIRM"
     if guest is None and operations.needs_a_guest(order):
         return "REPORT_MISSING"
-    return operations.driver_call(_Names(), order, None, bool, "upload").function
+    return operations.driver_call(_Names(), order, None, Lock(order.key, order), "upload").function
 
 
 class _Names:
@@ -70,7 +71,7 @@ def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
 
 def test_an_unknown_operation_reaches_no_driver():
     with pytest.raises(AssertionError):
-        operations.driver_call(_Names(), replace(command("stop"), operation="melt"), None, bool)
+        operations.driver_call(_Names(), replace(command("stop"), operation="melt"), None, None)
 
 
 def test_a_failed_destroy_is_tried_again_only_under_a_new_generation():

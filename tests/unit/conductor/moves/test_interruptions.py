@@ -21,6 +21,8 @@ from tests.unit.conductor.moves.steps import (
     end_of_move,
     force_down,
     get_leftovers,
+    last_move,
+    next_command,
     perform,
     reboot_host,
     register_with_guests,
@@ -297,3 +299,15 @@ def test_a_sighting_waits_for_the_outcome_that_it_follows(cloud):
     shut_down_inside(cloud, x, "b")
     run_all(cloud, x)
     assert end_of_move(cloud, x) == ("completed", "b", "stopped")
+
+
+def test_a_forced_send_that_fails_with_its_guest_paused_is_sent_again_to_run_it(cloud):
+    x = run_to(cloud, begin_move(cloud, boot(cloud), LIVE), Task.SENDING)
+    cloud.operations.moves.force(MEMBER, x, last_move(cloud, x).uuid)
+    take_step(cloud, x, fail=True, power=Power.PAUSED)
+    transfer = next_command(cloud, x).transfer
+    assert (transfer.force, transfer.abort) == (True, True)
+    assert (run_all(cloud, x), end_of_move(cloud, x)) == (
+        "send a, send a, discard b",
+        ("error", "a", "active"),
+    )
