@@ -157,6 +157,20 @@ class Driver(ABC):
         """
         raise DriverError("This host's driver does not take snapshots.")
 
+    def rescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        """Boot the guest from a new disk of the spec's image, with a new config drive.
+
+        Its own disks follow that one. If the image cannot be had, the guest stays as it was.
+        """
+        raise DriverError("This host's driver does not rescue guests.")
+
+    def unrescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        """Boot it from its own disks, and drop what a rescue made. It must not need the image.
+
+        It also follows a rescue that failed, so the default serves a driver that has none.
+        """
+        self.reboot(server_id, generation, True)
+
     def diagnostics(self, server_id: str) -> Diagnostics | None:
         """None unless the guest is running or paused. It may be called as `console_log` is."""
         raise DriverError("This host's driver gives no diagnostics.")
@@ -225,6 +239,13 @@ class Driver(ABC):
     def discard(self, server_id: str) -> None:
         """As `destroy`, but the server lives elsewhere, so shared disks stay."""
         self.destroy(server_id)
+
+    def disks_made_at(self, server_id: str) -> int | None:
+        """The generation of the `rebuild` that made the guest's own disks, finished or not.
+
+        With any other answer, a server whose rebuild was cut short shows its former image.
+        """
+        return None
 
     def papers(self, server_id: str) -> Papers:
         """What the guest was last given in its spec. Without them, no repair can adopt it."""

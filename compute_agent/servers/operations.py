@@ -53,6 +53,10 @@ def driver_call(
             return Do(driver.pause, *target)
         case Operation.UNPAUSE:
             return Do(driver.unpause, *target)
+        case Operation.RESCUE:
+            return Do(driver.rescue, *target, _given(command.guest, "guest"))
+        case Operation.UNRESCUE:
+            return Do(driver.unrescue, *target, _given(command.guest, "guest"))
         case Operation.SUSPEND:
             return Do(driver.suspend, *target)
         case Operation.WAKE:
@@ -112,7 +116,12 @@ def is_a_build(command: ServerCommand) -> bool:
     """These may fetch an image and make disks."""
     if command.operation is Operation.ARRIVE:
         return command.transfer is not None and command.transfer.kind is MoveKind.EVACUATION
-    return command.operation in (Operation.SPAWN, Operation.REBUILD, Operation.PREPARE)
+    return command.operation in (
+        Operation.SPAWN,
+        Operation.REBUILD,
+        Operation.RESCUE,
+        Operation.PREPARE,
+    )
 
 
 def _given(part: T | None, name: str) -> T:

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
+from msgspec.structs import replace
+
 from compute_agent.drivers import CallTimedOut, Driver, Guest, MayHaveLeft
 from compute_agent.hosts.context import Context
 from compute_agent.images.upload import ImageUpload, UploadRefused
@@ -50,6 +52,16 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         return Do(self._driver.guest, resource_id)
 
     def perform(
+        self, lock: Lock, command: ServerCommand, observed: Guest | None
+    ) -> Steps[ServerResult]:
+        result = yield from self._carry_out(lock, command, observed)
+        rebuilt = result.done and command.operation is Operation.REBUILD
+        if not command.asks_for_disks or result.gone or rebuilt:
+            return result
+        made_at = yield Do(self._driver.disks_made_at, command.server_id)
+        return replace(result, disks_made_at=made_at)
+
+    def _carry_out(
         self, lock: Lock, command: ServerCommand, observed: Guest | None
     ) -> Steps[ServerResult]:
         if operations.is_done(command, observed):

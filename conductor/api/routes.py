@@ -8,7 +8,6 @@ from conductor.api import compute, identity, image
 from conductor.api.compute import versions
 from conductor.api.framework import faults
 from conductor.api.framework.routes import Api, Route
-from conductor.lifecycle.actions import UNSUPPORTED
 
 # What OpenStack serves and Hostler does not, by path segment or action, for a 501 to name.
 
@@ -57,7 +56,7 @@ COMPUTE = Api(
     "/compute/v2.1",
     _routes_in(compute),
     faults.compute_shape,
-    [*_NOT_IN_COMPUTE.items(), *UNSUPPORTED.items()],
+    _NOT_IN_COMPUTE.items(),
     microversioned=True,
 )
 IDENTITY = Api("/identity", _routes_in(identity), faults.identity_shape, _NOT_IN_IDENTITY.items())

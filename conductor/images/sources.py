@@ -54,7 +54,7 @@ class ImageSources:
 
         A server has its own copy of its image's record, which serves after the image is deleted.
         """
-        stored = {s.spec.image.id: s.spec.image for s in making if s.spec.image.data}
+        stored = {image.id: image for s in making if (image := s.boot_image).data}
         return self._sources(stored)
 
     def of_shelves(

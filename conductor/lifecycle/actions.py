@@ -28,6 +28,7 @@ STATUSES = {
     State.PAUSED: "PAUSED",
     State.SAVED: "SUSPENDED",
     State.SUSPENDED: "SUSPENDED",
+    State.RESCUED: "RESCUE",
     State.RESIZED: "VERIFY_RESIZE",
     State.SHELVED: "SHELVED",
     State.SHELVED_OFFLOADED: "SHELVED_OFFLOADED",
@@ -156,6 +157,20 @@ TASKS = MOVE_TASKS | {
         Power.RUNNING,
         after_reboot=Task.AUTOSTARTING,
     ),
+    Task.RESCUING: TaskRow(
+        Operation.RESCUE,
+        "rescuing",
+        "compute_rescue_instance",
+        "boot it from its rescue image",
+        after_reboot=Task.RESCUING,
+    ),
+    Task.UNRESCUING: TaskRow(
+        Operation.UNRESCUE,
+        "unrescuing",
+        "compute_unrescue_instance",
+        "boot it from its own disk",
+        after_reboot=Task.UNRESCUING,
+    ),
     Task.SAVING: TaskRow(
         Operation.SUSPEND,
         "suspending",
@@ -276,6 +291,12 @@ ACTIONS = {
     Operation.UNPAUSE: ActionRow(
         "unpause", "os-pause-server:unpause", Action.UNPAUSE, Task.UNPAUSING, {State.PAUSED}
     ),
+    Operation.RESCUE: ActionRow(
+        "rescue", "os-rescue", Action.RESCUE, Task.RESCUING, _SETTLED | {State.ERROR}
+    ),
+    Operation.UNRESCUE: ActionRow(
+        "unrescue", "os-unrescue", Action.UNRESCUE, Task.UNRESCUING, {State.RESCUED, State.ERROR}
+    ),
     Operation.SUSPEND: ActionRow(
         "suspend", "os-suspend-server:suspend", Action.SUSPEND, Task.SAVING, {State.ACTIVE}
     ),
@@ -320,7 +341,7 @@ MOVES = {
         "os-evacuate",
         Action.EVACUATE,
         Task.MOVE_SCHEDULING,
-        GUEST_STATES | {State.ERROR},
+        GUEST_STATES | {State.RESCUED, State.ERROR},
         interrupts=POWER_TASKS | {Task.REBUILDING},
         role="admin",
         destroys_disks=True,
@@ -376,11 +397,6 @@ UNSHELVE = ActionRow(
     SHELVED_STATES,
     operation="unshelve",
 )
-
-# Nova's actions that have no row, by the feature that the API's 501 names.
-UNSUPPORTED = {
-    "rescue mode": "rescue unrescue",
-}
 
 
 def check_may_change(server: Server, by_admin: bool) -> None:

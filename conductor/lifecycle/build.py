@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import common
 from conductor.lifecycle.events import Context, CountBuild, Effect, ReleaseClaim, Transition
+from conductor.lifecycle.rescue import in_doubt
 from hostler.model.guests import ServerResult
 from hostler.model.servers import Blocker, Rebuild, Server, Spec, State, Task
 from hostler.model.tasks import ResultStatus
@@ -62,8 +63,13 @@ def begin_rebuild(server: Server, spec: Spec, ctx: Context) -> Transition:
         old_spec=server.spec,
         new_spec=spec,
         stay_off=failed.stay_off if failed else server.state is State.STOPPED,
+        earlier=server.rebuild.doubts if server.rebuild else {},
     )
-    return Transition(server.begin_task(Task.REBUILDING, ctx.now, spec=spec, rebuild=record))
+    return Transition(
+        server.begin_task(
+            Task.REBUILDING, ctx.now, spec=spec, rebuild=record, rescue=in_doubt(server.rescue)
+        )
+    )
 
 
 def unfinished_rebuild(server: Server) -> Rebuild | None:
@@ -80,10 +86,26 @@ def rebuilt(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return _fail_rebuild(
             replace(server, power=result.power), result.message, result.detail, ctx
         )
-    fresh = replace(server, spec=server.rebuild.new_spec, rebuild=None, unrestored=None, fault=None)
+    fresh = replace(
+        server, spec=server.rebuild.new_spec, rebuild=None, rescue=None, unrestored=None, fault=None
+    )
     fresh = common.with_power(fresh, result.power, State.ACTIVE)
     line = replace(server.task_event(ctx.now), step=Task.REBUILDING)
     return Transition(fresh.end_task(ctx.now, launched_at=ctx.now), (line,))
+
+
+def follow_disks(server: Server, result: ServerResult) -> Server:
+    """A rebuild that failed or was cut short may have taken effect. The next result tells."""
+    record = server.rebuild
+    if not (record and record.in_doubt) or result.power is None or result.host != server.host:
+        return server
+    spec = record.doubts.get(result.disks_made_at or 0, record.old_spec)
+    known = replace(server, rebuild=replace(record, in_doubt=False, earlier={}))
+    # It may have been resized since 0.1.0 left this record.
+    if spec == server.spec or spec.flavor != server.spec.flavor:
+        return known
+    move = server.move and replace(server.move, old_spec=spec, new_spec=spec)  # an evacuation
+    return replace(known, spec=spec, move=move)
 
 
 def rebuild_timed_out(server: Server, ctx: Context) -> Transition:

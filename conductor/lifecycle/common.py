@@ -133,6 +133,8 @@ def with_power(server: Server, power: Power | None, state: State | None = None) 
     A missing guest is for the audit to report.
     """
     state = state or server.state
+    if server.rescue and state in GUEST_STATES:
+        state = State.RESCUED
     stays_saved = state is State.SAVED and power is Power.SUSPENDED
     if state in GUEST_STATES and power in STATE_BY_POWER and not stays_saved:
         state = STATE_BY_POWER[power]

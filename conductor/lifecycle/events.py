@@ -7,6 +7,7 @@ from msgspec import Struct
 from hostler.model.allocations import Claim
 from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
+from hostler.model.images import Image
 from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Shelf, Snapshot, Spec
 
 
@@ -22,6 +23,7 @@ class Requested(Event, frozen=True):
     by_admin: bool = False
     spec: Spec | None = None  # for a rebuild
     admin_pass: str | None = None  # sealed
+    image: Image | None = None  # for a rescue
 
 
 class SnapshotRequested(Event, frozen=True):

@@ -38,7 +38,9 @@ def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -
     if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
         return Transition(seen.begin_task(Task.AUTOSTARTING, ctx.now, state=State.STOPPED))
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
-        rebuild = replace(server.rebuild, generation=server.generation + 1)
+        rebuild = replace(
+            server.rebuild, generation=server.generation + 1, earlier=server.rebuild.doubts
+        )
         return Transition(server.begin_task(Task.REBUILDING, ctx.now, rebuild=rebuild))
     if server.task not in (None, *_SAVING) or server.state is not State.ACTIVE:
         return Transition(server)
@@ -54,7 +56,7 @@ def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -
 # guest that was off, or that its owner had suspended, gives up its room all the same, and wakes as
 # it was.
 
-_UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
+_UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING, Task.RESCUING, Task.UNRESCUING)
 _VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN)
 _STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING, Task.RESUMING)
 _ENDING = (Task.STOPPING, Task.SAVING)

@@ -24,6 +24,7 @@ from hostler.model.servers import (
     ActionEvent,
     Fault,
     Labels,
+    Rescue,
     Server,
     Spec,
     State,
@@ -85,6 +86,13 @@ def record_rebuild(
     tx: Transaction, server: Server, spec: Spec, power: Power | None, by: Caller
 ) -> None:
     _store(tx, server, steps.forget_unrestored(replace(server, spec=spec, rebuild=None), power), by)
+
+
+def record_rescue(
+    tx: Transaction, server: Server, rescue: Rescue | None, power: Power | None, by: Caller
+) -> Server:
+    state = State.ACTIVE if server.state is State.RESCUED else server.state
+    return _store(tx, server, common.with_power(replace(server, rescue=rescue), power, state), by)
 
 
 def record_resize(

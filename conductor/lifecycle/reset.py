@@ -42,6 +42,10 @@ def _obstacle(server: Server, to_error: bool) -> str | None:
         return None
     if server.host is None or server.launched_at is None or server.power is None:
         return "it has no guest on any host"
+    if server.rescue and not server.rescue.certain and not to_error:
+        return "its guest may or may not be in rescue mode. Unrescue it"
+    if server.rebuild and server.rebuild.in_doubt and server.state is State.ERROR:
+        return "its guest may have either image of a rebuild. Hard-reboot or rebuild it"
     if server.unrestored:
         return "its guest may have either flavor of a resize. Hard-reboot it"
     return None

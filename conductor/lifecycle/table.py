@@ -12,6 +12,7 @@ from conductor.lifecycle import (
     delete,
     events,
     power,
+    rescue,
     reset,
     shelving,
     snapshots,
@@ -36,6 +37,8 @@ class _Row(NamedTuple):
 _TABLE = dict.fromkeys(actions.POWER_TASKS, _Row(power.changed, power.unanswered, power.unanswered))
 _TABLE |= {
     Task.AUTOSTARTING: _Row(power.changed, wait, power.unanswered),
+    Task.RESCUING: _Row(rescue.finished, rescue.timed_out, rescue.host_forced_down),
+    Task.UNRESCUING: _Row(rescue.finished, rescue.timed_out, rescue.host_forced_down),
     Task.SAVING: _Row(power.saved, wait, power.unanswered),
     Task.SPAWNING: _Row(build.spawned, build.timed_out, build.host_forced_down),
     Task.ABANDONING: _Row(delete.destroyed, wait, delete.host_forced_down),
@@ -55,9 +58,22 @@ _TABLE |= {
 }
 _UNSHELVE_SPAWNS = _Row(shelving.spawned, shelving.spawn_timed_out, shelving.spawn_forced_down)
 
+_REDEFINING = (Task.REBUILDING, Task.RESCUING, Task.UNRESCUING)
+
 
 def step(server: Server, event: Event, ctx: Context) -> Transition:
     """Only a request or an early report is refused. Others that do not apply change nothing."""
+    taken = _route(server, event, ctx)
+    if (
+        server.rebuild
+        and isinstance(event, events.CommandFinished)
+        and awaits(server, event.result)
+    ):
+        return replace(taken, server=build.follow_disks(taken.server, event.result))
+    return taken
+
+
+def _route(server: Server, event: Event, ctx: Context) -> Transition:
     if server.snapshot or server.shelf:
         taken = snapshots.end_with_task(_step(server, event, ctx))
         return replace(taken, server=shelving.tidied(taken.server))
@@ -130,7 +146,7 @@ def times_out(server: Server) -> bool:
 
 def may_start_a_guest(operation: Operation) -> bool:
     task = actions.ACTIONS[operation].task
-    return task is Task.REBUILDING or actions.TASKS[task].power is Power.RUNNING
+    return task in _REDEFINING or actions.TASKS[task].power is Power.RUNNING
 
 
 def _requested(server: Server, request: events.Requested, ctx: Context) -> Transition:
@@ -138,7 +154,7 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
     row, caller = actions.ACTIONS[request.operation], request.caller
     if row.task is Task.DELETING and server.task is Task.DELETING:
         return Transition(server)
-    runs_on = row.task is not Task.REBUILDING and server.state is State.ACTIVE
+    runs_on = row.task not in _REDEFINING and server.state is State.ACTIVE
     starts = may_start_a_guest(request.operation) and not runs_on
     if starts and server.project_id in ctx.disabled_projects:
         raise Conflict(f"{actions.cannot(row, server)}: {PROJECT_DISABLED.cause}.")
@@ -149,6 +165,10 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
     actions.check_allowed(server, row, server.host in ctx.lost)
     if row.task is Task.REBUILDING:
         return build.begin_rebuild(server, request.spec or server.spec, ctx).after(accepted)
+    if row.task is Task.RESCUING:
+        return rescue.begin(server, request.image or server.spec.image, ctx).after(accepted)
+    if row.task is Task.UNRESCUING or (server.rescue and server.state is State.ERROR):
+        return rescue.leave(server, ctx).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
         return steps.restore_again(server, ctx).after(accepted)
     return Transition(server.begin_task(row.task, ctx.now), (accepted,))

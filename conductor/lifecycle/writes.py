@@ -59,6 +59,7 @@ class Writes:
             self._moved[server.id] = server
         if (
             server.rebuild is not before.rebuild
+            or server.rescue is not before.rescue
             or server.spec is not before.spec
             or server.unrestored is not before.unrestored
         ):

@@ -19,11 +19,11 @@ from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
 from hostler.model.networks import bare
 from hostler.model.recovery import GuestDetails
-from hostler.model.servers import GUEST_STATES, SHELVED_STATES, Server, State
+from hostler.model.servers import BOOTABLE_STATES, SHELVED_STATES, Server, State
 from hostler.model.topology import Fit
 
 _REMEDY = "Make room there or move the guest away, and run the repair again."
-_BUILT = GUEST_STATES | {State.SUSPENDED}
+_BUILT = BOOTABLE_STATES | {State.SUSPENDED}
 _UNBUILT = (State.BUILDING, State.SHELVED_OFFLOADED)
 
 
@@ -85,13 +85,19 @@ class ServerRepair:
     def record_rebuild(
         self, tx: Transaction, server: Server, examined: GuestDetails
     ) -> list[RepairStep]:
-        """And a resize on the same host, which no audit can see either. And an unshelve."""
+        """And what no audit can see either: a resize on the same host, an unshelve, a rescue."""
         server, done = _record_resize(tx, server, host := server.host or "", examined)
         if _is_newer_than_its_images(server, examined):
             server = repairs.adopt(tx, server, host, examined, False, self._caller)
             message = f"Server {server.id} was unshelved on {host}. It is {server.state}."
             done += RepairAction.ADOPT_GUEST.done(message, [server.id], [host])
         metadata = recovery_metadata.read(server.id, examined.papers.server)
+        if metadata and bool(metadata.rescue) != bool(server.rescue):
+            server = repairs.record_rescue(
+                tx, server, metadata.rescue, examined.power, self._caller
+            )
+            message = f"Server {server.id} is {'in' if server.rescue else 'out of'} rescue mode."
+            done += RepairAction.RECORD_RESCUE.done(message, [server.id], [server.host or ""])
         if metadata is None or (spec := metadata.spec).image.id == server.spec.image.id:
             return done
         repairs.record_rebuild(tx, server, spec, examined.power, self._caller)

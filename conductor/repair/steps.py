@@ -18,6 +18,7 @@ class RepairAction(StrEnum):
     END_BUILD = "end-build"
     ADOPT_GUEST = "adopt-guest"
     ADOPT_SERVER = "adopt-server"
+    RECORD_RESCUE = "record-rescue"
     RECORD_REBUILD = "record-rebuild"
     RECORD_RESIZE = "record-resize"
     END_MOVE = "end-move"

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.images.sources import ImageSources
+from conductor.lifecycle import rescue
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.moves.steps import with_new_spec, with_old_spec
 from conductor.lifecycle.power import stays_saved
@@ -24,6 +25,7 @@ from hostler.model.servers import Move, Server, Task
 
 _NO_DRIVE = config_drives.StoredConfigDrive(id="", reservation_id="")
 _MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
+_MAKES_A_GUEST |= {Task.RESCUING, Task.UNRESCUING}
 _TRANSFERS = (
     Operation.PREPARE,
     Operation.SEND,
@@ -65,6 +67,7 @@ class CommandBuilder:
                     transfer=self._transfer(server.move, operation) if server.move else None,
                     image=targets[server.snapshot.image_id] if server.snapshot else None,
                     stay_off=_stays_off(server),
+                    asks_for_disks=server.rebuild is not None and server.rebuild.in_doubt,
                     in_hard_group=server.group_id in hard_groups and _is_newcomer(server),
                     sent_at=server.task_sent_at if spec else None,
                 )
@@ -101,11 +104,11 @@ class CommandBuilder:
                 continue
             if server.shelf and server.id not in saved:  # or it would get fresh disks
                 continue
-            drive, nics = drives[server.id]
+            (drive, nics), image_id = drives[server.id], server.boot_image.id
             specs[server.id, server.generation] = GuestSpec(
                 name=server.name,
                 project_id=server.project_id,
-                image_id=server.spec.image.id,
+                image_id=image_id,
                 vcpus=flavor.vcpus,
                 cpu_milli=flavor.cpu_milli,
                 memory_mb=flavor.memory_mb,
@@ -118,7 +121,7 @@ class CommandBuilder:
                 devices=needs.devices,
                 limits=needs.limits,
                 realtime_vcpus=needs.realtime_vcpus,
-                image=sources.get(server.spec.image.id),
+                image=sources.get(image_id),
                 saved_disks=saved.get(server.id),
                 nics=nics,
                 seed=drive,
@@ -129,7 +132,9 @@ class CommandBuilder:
 
 
 def _as_addressed(server: Server) -> Server:
-    """A server that moves, as it is to be on the end that its task is for."""
+    """As it is to be on the host that its task is for."""
+    if server.rescue:
+        server = rescue.as_done(server)
     if server.move is None:
         return server
     there = with_old_spec(server) if server.task is Task.RESTORING else with_new_spec(server)

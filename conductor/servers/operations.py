@@ -144,6 +144,19 @@ def check_metadata_quota(context: Context, server: Server, metadata: Metadata) -
         _check_quota(context, db, server, metadata)
 
 
+def rescue(context: Context, server_id: str, image_id: str | None, admin_pass: str | None) -> None:
+    """With no image, it is the server's own, as that is now."""
+    server = get(context, server_id)
+    request = CreateRequest(
+        caller=context.caller,
+        name=server.name,
+        flavor_id=server.spec.flavor.id,
+        image_id=image_id or server.spec.image.id,
+        admin_pass=admin_pass,
+    )
+    context.manager.servers.rescue(with_rights(context, request), server)
+
+
 def lock(context: Context, server_id: str, reason: str | None) -> None:
     by = Locker.ADMIN if context.is_admin else Locker.OWNER
     with transaction(context) as tx:

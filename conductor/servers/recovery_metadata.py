@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from hostler.model.guest_specs import ConfigDrive, Nic
 from hostler.model.server_groups import Group
-from hostler.model.servers import Labels, Server, Spec
+from hostler.model.servers import Labels, Rescue, Server, Spec
 
 MOST_BYTES = 256 * 1024
 
@@ -24,6 +24,7 @@ class RecoveryMetadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     launch_index: int = 0
     labels: Labels = Labels()
     nics: tuple[Nic, ...] = ()
+    rescue: Rescue | None = None
     group: Group | None = None
     public_keys: dict[str, str] = {}
 

@@ -1,9 +1,11 @@
 """What may be asked of servers. Each step is saved before its message is sent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from random import Random
 from typing import TypeVar
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.lifecycle import actions
@@ -86,6 +88,32 @@ class ServerService:
         self._dispatcher.drive([rebuilding])
         return rebuilding
 
+    def rescue(self, request: CreateRequest, server: Server) -> None:
+        """The guest keeps its hardware, so the request's image must boot on that."""
+        actions.check_unlocked(server, request.by_admin)
+        actions.check_allowed(server, actions.ACTIONS[Operation.RESCUE])
+        with _of_the_rescue_image(), self._ledger.read() as db:
+            spec = self._rescue_spec(db, request, server)
+        if _as_rules_see(spec) != _as_rules_see(server.spec):
+            with _of_the_rescue_image():
+                self._check_host(server, spec)
+
+        with self._ledger.transaction() as tx:
+            current = servers.get_many(tx, [server.id])[server.id]
+            with _of_the_rescue_image():  # from this commit on, its file is kept
+                checked, spec = spec, self._rescue_spec(tx, request, current)
+            if current.host != server.host or _as_rules_see(spec) != _as_rules_see(checked):
+                raise Conflict("The server or the image changed meanwhile. Ask again.")
+            event = Requested(
+                Operation.RESCUE,
+                request.caller,
+                request.by_admin,
+                admin_pass=request.admin_pass,
+                image=spec.image,
+            )
+            rescuing = self._transitions.apply_one(tx, server.id, event)
+        self._dispatcher.drive(rescuing)
+
     def apply(self, server_id: str, event: Event) -> Server | None:
         """Save what the event leads to, and send for the server's new task if it has one."""
         waiting: Server | None
@@ -143,6 +171,15 @@ class ServerService:
             )
         return spec
 
+    def _rescue_spec(self, db: Reader, request: CreateRequest, server: Server) -> Spec:
+        spec = Validator(db, [request], self._conf).with_image_of(request, server.spec)
+        has, needs = (
+            dict(s.needs.devices).get("firmware_type", "bios") for s in (server.spec, spec)
+        )
+        if needs != has and "hw_firmware_type" in spec.image.properties:
+            raise Invalid(f"imageRef: the image needs {needs} firmware, and the server has {has}.")
+        return replace(spec, needs=replace(spec.needs, numa=server.spec.needs.numa))
+
     def _check_host(self, server: Server, spec: Spec) -> None:
         assert server.host is not None
         check = RebuildCheck(
@@ -151,6 +188,15 @@ class ServerService:
         if reasons := self._dispatcher.scheduler.check_rebuild(check):
             said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
             raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
+
+
+@contextmanager
+def _of_the_rescue_image() -> Iterator[None]:
+    """It passes a rebuild's checks, whose refusals name another field."""
+    try:
+        yield
+    except Invalid as refusal:
+        raise Invalid(str(refusal).replace("imageRef:", "rescue_image_ref:", 1)) from None
 
 
 def _as_rules_see(spec: Spec) -> object:

@@ -41,6 +41,8 @@ class Operation(StrEnum):
     HARD_REBOOT = "hard-reboot"
     PAUSE = "pause"
     UNPAUSE = "unpause"
+    RESCUE = "rescue"
+    UNRESCUE = "unrescue"
     SUSPEND = "suspend"
     WAKE = "wake"
     SNAPSHOT = "snapshot"
@@ -63,6 +65,7 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
     image: ImageTarget | None = None  # for a snapshot
     # A rebuild leaves the guest powered off, a snapshot stops it first, and a wake leaves it saved.
     stay_off: bool = False
+    asks_for_disks: bool = False  # a rebuild is in doubt, so the result must have `disks_made_at`
     in_hard_group: bool = False  # a build that calls for the late check
     signature: str = ""  # see `hostler.ledger.backup.rewinds`; a leftover's removal has none
 
@@ -91,6 +94,7 @@ class ServerResult(CommandResult, frozen=True, kw_only=True, tag=SERVER):
     handoff: str | None = None  # from a prepare, for the move's source
     image_id: str | None = None  # from a snapshot
     machine: Machine | None = None
+    disks_made_at: int | None = None  # see `Driver.disks_made_at`
     of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
     signature: str = ""  # of its command
 

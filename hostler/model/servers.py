@@ -27,6 +27,7 @@ class State(StrEnum):
     PAUSED = "paused"
     SAVED = "saved"  # suspended on request; it keeps its whole claim
     SUSPENDED = "suspended"  # by the preemption of its lease; it claims only its disk
+    RESCUED = "rescued"  # its guest boots from another image, with its own disks attached
     RESIZED = "resized"  # moved, and awaiting a confirm or a revert
     SHELVED = "shelved"  # its disks are in images, and still on its host
     SHELVED_OFFLOADED = "shelved_offloaded"  # its disks are only in images
@@ -49,6 +50,7 @@ STATE_BY_POWER = {
 }
 # Only a request leads to SAVED: guests that are found saved may show a repair a preemption.
 GUEST_STATES = frozenset({*STATE_BY_POWER.values(), State.SAVED})
+BOOTABLE_STATES = GUEST_STATES | {State.RESCUED}  # it has a guest, and all the room for it
 LIVE_STATES = frozenset({State.ACTIVE, State.PAUSED})  # its guest is in memory, and migrates live
 SHELVED_STATES = frozenset({State.SHELVED, State.SHELVED_OFFLOADED})
 
@@ -71,6 +73,8 @@ class Task(StrEnum):
     HARD_REBOOTING = "hard-rebooting"
     PAUSING = "pausing"
     UNPAUSING = "unpausing"
+    RESCUING = "rescuing"
+    UNRESCUING = "unrescuing"
     SAVING = "saving"  # a suspension on request
     RESUMING = "loading"  # from that
     SUSPENDING = "suspending"  # for a preemption
@@ -158,6 +162,14 @@ class Rebuild(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     old_spec: Spec
     new_spec: Spec
     stay_off: bool
+    # Until its host says which disks the guest has, it may have those of this rebuild or of one
+    # that it followed. These are by their generations.
+    in_doubt: bool = True
+    earlier: dict[int, Spec] = {}
+
+    @property
+    def doubts(self) -> dict[int, Spec]:
+        return self.earlier | {self.generation: self.new_spec} if self.in_doubt else {}
 
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
@@ -181,6 +193,13 @@ class Shelf(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Both are set once the images are whole. A guest with a later generation is newer than they.
     shelved_at: float = 0.0
     generation: int = 0
+
+
+class Rescue(Struct, frozen=True, kw_only=True):
+    """From the request until the guest is known to boot from its own disks again."""
+
+    image: Image
+    certain: bool = False  # its host has done it, and has been asked nothing since that undoes it
 
 
 class Locker(StrEnum):
@@ -294,6 +313,7 @@ class Server(Struct, frozen=True, kw_only=True):
     request_id: str  # of the request that is being served, or was last
     retry: Retry | None = None
     rebuild: Rebuild | None = None
+    rescue: Rescue | None = None
     move: Move | None = None
     unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
     snapshot: Snapshot | None = None
@@ -351,7 +371,12 @@ class Server(Struct, frozen=True, kw_only=True):
         """Whether the request that is being served has yet to write one."""
         if move := self.move:
             return move.kind is MoveKind.EVACUATION and not move.arrived
-        return self.state is State.BUILDING or self.task is Task.REBUILDING
+        return self.state is State.BUILDING or self.task in (Task.REBUILDING, Task.RESCUING)
+
+    @property
+    def boot_image(self) -> Image:
+        """From which its task makes a disk."""
+        return self.rescue.image if self.rescue and self.task is Task.RESCUING else self.spec.image
 
     @property
     def idle_since(self) -> float:
@@ -420,6 +445,8 @@ class Action(StrEnum):
     UNPAUSE = "unpause"
     SUSPEND = "suspend"
     RESUME = "resume"
+    RESCUE = "rescue"
+    UNRESCUE = "unrescue"
     RESET_STATE = "resetState"
     REBUILD = "rebuild"
     CREATE_IMAGE = "createImage"

@@ -220,6 +220,8 @@ def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
         return stuck(server, "Its host does not answer. To evacuate it, force the host down.")
     if server.state is State.ERROR:
         return stuck(server, "It is in ERROR. Reboot, rebuild or delete it.")
+    if server.state is State.RESCUED:
+        return stuck(server, "It is in rescue mode. Unrescue it.")
     if server.state is State.SAVED:
         return stuck(server, "It is suspended, and its memory is saved on this host. Resume it.")
     return Mover(server, _LIVE if server.state in LIVE_STATES else _COLD)

@@ -2,11 +2,14 @@
 
 from ipaddress import ip_address
 
+from conductor.servers.admin_passwords import AdminPasswords
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Operation
 from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN
+
+PASSWORD = "secret"
 
 
 def create(world):
@@ -23,6 +26,7 @@ def create(world):
         max_count=most,
         group_id=random.choice(GROUPS).id if chance(0.6) else None,
         networks=networks,
+        admin_pass=AdminPasswords(world.conf).seal(PASSWORD),
         fixed_ips=(ip_address(f"10.0.0.{random.randint(2, 4)}"),) if fixed else (),
     )
     submit(world, request)
@@ -36,6 +40,7 @@ def create_so_many(world, count, group_id, flavor=None):
         image_id=IMAGES[0].id,
         max_count=count,
         group_id=group_id,
+        admin_pass=AdminPasswords(world.conf).seal(PASSWORD),
     )
     return submit(world, request)
 
@@ -85,18 +90,29 @@ def pause(world):
 
 def rebuild(world):
     if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
-        with world.ledger.read() as db:
-            server = servers.get_many(db, [server_id])[server_id]
-        request = CreateRequest(
-            caller=world.caller(),
-            name=server.name,
-            flavor_id=server.spec.flavor.id,
-            image_id=world.random.choice(IMAGES).id,
-        )
-        world.request(
-            f"rebuild {server_id}",
-            lambda operations: operations.servers.rebuild(request, server, lambda _: None),
-        )
+        rebuild_from(world, server_id, world.random.choice(IMAGES))
+
+
+def rebuild_from(world, server_id, image):
+    request, server = with_image(world, server_id, image)
+    return world.request(
+        f"rebuild {server_id}",
+        lambda operations: operations.servers.rebuild(request, server, lambda _: None),
+    )
+
+
+def with_image(world, server_id, image):
+    """A request to boot the server from it, and the server as the API would have read it."""
+    with world.ledger.read() as db:
+        server = servers.get_many(db, [server_id])[server_id]
+    request = CreateRequest(
+        caller=world.caller(),
+        name=server.name,
+        flavor_id=server.spec.flavor.id,
+        image_id=image.id,
+        admin_pass=AdminPasswords(world.conf).seal(PASSWORD),
+    )
+    return request, server
 
 
 def one_of(world, condition):

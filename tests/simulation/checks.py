@@ -9,12 +9,13 @@ from conductor.audit.report import audit
 from hostler.ledger import servers
 from hostler.model.guests import Power
 from hostler.model.server_groups import GroupPolicy, Scope
-from hostler.model.servers import State
+from hostler.model.servers import GUEST_STATES, State
 from tests.simulation.edits import checks as edit_checks
 from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import checks as move_checks
 from tests.simulation.setting import GROUPS
 from tests.simulation.snapshots import checks as snapshot_checks
+from tests.simulation.verbs import checks as verb_checks
 
 _HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}
 # Guests are as hosts last reported them, and a task may be late while faults last.
@@ -119,6 +120,7 @@ def servers_show_their_guests(world):
             State.ERROR,
             due is State.STOPPED and "suspended",
             real is Power.SUSPENDED and State.SAVED,
+            State.RESCUED,
         ):
             yield f"{server_id} is {state} with power {power}, and its guest is {real}"
 
@@ -131,8 +133,10 @@ def requests_were_served(world):
             yield f"{server_id} was accepted, and is not in the ledger"
         elif server.state is State.ERROR and not server.fault:
             yield f"{server_id} is in error with no reason"
-        elif server.state in (State.ACTIVE, State.STOPPED, State.PAUSED):
-            made_of = world.hypervisors[server.host].specs[server_id].image_id
+        elif server.state in GUEST_STATES:
+            hypervisor = world.hypervisors[server.host]
+            _, rebuilt_from = world.disks.origin(hypervisor.pool, server_id)
+            made_of = rebuilt_from or hypervisor.specs[server_id].image_id
             if made_of != server.spec.image.id:
                 yield f"{server_id} shows the image {server.spec.image.id}, and runs {made_of}"
     for server_id in world.deleted:
@@ -230,6 +234,8 @@ AT_REST = _by_name(
     lease_checks.cancels_were_served,
     snapshot_checks.images_hold_their_disks,
     snapshot_checks.snapshots_did_as_they_say,
+    verb_checks.rescues_are_as_shown,
+    verb_checks.no_password_is_kept,
     usage_is_counted_once,
     audit_is_clean,
 )

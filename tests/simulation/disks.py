@@ -20,10 +20,16 @@ class Disks:
         self.newest = {}  # by server id, what its owner expects to find
         self.fallbacks = {}  # by server id, where a cold move began and with what, until it is kept
         self.uploads = defaultdict(list)  # by image id, the data of each attempt at a snapshot
+        self.rebuilds = {}  # by identity, the generation and the image of the rebuild that made it
         self._identities = itertools.count(1)
 
     def make(self, pool, server_id):
         self.pools[pool][server_id] = self.newest[server_id] = Disk(next(self._identities))
+
+    def origin(self, pool, server_id):
+        """Both are None unless a rebuild made it."""
+        disk = self.pools[pool].get(server_id)
+        return self.rebuilds.get(disk and disk.identity, (None, None))
 
     def copy(self, server_id, source, destination):
         self.pools[destination][server_id] = self.pools[source][server_id]

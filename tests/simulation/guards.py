@@ -16,6 +16,7 @@ from scheduler.leases.commit import Commit
 from tests.simulation.edits import guards
 from tests.simulation.moves import guards as move_guards
 from tests.simulation.snapshots import guards as snapshot_guards
+from tests.simulation.verbs import guards as verb_guards
 
 
 def _any_answer_is_awaited():
@@ -106,3 +107,4 @@ OF_LEASES = {
     "wakes": _no_release_wakes_the_line,
 }
 WITHOUT |= OF_LEASES | OF_EDITS | OF_MOVES | snapshot_guards.WITHOUT
+WITHOUT |= verb_guards.WITHOUT

@@ -22,6 +22,7 @@ class Hypervisor(Driver):
         self._kernel, self._disks = world.kernel, world.disks
         self.pool, self.powered = inventory.storage or name, True
         self.domains, self.specs = {}, {}  # by server id
+        self.rescued = set()  # the servers whose guests boot from a rescue disk
         self.failure_chance = self.slow_chance = 0.0
         self.going_down, self._boots = False, 1
         self._completed = {}  # each server's newest generation, even after its guest has gone
@@ -57,12 +58,25 @@ class Hypervisor(Driver):
         self._begin(server_id, generation)
         self._check_room(server_id, spec)
         self._disks.make(self.pool, server_id)
+        self._disks.rebuilds[self._disks.newest[server_id].identity] = generation, spec.image_id
         self._define(server_id, spec)
         self._work()
         self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
 
+    def disks_made_at(self, server_id):
+        self._may_fail(0.1)
+        return self._disks.origin(self.pool, server_id)[0]
+
+    def rescue(self, server_id, generation, spec):
+        self._redefine(server_id, generation, spec, rescued=True)
+
+    def unrescue(self, server_id, generation, spec):
+        self._redefine(server_id, generation, spec, rescued=False)
+
     def destroy(self, server_id):
         self._work()
+        if server_id in self._world.undeletable:
+            raise DriverError("The guest is stuck.")
         self.specs.pop(server_id, None)
         self._disks.remove(self.pool, server_id)
         self._put(server_id, None)
@@ -133,8 +147,16 @@ class Hypervisor(Driver):
             fits = {id_: s.fit for id_, s in self.specs.items() if s.fit and id_ != server_id}
             check_room(self._inventory, spec.fit, fits)
 
-    def _define(self, server_id, spec):
+    def _redefine(self, server_id, generation, spec, rescued):
+        self._begin(server_id, generation)
+        self._power(server_id)
+        self._define(server_id, spec, rescued)
+        self._work()
+        self._complete(server_id, generation, Power.RUNNING)
+
+    def _define(self, server_id, spec, rescued=False):
         self._check_room(server_id, spec)
+        (self.rescued.add if rescued else self.rescued.discard)(server_id)
         self.specs[server_id] = spec
         earlier = self.domains.get(server_id)
         self._put(server_id, Guest(Power.OFF, earlier.generation if earlier else 0))

@@ -18,6 +18,7 @@ from tests.simulation.moves import faults as move_faults
 from tests.simulation.snapshots import actions as snapshot_actions
 from tests.simulation.snapshots import store
 from tests.simulation.verbs import actions as verb_actions
+from tests.simulation.verbs import crash_matrix as verb_matrix
 from tests.simulation.world import World
 from tests.support.virtual import threads
 from tests.support.virtual.kernel import Kernel, Violation
@@ -76,6 +77,13 @@ def run_case(number, echo=None):
         world.outside.spawn(crash_matrix.go, world, case)
 
     return _run("case", number, echo, begin, "moves", case.storage)
+
+
+def run_verb_case(action, victim, moment, echo=None):
+    def begin(world):
+        world.outside.spawn(verb_matrix.go, world, action, victim, moment)
+
+    return _run("moment", moment, echo, begin, "plain")
 
 
 def _run(sort, number, echo, trouble, theme, storage=None):

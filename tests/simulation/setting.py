@@ -1,11 +1,14 @@
 """The cloud that every seed starts from: small, so that requests contend for it."""
 
+import atexit
 from functools import cache
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hostler import conf
+from hostler.auth.keys import ensure_keys
 from hostler.ledger import flavors, identity, images, server_groups
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Project
@@ -108,8 +111,17 @@ class Setting(NamedTuple):
 
 
 @cache
+def _key_folder():
+    folder = TemporaryDirectory(prefix="hostler-simulation-")
+    atexit.register(folder.cleanup)
+    ensure_keys(folder.name)
+    return folder
+
+
+@cache
 def setting_of(variant):
-    options = conf.defaults(**_OPTIONS | VARIANTS[variant][1])
+    keys = {"identity": {"key_repository": _key_folder().name}}
+    options = conf.defaults(**_OPTIONS | keys | VARIANTS[variant][1])
     return Setting(options, load_rules(options))
 
 

@@ -145,6 +145,24 @@ class LibvirtDriver(Driver):
         self._store.use(server_id, generation, disks)
         self._record(server_id, generation, stopped=not running)
 
+    def rescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        self._connection.check_settled(server_id)
+        spec, own = self._with_mtus(spec), self._disks_of(server_id)
+        least = replace(spec, root_gb=0, ephemeral_gb=0, swap_mb=0)  # since no claim covers it
+        rescue = self._store.make(server_id, generation, least)
+        self._power.power_off(server_id, self._options.shutdown_timeout)
+        self._define(server_id, spec, own.behind(rescue))
+        self._store.use(server_id, generation, own, rescue.name)
+        self.start(server_id, generation)
+
+    def unrescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        own = self._disks_of(server_id)
+        # Gently, since the rescue system may have those disks mounted.
+        self._power.power_off(server_id, self._options.shutdown_timeout)
+        self._define(server_id, self._with_mtus(spec), own)
+        self._store.use(server_id, generation, own)
+        self.start(server_id, generation)
+
     def destroy(self, server_id: str) -> None:
         self._undefine(server_id)
         self._store.remove(server_id)
@@ -304,6 +322,10 @@ class LibvirtDriver(Driver):
     def discard(self, server_id: str) -> None:
         self._undefine(server_id)
         self._store.release(server_id)
+
+    def disks_made_at(self, server_id: str) -> int | None:
+        metadata = self._call(domains.metadata, server_id)
+        return int(metadata.disks) if metadata and str(metadata.disks).isdigit() else None
 
     def papers(self, server_id: str) -> Papers:
         metadata = self._call(domains.metadata, server_id)

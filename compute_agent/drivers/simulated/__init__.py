@@ -73,10 +73,26 @@ class SimulatedDriver(Driver):
         return self._folder.read(server_id)
 
     def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        self._make(server_id, generation, spec, running=True)
+        self._build(server_id)
+        self._define(server_id, generation, spec, running=True)
 
     def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
-        self._make(server_id, generation, spec, running)
+        self._build(server_id)
+        self._folder.rebuilds.write(server_id, generation)
+        self._define(server_id, generation, spec, running)
+
+    def disks_made_at(self, server_id: str) -> int | None:
+        return self._folder.rebuilds.read(server_id)
+
+    def rescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        self._existing(server_id)
+        self._controls.obey("rescue", server_id)
+        self._define(server_id, generation, spec, running=True)
+
+    def unrescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        self._existing(server_id)
+        self._controls.obey("unrescue", server_id)
+        self._define(server_id, generation, spec, running=True)
 
     def boot_id(self) -> str:
         return self._controls.read(BOOT_ID)
@@ -271,11 +287,10 @@ class SimulatedDriver(Driver):
         if time.monotonic() > deadline:
             raise DriverError(f"The migration did not converge in {transfer.seconds:g} s.")
 
-    def _make(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+    def _build(self, server_id: str) -> None:
         if self._host.build_seconds:
             time.sleep(self._host.build_seconds)
         self._controls.obey(BUILD, server_id)
-        self._define(server_id, generation, spec, running)
 
     def _redefine(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         if spec.fit is None:

@@ -14,7 +14,19 @@ HOLD, FAIL, HELD, PASS, FAIL_ONCE = "hold", "fail", "held-", "pass-", "fail-once
 SHUTTING_DOWN, BOOT_ID, RESTLESS = "shutting-down", "boot-id", "restless"
 DISK_FULL = "disk-full"
 BUILD = "build"
-STEPS = (BUILD, "stop", "snapshot", "prepare", "send", "arrive", "restore", "commit", "discard")
+STEPS = (
+    BUILD,
+    "stop",
+    "rescue",
+    "unrescue",
+    "snapshot",
+    "prepare",
+    "send",
+    "arrive",
+    "restore",
+    "commit",
+    "discard",
+)
 
 _POLL_SECONDS = 0.02
 

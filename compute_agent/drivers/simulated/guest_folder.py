@@ -88,6 +88,7 @@ class GuestFolder:
         self.fits = Files(f"{self._path}/.fits", Fit)
         self.papers = Files(f"{self._path}/.papers", bytes)
         self.expected = Files(f"{self._path}/.expected", Expected)
+        self.rebuilds = Files(f"{self._path}/.rebuilds", int)  # the generation of the last
         self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
 
     def read_all(self) -> Mapping[str, Guest]:
@@ -139,7 +140,7 @@ class GuestFolder:
     def remove(self, server_id: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._link(server_id))
-        for kept in (self.fits, self.papers, self.expected):
+        for kept in (self.fits, self.papers, self.expected, self.rebuilds):
             kept.forget(server_id)
 
     def hand_over(self, server_id: str, destination: "GuestFolder") -> None:

@@ -110,6 +110,7 @@ def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
     server = replace(steps.with_new_spec(server), host=move.destination, power=power)
     if move.kind is not MoveKind.EVACUATION:
         return (await_group if moves_with_group(server) else cleanup.conclude)(server, ctx)
+    server = replace(server, rescue=None, rebuild=server.rebuild if move.shared else None)
     server = replace(steps.settled(server, power), fault=None, unrestored=None, launched_at=ctx.now)
     lost = () if move.shared else (common.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
     return cleanup.conclude(server, ctx).after(*lost)

@@ -47,7 +47,7 @@ def any_ever_added(db: Reader, ids: Collection[str]) -> bool:
 
 def in_use(db: Reader, image_id: str) -> bool:
     """Whether any server that has not been deleted was made from it, or may turn out to be."""
-    named = names_image(servers.c.spec, image_id) | names_image(servers.c.rebuild, image_id)
+    named = sa.or_(*(names_image(c, image_id) for c in servers.c["spec", "rebuild", "rescue"]))
     return db.exists(servers, ~servers.c.deleted, named)
 
 

@@ -102,7 +102,13 @@ def stalled(db: Reader, before: float, most: int) -> list[Server]:
 def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
     """Store the fields that say what a server's guest is made from."""
     rows = [
-        {"server_id": s.id, "spec": s.spec, "rebuild": s.rebuild, "unrestored": s.unrestored}
+        {
+            "server_id": s.id,
+            "spec": s.spec,
+            "rebuild": s.rebuild,
+            "rescue": s.rescue,
+            "unrestored": s.unrestored,
+        }
         for s in changed
     ]
     tx.execute_many(_UPDATE, rows)

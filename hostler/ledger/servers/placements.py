@@ -10,7 +10,7 @@ from hostler.ledger.records import among, execute_for, rows_for, unindexed
 from hostler.ledger.schema import HAS_TASK, bookings, claims, explanations, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.decisions import Explanation
-from hostler.model.servers import GUEST_STATES, Server, Task, Waiting
+from hostler.model.servers import BOOTABLE_STATES, Server, Task, Waiting
 
 _asked = servers.alias("asked")
 _RESERVATIONS = sa.select(_asked.c.reservation_id).where(among(_asked.c.id))
@@ -35,7 +35,7 @@ _BOOKED_MEMBERS = (
     .group_by(servers.c.group_id, bookings.c.host)
 )
 # Not as a condition on `state` alone, which would tempt SQLite to walk that index.
-_BUILT_MEMBERS = _MEMBERS.where(unindexed(servers.c.state.in_(sorted(GUEST_STATES))))
+_BUILT_MEMBERS = _MEMBERS.where(unindexed(servers.c.state.in_(sorted(BOOTABLE_STATES))))
 
 _BUILDS = (
     sa.select(servers.c.host, sa.func.count())

@@ -1,6 +1,7 @@
 """Real QEMU guests on two private hypervisors, through the Compute API."""
 
 import signal
+from pathlib import Path
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -41,6 +42,47 @@ def test_a_guest_boots_from_an_uploaded_image_and_outlives_its_agent(real):
     real.act(server.id, "rebuild", {"imageRef": real.upload("second system", POWERS_OFF)})
     real.await_console(server.id, "second system\n")
     until(lambda: real.server(server.id).status == "SHUTOFF", lambda: real.server(server.id))
+
+
+def test_a_guest_is_rescued_and_comes_back_on_its_own_disk_with_its_image_gone(real):
+    image = real.upload("own", WRITES)
+    server = real.boot(image, adminPass="first-secret")
+    real.await_letters(server.id)
+    root = real.root_disk(server.id)
+    real.openstack("image", "delete", image)
+
+    reply = real.act(server.id, "rescue", {"rescue_image_ref": real.upload("rescuer")})
+    assert real.settled(server.id).status == "RESCUE"
+    until(lambda: real.console(server.id).endswith("rescuer\n"), "the rescue system")
+    sources = fromstring(real.domain(server.id).XMLDesc()).findall("devices/disk/source")
+    rescue_disk, own, drive = (Path(source.get("file")) for source in sources)
+    assert (own, drive.parent) == (root, rescue_disk.parent)
+    assert reply["adminPass"].encode() in drive.read_bytes()
+    written = sectors_written(root)
+    assert written > 0
+
+    found = real.compute("GET", f"/servers/{server.id}/diagnostics")
+    assert (found["state"], found["hypervisor"], found["num_disks"]) == ("running", "qemu", 3)
+    assert found["disk_details"][0]["read_bytes"] > 0 < found["cpu_details"][0]["time"]
+    assert found["memory_details"]["maximum"] == 32
+
+    real.act(server.id, "unrescue")
+    assert real.settled(server.id).status == "ACTIVE"
+    until(lambda: "rescuer\nown\n" in real.console(server.id), "its own system")
+    real.await_letters(server.id)
+    assert (real.root_disk(server.id), rescue_disk.parent.exists()) == (root, False)
+
+    real.act(server.id, "suspend")
+    assert real.settled(server.id).status == "SUSPENDED"
+    assert sectors_written(root) > written
+    real.act(server.id, "resume")
+    assert real.settled(server.id).status == "ACTIVE"
+    assert real.await_letters(server.id).count("own\n") == 2  # it has not booted again
+
+    journals = real.local.state.root.rglob("*.journal")
+    kept = real.log() + real.domain(server.id).XMLDesc() + "".join(p.read_text() for p in journals)
+    assert "first-secret" not in kept
+    assert reply["adminPass"] not in kept
 
 
 def test_threads_have_the_affinity_that_was_claimed(real):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from compute_agent.drivers import DiskKind, DriverError, GuestSpec, ImageSource
 from compute_agent.drivers.libvirt.connection import Progress
@@ -71,6 +72,12 @@ class Disks(Struct, frozen=True):
         if kind is DiskKind.ROOT:
             return self.attached[0]
         return Disk(self.folder / _RAW_FILES[kind], "raw")
+
+    def behind(self, rescue: "Disks") -> "Disks":
+        """As a guest in rescue mode has them. Its console log and firmware stay its own."""
+        root, *drive = rescue.attached
+        own = (disk for disk in self.attached if not disk.cdrom)
+        return replace(self, attached=(root, *own, *drive))
 
 
 class DiskStore:

@@ -21,8 +21,11 @@ from hostler.model.servers import Server
 
 _ALL_LINES = -1
 _REBOOT = fields.wrapped("type", fields.choice("HARD", "Hard", "hard", "SOFT", "Soft", "soft"))
+_RESCUE = fields.nullable(
+    fields.record({"adminPass": labels.ADMIN_PASS, "rescue_image_ref": fields.UUID})
+)
 _RESET = fields.wrapped("state", fields.choice("active", "error"))
-_WITH_ARGUMENTS = (Operation.REBOOT, Operation.HARD_REBOOT, Operation.REBUILD)
+_WITH_ARGUMENTS = (Operation.REBOOT, Operation.HARD_REBOOT, Operation.REBUILD, Operation.RESCUE)
 _CONSOLE = fields.nullable(fields.record({"length": fields.nullable(fields.integer(_ALL_LINES))}))
 _LOCK = fields.nullable(fields.record({"locked_reason": fields.since(73, fields.text(1))}))
 
@@ -58,6 +61,13 @@ def rebuild(request: Request, server_id: str) -> Reply:
 def restore(request: Request, server_id: str) -> None:
     server = queries.get(request, server_id)
     raise Conflict(f"Cannot restore server {server.id}: it is not deleted, and a delete is final.")
+
+
+def rescue(request: Request, server_id: str) -> Json:
+    given = request.body["rescue"] or {}
+    password, sealed = labels.admin_pass(request, given)
+    servers.rescue(request, server_id, given.get("rescue_image_ref", "").lower(), sealed)
+    return {"adminPass": password}
 
 
 def reset_state(request: Request, server_id: str) -> None:
@@ -223,6 +233,7 @@ ROUTES = [
     Route("DELETE", _ONE, _rule("servers:delete", MEMBER), _delete, status=204, load=Load.BATCHED),
     _route(ACTIONS[Operation.REBOOT], reboot, _REBOOT, load=Load.BATCHED),
     _route(ACTIONS[Operation.REBUILD], rebuild, _rebuild_schema),
+    _route(ACTIONS[Operation.RESCUE], rescue, _RESCUE, status=200),
     *(
         _route(row, partial(act, operation), load=Load.BATCHED)
         for operation, row in ACTIONS.items()

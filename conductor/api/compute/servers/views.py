@@ -15,7 +15,7 @@ from hostler.model.hosts import Host
 from hostler.model.moves import MoveStage, stage_of
 from hostler.model.networks import bare
 from hostler.model.servers import (
-    GUEST_STATES,
+    BOOTABLE_STATES,
     LIVE_STATES,
     SHELVED_STATES,
     STRANDED_TASKS,
@@ -55,8 +55,7 @@ KNOWN_STATUSES = frozenset(
         *STATUSES.values(),
         *(row.status for row in TASKS.values() if row.status),
         *_WHILE_MOVING.values(),
-        *("PASSWORD", "PAUSED", "RESCUE"),
-        *("SOFT_DELETED", "UNKNOWN"),
+        *("PASSWORD", "SOFT_DELETED", "UNKNOWN"),
     ]
 )
 
@@ -97,7 +96,7 @@ def status_on(server: Server, host: Host | None) -> str:
 def _shows_move(state: State, stage: MoveStage) -> bool:
     if state is State.ERROR:
         return stage is MoveStage.EVACUATING
-    return state in GUEST_STATES or state is State.RESIZED
+    return state in BOOTABLE_STATES or state is State.RESIZED
 
 
 def task_state(state: State, task: Task | None, stage: MoveStage = MoveStage.COLD) -> str | None:

@@ -134,3 +134,21 @@ def test_a_path_is_no_server_id(host):
     with pytest.raises(DriverError, match="not a server ID"):
         host.driver.destroy("../precious")
     assert (host.folder / "precious").is_dir()
+
+
+def test_a_rescue_can_be_repeated_and_leaves_the_disks_of_the_last_rebuild(host):
+    host.driver.spawn(host.id, 1, host.spec())
+    host.driver.rebuild(host.id, 2, host.spec("rebuilt"), False)
+    assert host.driver.diagnostics(host.id) is None
+    for generation, method, spec in [
+        (3, "rescue", host.spec("tools")),
+        (4, "rescue", host.spec("other tools")),
+        (5, "unrescue", host.spec(image=None)),
+    ]:
+        for _ in range(2):
+            host.driver = host.restarted()
+            getattr(host.driver, method)(host.id, generation, spec)
+            assert host.state() == ("running", generation)
+            assert host.driver.disks_made_at(host.id) == 2
+    assert [path.name for path in host.folder.glob(f"guests/{host.id}/[0-9]*")] in ([], ["2"])
+    assert host.driver.diagnostics(host.id).power == "running"

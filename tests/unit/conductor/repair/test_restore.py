@@ -1,13 +1,14 @@
 import pytest
 from msgspec.structs import replace
 
+from conductor.lifecycle import repairs
 from hostler.ledger import change_log, hosts, images, server_groups
 from hostler.ledger.images import files as image_files
 from hostler.ledger.servers import config_drives, leftovers
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Operation, Power
 from hostler.model.images import FileState, ImageStatus
-from hostler.model.servers import State, Task
+from hostler.model.servers import Rescue, State, Task
 from tests.support import values
 from tests.support.manual import (
     MEMBER,
@@ -33,6 +34,21 @@ from tests.unit.conductor.repair.steps import (
     restore_backup,
     run_repair,
 )
+
+
+@pytest.mark.parametrize("rescued", [True, False])
+def test_a_rescue_that_began_or_ended_after_a_backup_is_found_again(cloud, rescued):
+    server, rescue = boot(cloud, "a"), Rescue(image=values.IMAGE, certain=True)
+    if not rescued:
+        cloud.ledger.write(
+            lambda tx: repairs.record_rescue(tx, server, rescue, Power.RUNNING, MEMBER)
+        )
+    back_up(cloud)
+    build_guest(cloud, replace(server, rescue=rescue if rescued else None))
+    restore_backup(cloud)
+    report_guests(cloud)
+    assert "record-rescue" in repair_actions(cloud)
+    assert get_server(cloud, server).state == ("rescued" if rescued else "active")
 
 
 def test_what_happened_after_a_backup_is_found_again(any_cloud):

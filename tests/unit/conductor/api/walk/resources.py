@@ -13,7 +13,7 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Role
 from hostler.model.identity import Caller
 from hostler.model.plans import Goal, Plan, PlanRequest, PlanState
-from hostler.model.servers import State
+from hostler.model.servers import Rescue, State
 from tests.support import values
 from tests.support.accounts import (
     V3,
@@ -93,6 +93,7 @@ def _servers(api):
         "request_id": running.request_id,
         "stopped_server": _server(api, State.STOPPED, Power.OFF).id,
         "paused_server": _server(api, State.PAUSED, Power.PAUSED).id,
+        "rescued_server": _server(api, State.RESCUED, Power.RUNNING).id,
         "saved_server": _server(api, State.SAVED, Power.SUSPENDED).id,
         "shelved_server": _server(api, State.SHELVED, Power.OFF).id,
         "offloaded_server": _server(api, State.SHELVED_OFFLOADED, None, host=None).id,
@@ -107,6 +108,8 @@ def _server(api, state, power, host=HOST):
         claims.add(tx, [Claim(server_id, host, server.spec.flavor.amounts)] if host else [])
         built = replace(server, state=state, power=power, task=None, host=host, launched_at=tx.now)
         save_states(tx, [built])
+        if state is State.RESCUED:
+            servers.save_rebuilds(tx, [replace(built, rescue=Rescue(image=IMAGE, certain=True))])
     return built
 
 

@@ -1,0 +1,85 @@
+"""The crash matrix of a server's actions: one process is killed at one moment of one action.
+
+A moment is a line of the trace about the server. Nothing else fails, so the action must end just as
+it would have without the crash.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from hostler.model.errors import Unavailable
+from hostler.model.guests import Operation
+from tests.simulation import actions
+from tests.simulation.setting import FLAVORS, IMAGES
+from tests.simulation.verbs import actions as verbs
+from tests.support.virtual.kernel import Violation
+
+VICTIMS = ("conductor", "agent")
+_RESTART_SECONDS = 0.1
+
+
+class _Recipe(NamedTuple):
+    ask: Callable
+    ending: tuple[str, str, str]  # its state, its guest's power, and the image that this boots
+    after: str | None = None
+
+
+_OWN, _OTHER = (image.id for image in IMAGES)
+RECIPES = {
+    "suspend": _Recipe(
+        partial(actions.act, operation=Operation.SUSPEND), ("saved", "suspended", _OWN)
+    ),
+    "resume": _Recipe(
+        partial(actions.act, operation=Operation.WAKE), ("active", "running", _OWN), "suspend"
+    ),
+    "rescue": _Recipe(partial(verbs.rescue_from, image=IMAGES[1]), ("rescued", "running", _OTHER)),
+    "unrescue": _Recipe(
+        partial(actions.act, operation=Operation.UNRESCUE), ("active", "running", _OWN), "rescue"
+    ),
+    "rebuild": _Recipe(
+        partial(actions.rebuild_from, image=IMAGES[1]), ("active", "running", _OTHER)
+    ),
+    "reset": _Recipe(partial(verbs.reset, to_error=True), ("error", "running", _OWN)),
+}
+
+
+def go(world, action, victim, moment):
+    """It counts `struck` if the action has that many moments."""
+    recipe = RECIPES[action]
+    (server_id,) = actions.create_so_many(world, 1, None, FLAVORS[0])
+    host = _idle(world, server_id)[1]
+    if recipe.after:
+        RECIPES[recipe.after].ask(world, server_id)
+        _idle(world, server_id)
+    nodes, left = world.conductors if victim == "conductor" else [world.agent_of(host)], moment
+
+    def strike(line):
+        nonlocal left
+        if server_id in line or " commits" in line:
+            left -= 1
+            if left == -1:
+                world.seen["struck"] += 1
+                for node in nodes:
+                    node.kill()
+                    world.kernel.after(_RESTART_SECONDS, node.revive)
+
+    world.kernel.readers.append(strike)
+    while isinstance(recipe.ask(world, server_id), Unavailable):
+        world.sleep(1, 2)
+    state = _idle(world, server_id)[0]
+    world.kernel.readers.remove(strike)
+
+    hypervisor = world.hypervisors[host]
+    spec = hypervisor.specs[server_id]
+    ending = state, hypervisor.domains[server_id].power, spec.image_id
+    password = None if action == "unrescue" else actions.PASSWORD
+    if (ending, spec.seed.admin_pass) != (recipe.ending, password):
+        raise Violation("a crash changes no outcome", f"{action} ended as {ending}")
+
+
+def _idle(world, server_id):
+    query = "SELECT state, host FROM servers WHERE id = ? AND task IS NULL"
+    while not (found := world.rows(query, server_id)):
+        world.sleep(0.1, 0.2)
+    return found[0]
