@@ -60,7 +60,7 @@ def _scsi_model(text: str) -> str:
 OF_BOTH: dict[str, Callable[[str], Any]] = {
     "boot_menu": switch,
     "locked_memory": switch,
-    "usb_model": values.one_of(["none", "qemu_xhci", "nec_xhci"]),
+    "usb_model": values.one_of(["none", "qemu-xhci", "nec-xhci"]),
     "vif_multiqueue_enabled": switch,
     "virtio_packed_ring": switch,
     "watchdog_action": values.one_of(["disabled", "reset", "poweroff", "pause", "none"]),

@@ -225,8 +225,8 @@ def _devices(
         add(parent, "watchdog", model="i6300esb", action=chosen["watchdog_action"])
     add(parent, "panic", model="isa")
     needs_usb = parent.find("disk/target[@bus='usb']") is not None
-    usb_model = chosen.get("usb_model", "qemu_xhci" if needs_usb else "none")
-    add(parent, "controller", type="usb", model=usb_model.replace("_", "-"))
+    usb_model = chosen.get("usb_model", "qemu-xhci" if needs_usb else "none")
+    add(parent, "controller", type="usb", model=usb_model)
     add(parent, "memballoon", model="none")
     if chosen.get("qemu_guest_agent") == ON:
         channel = add(parent, "channel", type="unix")

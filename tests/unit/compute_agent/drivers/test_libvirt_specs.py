@@ -98,7 +98,7 @@ def move(pair, kind, *ends, **changes):
 def test_a_guest_runs_with_the_devices_that_it_asks_for(real, libvirtd):
     specs = (
         "hw_rng:rate_bytes=2048 hw_rng:rate_period=500 hw:watchdog_action=reset hw:boot_menu=yes "
-        "hw:hide_hypervisor_id=yes hw:usb_model=nec_xhci hw_video:ram_max_mb=64"
+        "hw:hide_hypervisor_id=yes hw:usb_model=nec-xhci hw_video:ram_max_mb=64"
     )
     boot(real, specs, "hw_video_ram=32 hw_time_hpet=yes os_type=windows")
     given = arguments(libvirtd, real.id)
