@@ -81,6 +81,14 @@ def due_for_a_conductor(db: Reader, now: float, most: int) -> list[Lease]:
     return RECORDS.find(db, _DUE, now=now, most=most)
 
 
+def make_due_if_vacating(tx: Transaction, ids: Collection[str]) -> None:
+    """Such a lease waits for its busy servers with no time set, until one of them changes."""
+    if ids:
+        vacating = leases.c.id.in_(sorted(ids)) & (leases.c.state == LeaseState.VACATING)
+        tx.update(leases, vacating, due_at=tx.now)
+        tx.touch_leases(ids)
+
+
 def leave_group(tx: Transaction, group_id: str) -> None:
     members = leases.c.closed_at.is_(None) & (leases.c.group_id == group_id)
     if ids := tx.scalars(sa.select(leases.c.id).where(members)):

@@ -79,3 +79,15 @@ def test_a_reservation_that_fell_due_while_all_services_were_down_starts(cloud):
     cloud.await_lease(lease, state="running", ends_at=lease["expected_end"])
     assert cloud.settled(lease["servers"][0]).status == "ACTIVE"
     assert cloud.guests() == {cloud.host("a"): lease["servers"]}
+
+
+@pytest.mark.hosts(a="2c/2G")
+def test_a_preemption_that_waits_for_a_move_goes_on_when_the_move_is_refused(cloud):
+    batch = cloud.member.lease("2c/1G", start="best_effort", preemptible=True)
+    (guest,) = batch["servers"]
+    cloud.settled(guest)
+    with cloud.network.dropping("place"):
+        cloud.admin.act(guest, "migrate")
+        cloud.member.lease("2c/1G", start=SOON, duration="01:00:00")
+        cloud.await_lease(batch, state="vacating")
+    cloud.await_lease(batch, state="suspended")

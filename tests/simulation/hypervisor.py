@@ -56,6 +56,7 @@ class Hypervisor(Driver):
 
     def rebuild(self, server_id, generation, spec, running):
         self._begin(server_id, generation)
+        self._fail_if_stuck(server_id)
         self._check_room(server_id, spec)
         self._disks.make(self.pool, server_id)
         self._disks.rebuilds[self._disks.newest[server_id].identity] = generation, spec.image_id
@@ -75,8 +76,7 @@ class Hypervisor(Driver):
 
     def destroy(self, server_id):
         self._work()
-        if server_id in self._world.undeletable:
-            raise DriverError("The guest is stuck.")
+        self._fail_if_stuck(server_id)
         self.specs.pop(server_id, None)
         self._disks.remove(self.pool, server_id)
         self._put(server_id, None)
@@ -184,6 +184,10 @@ class Hypervisor(Driver):
         current_process().sleep(most * kernel.random.uniform(0.5, 1))
         current_process().step()
         self._may_fail(1)
+
+    def _fail_if_stuck(self, server_id):
+        if server_id in self._world.stuck:
+            raise DriverError("The guest is stuck.")
 
     def _may_fail(self, share):
         if self._kernel.chance(share * self.failure_chance):

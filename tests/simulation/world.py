@@ -42,7 +42,7 @@ class World:
         self.edited = set()  # what an action is editing now
         self.restless = set()  # servers whose live migrations never converge
         self.unattended = set()  # servers whose cold moves nobody confirms or reverts
-        self.undeletable = set()  # servers whose guests no hypervisor can remove for now
+        self.stuck = set()  # servers whose guests no hypervisor can remove or replace for now
         self.absent = []  # a list for each machine that was lost, which holds it until its return
         self.excused = set()  # affinity groups that a lost host or a failed return has parted
         self.disks = Disks()

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, holdings, moves
+from hostler.ledger import claims, holdings, leases, moves
 from hostler.ledger.engine import bulk
 from hostler.ledger.images import snapshots
 from hostler.ledger.records import among, execute_for
@@ -76,6 +76,7 @@ def drop_moves(
     save_states(tx, idle)
     moves.save(tx, idle, ended)
     holdings.settle(tx, changes)
+    leases.make_due_if_vacating(tx, {server.lease_id for server in idle if server.lease_id})
     return idle
 
 

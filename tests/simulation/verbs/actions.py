@@ -34,10 +34,10 @@ def cut_short(world):
     if server_id := actions.await_one(world, "state = 'active'"):
         world.random.choice((actions.rebuild_from, rescue_from))(world, server_id, IMAGES[1])
         world.sleep(0, 2)
-        world.undeletable.add(server_id)
+        world.stuck.add(server_id)
         actions.destroy(world, server_id)
         actions.await_one(world, f"id = '{server_id}' AND task IS NULL")
-        world.undeletable.discard(server_id)
+        world.stuck.discard(server_id)
         actions.act(world, server_id, Operation.HARD_REBOOT)
 
 
