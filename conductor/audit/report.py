@@ -3,7 +3,17 @@
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit import groups, hosts, leases, placement_rules, servers, shelves, sizes, usage
+from conductor.audit import (
+    accounts,
+    groups,
+    hosts,
+    leases,
+    placement_rules,
+    servers,
+    shelves,
+    sizes,
+    usage,
+)
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -32,6 +42,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
     now = ledger.clock()  # first, so that a slow read makes nothing look late
     with ledger.snapshot() as db:
         rows = audit_rows.read(db)
+        access = audit_rows.read_access(db)
     found = [
         *hosts.check_claims(rows),
         *hosts.check(rows),
@@ -47,6 +58,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *leases.check(rows, now, overdue_after),
         *leases.check_bookings(rows, now),
         *placement_rules.check(rows, conf),
+        *accounts.check(access),
     ]
     checked = Checked(
         hosts=len(rows.hosts),

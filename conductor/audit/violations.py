@@ -52,6 +52,7 @@ INVARIANT_OF = {
     "quota-leaked": Invariant.ALL_OR_NOTHING,
     "quota-usage-wrong": Invariant.ALL_OR_NOTHING,
     "usage-period-wrong": Invariant.ALL_OR_NOTHING,
+    "access-leaked": Invariant.ALL_OR_NOTHING,
     "booking-leaked": Invariant.ALL_OR_NOTHING,
     "shelved-image-leaked": Invariant.ALL_OR_NOTHING,
     "shelved-image-missing": Invariant.DATA_IS_KEPT,

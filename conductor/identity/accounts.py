@@ -34,7 +34,8 @@ _MOST_ID_CHARACTERS = 64
 
 def fresh_token(context: Context, tx: Transaction) -> Token:
     """The caller's. Or one who was just disabled could undo that through another conductor."""
-    if token := context.backend.tokens.verify_afresh(tx, context.token):
+    token = context.backend.tokens.verify_afresh(tx, context.token)
+    if token and token.roles >= context.caller.roles:
         return token
     raise Unauthorized("This request needs a valid token in X-Auth-Token.")
 

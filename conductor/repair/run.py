@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from conductor.audit.report import Checked, Report
 from conductor.audit.violations import Violation
-from conductor.repair import hosts
+from conductor.repair import accounts, hosts
 from conductor.repair.evidence import Evidence, Examine
 from conductor.repair.leases import LeaseRepair, repair_bookings
 from conductor.repair.servers import ServerRepair
@@ -118,6 +118,8 @@ class Repair:
             self._take(name, hosts.recount_host)
         for project_id in sorted(_named(found, "project", "quota-usage-wrong")):
             self._take(project_id, hosts.recount_project)
+        for project_id in _named(found, "project", "access-leaked"):
+            self._take(project_id, accounts.revoke_access)
         left = self._settle(
             _named(found, "lease", "lease-split") + _named(found, "servers", *_OF_SERVERS)
         )

@@ -28,6 +28,7 @@ class RepairAction(StrEnum):
     MARK_EVACUATED = "mark-evacuated"
     MARK_OFFLOADED = "mark-offloaded"
     END_HOLD = "end-hold"
+    REVOKE_ACCESS = "revoke-access"
 
     def done(
         self, message: str, servers: Iterable[str] = (), hosts: Iterable[str] = ()

@@ -7,13 +7,15 @@ from functools import lru_cache
 
 import msgspec
 from cryptography.fernet import InvalidToken
+from msgspec.structs import replace
 
 from hostler.auth.keys import Keyring, decrypt, fernet
-from hostler.ledger import application_credentials, assignments, identity
+from hostler.ledger import application_credentials, identity
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
 from hostler.model.application_credentials import AccessRule
 from hostler.model.errors import Unauthorized
+from hostler.model.identity import with_implied
 
 # For how long the ledger's word on a token is reused: the time that another conductor's change
 # can take to count here.
@@ -73,7 +75,7 @@ class TokenProvider:
     def __init__(self, keyring: Keyring, ledger: Ledger) -> None:
         self._keyring, self._ledger = keyring, ledger
         self._signer = Signer(keyring.current())
-        self._verdicts: dict[str, Future[bool] | bool] = {}
+        self._verdicts: dict[str, Future[Token | None] | Token] = {}
         self._since = 0.0
         self.access_rules = lru_cache(maxsize=1000)(self._read_access_rules)  # they never change
 
@@ -84,12 +86,12 @@ class TokenProvider:
         """For every request. A busy token costs one look at the ledger a second."""
         now = self._ledger.clock()
         token = self._open(text, now)
-        return token if token and self._was_valid_lately(text, token, now) else None
+        return token and self._as_of_late(text, token, now)
 
     def verify_afresh(self, db: Reader, text: str) -> Token | None:
         """For a request that makes a token or changes an account, and so outlasts the second."""
         token = self._open(text, self._ledger.clock())
-        return token if token and _is_valid(db, token) else None
+        return token and _as_of_now(db, token)
 
     def forget(self) -> None:
         """Call it once a change that may end tokens is committed."""
@@ -114,36 +116,36 @@ class TokenProvider:
             self._signer = Signer(keys)
         return self._signer
 
-    def _was_valid_lately(self, text: str, token: Token, now: float) -> bool:
+    def _as_of_late(self, text: str, token: Token, now: float) -> Token | None:
         if not 0 <= now - self._since < TRUST_SECONDS:
             self._verdicts, self._since = {}, now
         verdicts = self._verdicts
         if (verdict := verdicts.get(text)) is not None:  # parallel requests share one look
-            return verdict if isinstance(verdict, bool) else verdict.result()
+            return verdict if isinstance(verdict, Token) else verdict.result()
         verdict = verdicts[text] = Future()
         try:
             with self._ledger.read() as db:
-                is_valid = _is_valid(db, token)
+                current = _as_of_now(db, token)
         except BaseException as error:
             verdicts.pop(text, None)
             verdict.set_exception(error)
             raise
-        verdict.set_result(is_valid)
-        verdicts[text] = is_valid  # which takes no lock to read
-        return is_valid
+        verdict.set_result(current)
+        verdicts[text] = current or verdict  # a token takes no lock to read
+        return current
 
 
-def _is_valid(db: Reader, token: Token) -> bool:
+def _as_of_now(db: Reader, token: Token) -> Token | None:
+    """With the roles that its user has gained since. None if it has ended."""
     account = identity.account_status(db, token.user_id, token.project_id)
-    return (
+    if not (
         account is not None
         and account.user_epoch == token.user_epoch
         and (not token.project_id or account.project_epoch == token.project_epoch)
-        and (token.grant_ids <= account.grant_ids or token.grant_ids <= _with_groups(db, token))
-        and (not token.credential_id or application_credentials.exists(db, token.credential_id))
+        and token.grant_ids <= {each.id for each in account.held}
         and not identity.any_revoked(db, [token.audit_id, *token.ancestors])
-    )
-
-
-def _with_groups(db: Reader, token: Token) -> set[int]:
-    return {each.id for each in assignments.of_user(db, token.user_id, token.project_id)}
+    ):
+        return None
+    if token.credential_id:  # its roles are fixed
+        return token if application_credentials.exists(db, token.credential_id) else None
+    return replace(token, roles=token.roles | with_implied(each.role for each in account.held))

@@ -1,15 +1,18 @@
 """Who has which role in which project, whether it was given to the user or to a group."""
 
 from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 
 from hostler.ledger import schema
+from hostler.ledger.columns import Id
 from hostler.ledger.session import Reader
 from hostler.model.identity import Assignment
 
 _own, _shared = schema.role_assignments.c, schema.user_group_assignments.c
 _member = schema.user_group_members.c
+_USER, _PROJECT = sa.bindparam("user", type_=Id), sa.bindparam("project", type_=Id)
 _NO_MEMBERSHIP = sa.literal_column("0", sa.BigInteger).label("membership_id")
 _OF_USERS = sa.select(
     _own.project_id,
@@ -34,13 +37,14 @@ _OF_MEMBERS = sa.select(
 GIVEN = sa.union_all(_OF_USERS, _OF_GROUPS).subquery("given")
 EFFECTIVE = sa.union_all(_OF_USERS, _OF_MEMBERS).subquery("effective")  # its holders are users
 
-_OF_ONE_USER = sa.select(EFFECTIVE).where(
-    EFFECTIVE.c.holder_id == sa.bindparam("user"), EFFECTIVE.c.project_id == sa.bindparam("project")
+OF_ONE_USER: "sa.CompoundSelect[*tuple[Any, ...]]" = sa.union_all(
+    _OF_USERS.where(_own.user_id == _USER, _own.project_id == _PROJECT),
+    _OF_MEMBERS.where(_member.user_id == _USER, _shared.project_id == _PROJECT),
 )
 
 
 def of_user(db: Reader, user_id: str, project_id: str) -> list[Assignment]:
-    rows = db.execute(_OF_ONE_USER, {"user": user_id, "project": project_id})
+    rows = db.execute(OF_ONE_USER, {"user": user_id, "project": project_id})
     return [Assignment(*row) for row in rows]
 
 

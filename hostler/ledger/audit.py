@@ -147,6 +147,38 @@ class Rows(NamedTuple):
     shelved_images: Sequence[ShelvedImageRow] = ()
 
 
+class UserGrantRow(NamedTuple):
+    user_id: str
+    project_id: str
+    role: str
+
+
+class GroupGrantRow(NamedTuple):
+    group_id: str
+    project_id: str
+    role: str
+
+
+class MemberRow(NamedTuple):
+    group_id: str
+    user_id: str
+
+
+class CredentialRow(NamedTuple):
+    id: str
+    user_id: str
+    project_id: str
+    roles: tuple[str, ...]
+
+
+class AccessRows(NamedTuple):
+    group_ids: frozenset[str]  # of groups of users
+    members: list[MemberRow]
+    user_grants: list[UserGrantRow]
+    group_grants: list[GroupGrantRow]
+    credentials: list[CredentialRow]
+
+
 R = TypeVar("R", bound=NamedTuple)
 
 _STILL_MATTERS = sa.or_(
@@ -191,6 +223,16 @@ def read(db: Reader) -> Rows:
         shelved_images=_fetch(
             db, schema.images, ShelvedImageRow, schema.images.c.shelf_of.is_not(None)
         ),
+    )
+
+
+def read_access(db: Reader) -> AccessRows:
+    return AccessRows(
+        frozenset(db.scalars(sa.select(schema.user_groups.c.id))),
+        _fetch(db, schema.user_group_members, MemberRow),
+        _fetch(db, schema.role_assignments, UserGrantRow),
+        _fetch(db, schema.user_group_assignments, GroupGrantRow),
+        _fetch(db, schema.application_credentials, CredentialRow),
     )
 
 

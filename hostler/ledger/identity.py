@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger import quotas, schema
-from hostler.ledger.assignments import EFFECTIVE
+from hostler.ledger.assignments import EFFECTIVE, OF_ONE_USER
 from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import (
     login_attempts,
@@ -37,13 +37,12 @@ _USER_NAMES = sa.select(users.c.id, users.c.name).where(among(users.c.id))
 _GROUP_NAMES = sa.select(user_groups.c.id, user_groups.c.name).where(among(user_groups.c.id))
 _PROJECT_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
 _granted, _held = role_assignments.c, EFFECTIVE.c
+_theirs = OF_ONE_USER.subquery("theirs")
 _ACCOUNT_STATUS = (
-    sa.select(users.c.epoch, projects.c.epoch, _granted.id)
+    sa.select(users.c.epoch, projects.c.epoch, _theirs)
     .select_from(users)
     .outerjoin(projects, (projects.c.id == sa.bindparam("project")) & projects.c.enabled)
-    .outerjoin(
-        role_assignments, (_granted.user_id == users.c.id) & (_granted.project_id == projects.c.id)
-    )
+    .outerjoin(_theirs, _theirs.c.project_id == projects.c.id)
     .where(users.c.id == sa.bindparam("user"), users.c.enabled)
 )
 _AN_ADMIN = (
@@ -59,7 +58,7 @@ _AN_ADMIN = (
 class AccountStatus(NamedTuple):
     user_epoch: int
     project_epoch: int | None  # None if the project is disabled or gone
-    grant_ids: frozenset[int]  # of those to the user, and not to a group
+    held: list[Assignment]
 
 
 def save_project(tx: Transaction, project: Project) -> None:
@@ -168,7 +167,7 @@ def account_status(db: Reader, user_id: str, project_id: str) -> AccountStatus |
     rows = db.execute(_ACCOUNT_STATUS, {"user": user_id, "project": project_id}).all()
     if not rows:
         return None
-    return AccountStatus(rows[0][0], rows[0][1], frozenset(row[2] for row in rows) - {None})
+    return AccountStatus(rows[0][0], rows[0][1], [Assignment(*row[2:]) for row in rows if row.role])
 
 
 def an_admin_can_log_in(db: Reader) -> bool:

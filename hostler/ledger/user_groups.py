@@ -64,6 +64,11 @@ def remove_grants(tx: Transaction, **equal: str) -> int:
     return tx.delete(user_group_assignments, **equal)
 
 
+def remove_orphaned_grants(tx: Transaction, project_id: str) -> None:
+    is_orphaned = user_group_assignments.c.group_id.not_in(sa.select(user_groups.c.id))
+    tx.delete(user_group_assignments, is_orphaned, project_id=project_id)
+
+
 def _add_once(tx: Transaction, table: sa.Table, **key: str) -> None:
     """The id is new each time, so that adding a row again revives no token."""
     if not tx.exists(table, **key):

@@ -86,6 +86,8 @@ def show_user(request: Request, user_id: str) -> Json:
 def save_user(request: Request, user_id: str | None = None) -> Json:
     body = request.body["user"]
     changes = {name: body[name] for name in _STORED if name in body}
+    if body.get("id", user_id) != user_id:  # Tempest repeats it
+        raise bad_field("user.id", "the ID in the path")
     if "project_id" in body:
         if "default_project_id" in body:
             raise bad_field("user.project_id", "left out if default_project_id is given")
@@ -150,7 +152,7 @@ _PROJECT_FILTERS = (*_FILTERS, *project_tags.FILTERS)
 _NEW_PROJECT = fields.wrapped("project", fields.record(_PROJECT, required=["name"]))
 _NEW_USER = fields.wrapped("user", fields.record(_USER, required=["name"]))
 _PROJECT_EDIT = fields.wrapped("project", fields.record(_PROJECT))
-_USER_EDIT = fields.wrapped("user", fields.record(_USER))
+_USER_EDIT = fields.wrapped("user", fields.record(_USER | {"id": fields.text(1, 64)}))
 _PASSWORDS = {"original_password": ANY_PASSWORD, "password": _NEW_PASSWORD}
 _CHANGE = fields.wrapped("user", fields.record(_PASSWORDS, required=_PASSWORDS))
 _PROJECTS, _ONE_PROJECT = "/v3/projects", "/v3/projects/{project_id}"

@@ -173,3 +173,8 @@ def test_a_deleted_users_servers_stay_and_key_pairs_go(api):
     api.reader.get(f"/servers/{server}", expect=200)
     with api.ledger.read() as db:
         assert keypairs.count(db, "member-id") == 0
+
+
+def test_an_edit_may_repeat_the_users_id_but_not_change_it(api):
+    for given, status in ("member-id", 200), ("another", 400):
+        api.admin.patch(f"{V3}/users/member-id", {"user": {"id": given}}, expect=status)

@@ -14,6 +14,8 @@ from tests.support.accounts import (
     another_conductor,
     client_from,
     grant_path,
+    group_grant_path,
+    new_group,
     new_project,
     new_user,
     password_body,
@@ -81,6 +83,21 @@ def test_other_changes_leave_a_token_alone(api):
     revoke(ann, client_from(api.app, password_body("an", "secret", PROJECT)).token)
     change_password(ann, old="guess", expect=401)
     ann.get("/servers", expect=200)
+
+
+def test_a_token_gains_a_role_and_loses_it_again(any_api):
+    api, clock = any_api, stop_clock(any_api)
+    new_user(api, "bob", PROJECT, "admin")
+    elsewhere = Client(another_conductor(api), api.member.token)
+    of_group = group_grant_path(PROJECT, new_group(api, "operators", api.member), "admin")
+    for grant in grant_path(PROJECT, "member-id", "admin"), of_group:
+        api.admin.put(grant, expect=204)
+        api.member.get(f"{V3}/users", expect=200)
+        clock.now += TRUST_SECONDS
+        elsewhere.get(f"{V3}/users", expect=200)
+        api.admin.delete(grant, expect=204)
+        elsewhere.put(grant, expect=401)  # though that conductor has not looked again
+        api.member.get(f"{V3}/users", expect=403)
 
 
 def test_deleting_a_role_ends_the_tokens_that_carry_it(api):
