@@ -18,6 +18,7 @@ from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Move, Server, Spec
 from scheduler import metrics
 from scheduler.explain.refusals import UNDIAGNOSED, Diagnosis, fault_of
+from scheduler.fleet import timeline
 from scheduler.fleet.cache import FleetView
 from scheduler.fleet.timeline import Window
 from scheduler.grouping import group_by
@@ -102,20 +103,27 @@ class MovePlacer:
         diagnosis: Diagnosis,
     ) -> Decision:
         """A resize that could stay where it is has its request changed to say so."""
-        first, own = req_specs[0], []
+        first = req_specs[0]
         window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
-        resizes = _move(unit[0]).request.kind is MoveKind.RESIZE
-        if self._may_stay and resizes and _could_stay(view, first, old, window):
-            assert first.departure is not None
-            req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
-            own.append(Placement(old.host, old.allocation, shares_disk=True))
         preferred = [_move(server).request.preferred_host for server in unit]
-        with view.calendar.showing(window):
-            view.planner.undo(own)
-            decision = place_together(view.planner, req_specs, first.members, preferred, diagnosis)
-            for placement in own:
-                view.planner.take(placement)
-        return decision
+
+        def place(asked: list[RequestSpec], own: Sequence[Placement] = ()) -> Decision:
+            with view.calendar.showing(window):
+                view.planner.undo(own)
+                decision = place_together(view.planner, asked, first.members, preferred, diagnosis)
+                for placement in own:
+                    view.planner.take(placement)
+            return decision
+
+        if self._may_stay and _move(unit[0]).request.kind is MoveKind.RESIZE:
+            assert first.departure is not None
+            staying = replace(first, departure=replace(first.departure, may_stay=True))
+            # One guest runs at a time, so the new one may have what the old one has.
+            decision = place([staying], [Placement(old.host, old.allocation, shares_disk=True)])
+            if old.host not in decision.hosts or _holds_both(view, decision.placed[0], old, window):
+                req_specs[0] = staying
+                return decision
+        return place(req_specs)
 
 
 def request_to_move(
@@ -228,13 +236,14 @@ def _record(
         old, occasion = old_claims[server.id], MoveSummary.of(_move(server))
         taken = claim = placement.claim(server.id)
         if claim.host == old.host:
-            grown.append(Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation)))
-            taken = Claim.of(server.id, old.host, claim.allocation.growth_over(old.allocation))
+            taken = Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation))
+            grown.append(taken)
+            view.cache.take(server.lease_id, [old], -1)
         else:
             added.append(claim)
+            if placement.shares_disk:
+                view.calendar.share_disk(claim)
         by_lease[server.lease_id].append(taken)
-        if placement.shares_disk:
-            view.calendar.share_disk(taken)
         prepared = replace(
             _move(server),
             status=MoveStatus.PREPARING,
@@ -288,12 +297,13 @@ def _req_specs(view: FleetView, unit: list[Server]) -> list[RequestSpec]:
     return found
 
 
-def _could_stay(view: FleetView, req_spec: RequestSpec, old: Claim, window: Window) -> bool:
-    """One claim cannot hold two sets of pins, pages or custom resources."""
-    if not (old.allocation.is_plain and req_spec.spec.needs.is_plain):
-        return False
-    growth = req_spec.spec.allocation().growth_over(old.allocation)
-    return view.calendar.first_clash([Claim.of("", old.host, growth)], window) is None
+def _holds_both(view: FleetView, new: Placement, old: Claim, window: Window) -> bool:
+    """The rules took all of the old claim for free room, which it is not on an overfull host."""
+    host, both = view.calendar.hosts[old.host], new.allocation.at_least(old.allocation)
+    others = timeline.Load(host.used, host.held).plus(old.allocation, -1)
+    growth = Claim(old.server_id, old.host, both.amounts - old.amounts)
+    clash = view.calendar.first_clash([growth], window)
+    return clash is None and timeline.holds(host, others, [both])
 
 
 def _log(unit: list[Server], decision: Decision) -> None:

@@ -8,12 +8,13 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
-from conductor.audit.sizes import spell_size
+from conductor.audit.servers import due_claims
+from conductor.audit.sizes import spell_size, with_fits
 from conductor.audit.violations import Violation, grouped, is_away, violation
 from hostler.ledger.audit import ClaimRow, HostRow, Rows, ServerRow
 from hostler.model.hosts import Inventory
 from hostler.model.needs import ThreadPolicy
-from hostler.model.servers import STRANDED_TASKS
+from hostler.model.servers import STRANDED_TASKS, Spec
 from hostler.model.topology import Cell, Fit, Pool
 
 Labels = dict[str, set[str]]
@@ -196,11 +197,20 @@ def _check_host(
     for claim in claims:
         if claim.fit:
             server = servers.get(claim.server_id)
-            numa = server.spec.needs.numa if server else None
-            threads = numa.threads if numa else ThreadPolicy.PREFER
-            for problem in misfits(host.inventory, claim.fit, threads):
+            specs = due_claims(server).get(name, [server.spec]) if server else []
+            for problem in _misfits_of_claim(host.inventory, claim.fit, specs):
                 message = f"Server {claim.server_id} on {name} {problem}."
                 yield violation("fit-not-on-host", message, [claim.server_id], [name])
+
+
+def _misfits_of_claim(inventory: Inventory, whole: Fit, specs: list[Spec]) -> Iterator[str]:
+    if not specs:
+        yield from misfits(inventory, whole, ThreadPolicy.PREFER)
+        return
+    for spec, fit in with_fits(specs, whole):
+        if fit:
+            numa = spec.needs.numa
+            yield from misfits(inventory, fit, numa.threads if numa else ThreadPolicy.PREFER)
 
 
 class _Totals:
@@ -222,12 +232,19 @@ class _Totals:
                 self._add(claim.server_id, claim.fit)
 
     def _add(self, owner: str, fit: Fit) -> None:
-        cpus = [*fit.idle_cpus, *(fit.emulator_cpus if fit.emulator_isolated else ())]
-        for cell in fit.cells:
-            cpus += (cpu for _, cpu in cell.pins)
-            self.shared_vcpus[cell.host_cell] += len(cell.vcpus) - len(cell.pins)
-            self.pages[cell.host_cell, fit.page_kib] += cell.memory_mb * 1024 // fit.page_kib
-        for cpu in cpus:
+        """A resize in place takes the most that either of its guests would."""
+        cpus, shared, pages = Counter[int](), Counter[int](), Counter[tuple[int, int]]()
+        for part in filter(None, (fit, fit.former)):
+            its = [*part.idle_cpus, *(part.emulator_cpus if part.emulator_isolated else ())]
+            floating, backing = Counter[int](), Counter[tuple[int, int]]()
+            for cell in part.cells:
+                its += (cpu for _, cpu in cell.pins)
+                floating[cell.host_cell] += len(cell.vcpus) - len(cell.pins)
+                backing[cell.host_cell, part.page_kib] += cell.memory_mb * 1024 // part.page_kib
+            cpus, shared, pages = cpus | Counter(its), shared | floating, pages | backing
+        self.shared_vcpus.update(shared)
+        self.pages.update(pages)
+        for cpu in cpus.elements():
             self.cpu_owners[cpu].append(owner)
 
 

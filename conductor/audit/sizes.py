@@ -26,6 +26,13 @@ def check(rows: Rows) -> Iterator[Violation]:
         elif claim != disk_alone or not _may_have_been_suspended(server):
             specs = servers.due_claims(server).get(claim.host, [server.spec])
             yield from _check(claim, specs, "claims")
+            kept = server.move and server.move.old_claim
+            if kept and len(specs) > 1 and with_fits(specs, claim.fit)[0][1] != kept.fit:
+                message = (
+                    f"Server {server.id} is being resized on {claim.host}, and does not claim the "
+                    "CPUs and pages that a revert would give it."
+                )
+                yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
     for booking in rows.bookings:
         if server := rows.servers.get(booking.server_id):
             has = _disk_mb(server.spec) if server.state is State.SUSPENDED else 0
@@ -66,20 +73,30 @@ def _amounts(spec: Spec, fit: Fit | None) -> tuple[int, int, int]:
 
 def _differences(claim: ClaimRow, specs: list[Spec]) -> Iterator[tuple[str, str]]:
     """In words, what it holds and what it should. A resize in place has two sizes."""
-    spec, fit = specs[-1], claim.fit
-    numa, needed = spec.needs.numa, _amounts(spec, fit)
-    if len(specs) > 1:
-        cpu, memory, disk = map(max, needed, _amounts(specs[0], fit))
-        needed = (cpu, memory, disk)
+    guests = with_fits(specs, claim.fit)
     held = (claim.cpu_milli, claim.memory_mb, claim.disk_mb)
+    needed = tuple(map(max, zip(*(_amounts(spec, fit) for spec, fit in guests), strict=True)))
     if held != needed:
-        yield spell_size(*held), spell_size(*needed) + (" beside its fit" if fit else "")
-    if sorted(claim.resources or ()) != sorted(spec.needs.resources):
-        yield _resources(claim.resources or ()), _resources(spec.needs.resources)
-    if fit and numa:
-        yield from _fit_differences(fit, numa)
-    elif fit or numa:
-        yield _cells(len(fit.cells) if fit else 0), _cells(len(numa.cells) if numa else 0)
+        yield spell_size(*held), spell_size(*needed) + (" beside its fit" if claim.fit else "")
+    # Sorted, the larger count of a class comes last.
+    counts = tuple(dict(sorted(each for spec in specs for each in spec.needs.resources)).items())
+    if sorted(claim.resources or ()) != list(counts):
+        yield _resources(claim.resources or ()), _resources(counts)
+    if claim.fit and claim.fit.former and sum(bool(spec.needs.numa) for spec in specs) < 2:
+        yield "the cells of two guests", "those of one"
+    for spec, fit in guests:
+        if (numa := spec.needs.numa) and fit:
+            yield from _fit_differences(fit, numa)
+        elif fit or numa:
+            yield _cells(len(fit.cells) if fit else 0), _cells(len(numa.cells) if numa else 0)
+
+
+def with_fits(specs: list[Spec], fit: Fit | None) -> list[tuple[Spec, Fit | None]]:
+    """Each size that a claim covers, with its part of that claim's fit."""
+    if len(specs) == 1 or fit is None or not specs[0].needs.numa:
+        return [*((spec, None) for spec in specs[:-1]), (specs[-1], fit)]
+    old, new = specs
+    return [(old, fit.former or fit), (new, fit if new.needs.numa else None)]
 
 
 def _fit_differences(fit: Fit, numa: NumaNeeds) -> Iterator[tuple[str, str]]:

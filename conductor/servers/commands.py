@@ -99,6 +99,8 @@ class CommandBuilder:
         for server in making:
             flavor, needs = server.spec.flavor, server.spec.needs
             fit = fits.get((server.id, server.host or ""))
+            if fit and server.move and (own := server.move.claim_to_keep(server.spec)):
+                fit = own.fit  # the stored claim is for both flavors
             # A build whose claim has ended since its row was read must not go out without its fit.
             if (needs.numa and fit is None) or server.id not in drives:
                 continue

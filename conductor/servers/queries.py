@@ -123,6 +123,8 @@ def numa_fit(context: Context, server_id: str) -> tuple[Server, Fit | None]:
 
 
 def fit_of(db: Reader, server: Server) -> Fit | None:
+    if server.move and (own := server.move.claim_to_keep(server.spec)):
+        return own.fit  # the stored claim is for both flavors
     held = claims.of_servers(db, [server.id])
     return next((claim.fit for claim in held if claim.host == server.host), None)
 

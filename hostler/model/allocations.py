@@ -1,12 +1,13 @@
 """What a server takes of a host, and the arithmetic of it, which the audit must not share."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from hostler.model.topology import KIB_PER_MB, Fit, HostUsage
+from hostler.model.topology import Fit, HostUsage
 
 if TYPE_CHECKING:
     from hostler.model.hosts import Inventory
@@ -77,10 +78,9 @@ class Allocation(Struct, frozen=True):
 
     def at_least(self, old: "Allocation") -> "Allocation":
         """What a server holds while it is resized in place, so that it can go either way."""
-        return replace(self, amounts=self.amounts.at_least(old.amounts))
-
-    def growth_over(self, old: "Allocation") -> "Allocation":
-        return replace(self, amounts=self.amounts.at_least(old.amounts) - old.amounts)
+        fit = replace(self.fit, former=old.fit) if self.fit else old.fit
+        counts = Counter(dict(self.resources)) | Counter(dict(old.resources))
+        return Allocation(self.amounts.at_least(old.amounts), fit, tuple(sorted(counts.items())))
 
     def __radd__(self, held: HostUsage) -> HostUsage:
         return self._counted(held, 1)
@@ -101,8 +101,7 @@ class Allocation(Struct, frozen=True):
         if not set(cpus).issubset(inventory.cpu_dedicated_set):
             return False
         usable = {(c.id, p.size_kib): p.usable for c in inventory.cells for p in c.huge_pools}
-        pools = [(cell.host_cell, fit.page_kib) for cell in fit.cells if fit.huge]
-        return all(after.pages_in(*pool) <= usable.get(pool, 0) for pool in pools)
+        return all(after.pages_in(*pool) <= usable.get(pool, 0) for pool in fit.huge_pages)
 
     def _counted(self, held: HostUsage, sign: int) -> HostUsage:
         if self.is_plain:
@@ -110,13 +109,11 @@ class Allocation(Struct, frozen=True):
         cpus, shared, pages = held.cpus, held.shared_vcpus, held.pages
         if (fit := self.fit) is not None:
             cpus = cpus.union(fit.held_cpus) if sign > 0 else cpus.difference(fit.held_cpus)
-            floating = ((c.host_cell, len(c.vcpus) - len(c.pins)) for c in fit.cells)
-            shared = _added(shared, floating, sign)
+            shared = _added(shared, fit.shared_vcpus.items(), sign)
             pages = dict(pages)
-            for cell in fit.cells:
-                count = cell.memory_mb * KIB_PER_MB // fit.page_kib
-                if sizes := _added(pages.pop(cell.host_cell, {}), [(fit.page_kib, count)], sign):
-                    pages[cell.host_cell] = sizes
+            for (cell, size), count in fit.pages.items():
+                if sizes := _added(pages.pop(cell, {}), [(size, count)], sign):
+                    pages[cell] = sizes
         counts = _added(held.resources, self.resources, sign)
         return HostUsage(cpus=cpus, shared_vcpus=shared, pages=pages, resources=counts)
 

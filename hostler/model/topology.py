@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 KIB_PER_MB = 1024
 MOST_CELLS = 64
@@ -54,16 +55,45 @@ class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     idle_cpus: tuple[int, ...] = ()  # siblings that `isolate` keeps empty
     emulator_cpus: tuple[int, ...] = ()  # if empty, the emulator runs on the guest's own CPUs
     emulator_isolated: bool = False
+    # Only in a claim, during a resize in place: the former flavor's. One guest runs at a time, so
+    # the two may share CPUs and pages, and all that follows counts the larger need of each.
+    former: "Fit | None" = None
+
+    @property
+    def parts(self) -> tuple["Fit", ...]:
+        """Each is the fit of one guest."""
+        return (self,) if self.former is None else (self.former, replace(self, former=None))
 
     @property
     def held_cpus(self) -> list[int]:
         """The dedicated CPUs that no other guest may have."""
         pinned = [cpu for cell in self.cells for _, cpu in cell.pins]
-        return [*pinned, *self.idle_cpus, *(self.emulator_cpus if self.emulator_isolated else ())]
+        own = [*pinned, *self.idle_cpus, *(self.emulator_cpus if self.emulator_isolated else ())]
+        return own if self.former is None else sorted({*own, *self.former.held_cpus})
+
+    @property
+    def shared_vcpus(self) -> dict[int, int]:
+        """By host cell."""
+        own = {cell.host_cell: len(cell.vcpus) - len(cell.pins) for cell in self.cells}
+        return own if self.former is None else _larger(own, self.former.shared_vcpus)
+
+    @property
+    def pages(self) -> dict[tuple[int, int], int]:
+        """By host cell and size in KiB. Ordinary pages too."""
+        size = self.page_kib
+        own = {(cell.host_cell, size): cell.memory_mb * KIB_PER_MB // size for cell in self.cells}
+        return own if self.former is None else _larger(own, self.former.pages)
+
+    @property
+    def huge_pages(self) -> dict[tuple[int, int], int]:
+        sizes = {part.page_kib for part in self.parts if part.huge}
+        return {pool: count for pool, count in self.pages.items() if pool[1] in sizes}
 
     @property
     def huge_mb(self) -> int:
-        return sum(cell.memory_mb for cell in self.cells) if self.huge else 0
+        if self.former is None:
+            return sum(cell.memory_mb for cell in self.cells) if self.huge else 0
+        return sum(size * count for (_, size), count in self.huge_pages.items()) // KIB_PER_MB
 
 
 class HostUsage(Struct, frozen=True, kw_only=True, omit_defaults=True):

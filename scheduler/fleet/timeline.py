@@ -117,7 +117,7 @@ def holds(host: Host, load: Load, allocations: Iterable[Allocation]) -> bool:
         if not (each.is_plain or each.fits(host.inventory, load.held)):
             return False
         load = load.plus(each)
-        if each.fit and not _cells_hold(host, each.fit, load.held):
+        if each.fit and not all(_cells_hold(host, part, load.held) for part in each.fit.parts):
             return False
     return True
 

@@ -205,6 +205,7 @@ _OF_MOVES = (
     no_overcommit,
     move_checks.claims_are_on_the_ends,
     move_checks.guests_fit_their_claims,
+    move_checks.pins_and_pages_are_claimed,
     move_checks.groups_hold,
 )
 ALWAYS = {

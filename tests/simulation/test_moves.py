@@ -21,6 +21,7 @@ MISSED_BY_A_CASE = {
     "deadlines": ("live, overdue", "shared", "tasks end"),
     "confirm-windows": ("cold, unattended", "local", "moves end"),
     "forced-pauses": ("live, forced", "local", "forced guests run"),
+    "former-fits": ("pinned resize in place", "local", "pins and pages are claimed"),
     "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
 
@@ -53,10 +54,15 @@ def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
 @pytest.mark.parametrize("guard", MISSED_BY_A_CASE)
 def test_a_case_fails_without(guard):
     kind, storage, check = MISSED_BY_A_CASE[guard]
+    first = crash_matrix.CASES.index(crash_matrix.Case(kind, storage, "destination"))
+    # A case's number is also its seed, and changes as kinds are added. The cases repeat.
+    numbers = (first + turn * len(crash_matrix.CASES) for turn in range(10))
     with guards.WITHOUT[guard]():
-        run = run_case(crash_matrix.CASES.index(crash_matrix.Case(kind, storage, "destination")))
+        failed = next((run for run in map(run_case, numbers) if run.failure), None)
 
-    assert run.check == check, run.report()
+    assert failed, "the crash matrix does not notice"
+    assert failed.check == check, failed.report()
+    assert not run_case(failed.number).failure
 
 
 @pytest.mark.slow

@@ -17,6 +17,8 @@ STEPS = {
     "resize, reverted": ("halting", "restoring", "clearing"),
     "resize in place": (*_OUT[1:], "committing", UNDECIDED),
     "resize in place, reverted": ("halting", "restoring"),
+    "pinned resize in place": (*_OUT[1:], "committing", UNDECIDED),
+    "pinned resize in place, reverted": ("halting", "restoring"),
     "live": _LIVE,
     "live, aborted": ("sending", "clearing"),
     "live, overdue": ("sending", "clearing"),
@@ -56,7 +58,7 @@ CELLS = [
 
 def lines(crashes, cells=CELLS):
     """Each column has the crashes with local disks, and then with shared ones."""
-    yield f"{'Crashes, local/shared':43}" + "".join(f"{victim:>13}" for victim in VICTIMS)
+    yield f"{'Crashes, local/shared':50}" + "".join(f"{victim:>13}" for victim in VICTIMS)
     rows = {(cell.kind, cell.step) for cell in cells}
     for kind, steps in STEPS.items():
         for step in (step for step in steps if (kind, step) in rows):
@@ -66,5 +68,5 @@ def lines(crashes, cells=CELLS):
                 else "-"
                 for victim in VICTIMS
             )
-            yield f"{kind:27}{step:16}" + "".join(f"{column:>13}" for column in columns)
+            yield f"{kind:34}{step:16}" + "".join(f"{column:>13}" for column in columns)
     yield f"Covered: {sum(cell in crashes for cell in cells)} of {len(cells)}."

@@ -34,7 +34,7 @@ DEFAULT = [
         "allow_resize_to_same_host",
         types.BOOLEAN,
         default=False,
-        help="Whether a resize may leave a server on its host. One with pins or pages never stays.",
+        help="Whether a resize may leave a server on its host.",
     ),
     Opt(
         "resize_confirm_window",

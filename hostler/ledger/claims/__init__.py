@@ -149,6 +149,9 @@ def shrink(tx: Transaction, kept: Collection[Claim]) -> None:
     new = [wanted[key] for c in held if (key := (c.server_id, c.host)) in wanted]
     fits = former_fits(tx, [c.server_id for c in held])
     fits |= {c.server_id: c.fit for c in held if c.fit}
+    for claim in new:
+        if claim.amounts.memory_mb or claim.fit:  # it ends a resize, and is no suspension
+            fits.pop(claim.server_id, None)
     with _keeping_turns(tx, new):
         release(tx, wanted)
         _count(tx, new, 1)

@@ -28,6 +28,17 @@ def resize(world):
         )
 
 
+def repin_in_place(world):
+    pinned = f"{IDLE} AND id IN (SELECT server_id FROM claims WHERE fit NOT NULL)"
+    if not world.rows(f"SELECT 1 FROM servers WHERE {pinned}"):
+        actions.create_so_many(world, 1, None, world.random.choice(FLAVORS[2:4]))
+    if server_id := actions.await_one(world, pinned):
+        flavor_id, host = world.random.choice(FLAVORS[1:4]).id, host_of(world, server_id)
+        move_cold(
+            world, server_id, MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, host=host)
+        )
+
+
 def migrate_and_forget(world):
     if server_id := actions.await_one(world, IDLE):
         move_unattended(world, server_id, MoveRequest(kind=MoveKind.COLD))
@@ -238,6 +249,7 @@ def _await_plans(world):
 ACTIONS = {
     migrate: 2,
     resize: 2.5,
+    repin_in_place: 1.5,
     migrate_and_forget: 1,
     live_migrate: 3,
     force_a_migration: 1.5,

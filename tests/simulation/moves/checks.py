@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from hostler.ledger import moves, servers
+from compute_agent.drivers import Guest
+from hostler.ledger import claims, moves, servers
 from hostler.ledger.session import Reader
 from hostler.model.guests import Power
 from hostler.model.moves import SUCCEEDED, MoveKind, MoveStatus
@@ -10,6 +11,7 @@ from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import State
 from tests.simulation.setting import CONFIRM_WINDOW, GROUPS
 
+_NO_GUEST = Guest(Power.OFF)
 _WITH_DISKS = (
     "host IS NOT NULL AND launched_at IS NOT NULL AND state != 'building' "
     "AND coalesce(task, '') NOT IN ('deleting', 'withdrawing', 'abandoning') "
@@ -63,6 +65,26 @@ def guests_fit_their_claims(world):
         guest, spec = hypervisor.domains.get(server_id), hypervisor.specs.get(server_id)
         if guest and guest.power is Power.RUNNING and not spec.fit and spec.memory_mb > memory_mb:
             yield f"{server_id} runs with {spec.memory_mb} MiB on {host}, and claims {memory_mb}"
+
+
+def pins_and_pages_are_claimed(world):
+    """Those of each guest that runs, and those that a revert on the same host would give back."""
+    for host, hypervisor in world.hypervisors.items():
+        needed = [
+            (server_id, spec.fit)
+            for server_id, spec in hypervisor.specs.items()
+            if spec.fit and hypervisor.domains.get(server_id, _NO_GUEST).power is Power.RUNNING
+        ] + [
+            (server.id, server.move.old_claim.fit)
+            for server in moving(world).values()
+            if server.move.ends == (host, host) and server.move.old_claim.fit
+        ]
+        db = Reader(world.database.storage.connection)
+        held = claims.of_servers(db, [server_id for server_id, _ in needed]) if needed else []
+        claimed = {c.server_id: c.fit.parts if c.fit else () for c in held if c.host == host}
+        for server_id, fit in needed:
+            if fit not in claimed.get(server_id, [fit]):  # one that was evacuated has no claim
+                yield f"{server_id} needs {fit} on {host}, and claims {claimed[server_id]}"
 
 
 def groups_hold(world):

@@ -39,5 +39,6 @@ def kind_of(world, server):
         return "live, overdue" if server.id in world.restless else name
     if server.id in world.unattended:
         return f"{name}, unattended"
-    name += " in place" * (move.source == move.destination)
+    if move.in_place:
+        name = "pinned " * bool(move.old_spec.needs.numa) + f"{name} in place"
     return name + ", reverted" * (move.status is MoveStatus.REVERTING)

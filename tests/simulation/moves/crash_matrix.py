@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from hostler.model.flavors import Flavor
 from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal
@@ -27,13 +28,18 @@ def _cold(world, server_id, revert=False):
     move_actions.move_cold(world, server_id, MoveRequest(kind=MoveKind.COLD), revert)
 
 
-def _resize(world, server_id, revert=False, in_place=False):
+def _resize(world, server_id, revert=False, in_place=False, flavor=FLAVORS[1]):
     source = host_of(world, server_id)
     host = (
         source if in_place else world.random.choice([h for h in world.hypervisors if h != source])
     )
-    request = MoveRequest(kind=MoveKind.RESIZE, flavor_id=FLAVORS[1].id, host=host)
+    request = MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor.id, host=host)
     move_actions.move_cold(world, server_id, request, revert)
+
+
+def _repin(world, server_id, revert=False):
+    """From two pins to one, with huge pages."""
+    _resize(world, server_id, revert, in_place=True, flavor=FLAVORS[3])
 
 
 def _force(world, server_id, abort_after=None):
@@ -55,6 +61,7 @@ class _Recipe(NamedTuple):
     servers: int = 1
     group_id: str | None = None
     stopped: bool = False
+    flavor: Flavor = FLAVORS[0]
 
 
 _RECIPES = {
@@ -67,6 +74,10 @@ _RECIPES = {
     "resize, reverted": _Recipe(partial(_resize, revert=True), "reverted"),
     "resize in place": _Recipe(partial(_resize, in_place=True), "confirmed"),
     "resize in place, reverted": _Recipe(partial(_resize, in_place=True, revert=True), "reverted"),
+    "pinned resize in place": _Recipe(_repin, "confirmed", flavor=FLAVORS[2]),
+    "pinned resize in place, reverted": _Recipe(
+        partial(_repin, revert=True), "reverted", flavor=FLAVORS[2]
+    ),
     "live": _Recipe(move_actions.move_live, "completed"),
     "live, aborted": _Recipe(
         partial(move_actions.move_live, restless=True, abort_after=2), "cancelled"
@@ -104,7 +115,7 @@ def numbered(number):
 
 def go(world, case):
     recipe = _RECIPES[case.kind]
-    ids = actions.create_so_many(world, recipe.servers, recipe.group_id, FLAVORS[0])
+    ids = actions.create_so_many(world, recipe.servers, recipe.group_id, recipe.flavor)
     _await_all(world, ids)
     if recipe.stopped:
         for server_id in ids:

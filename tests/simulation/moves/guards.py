@@ -13,6 +13,7 @@ from conductor.moves import confirm_window
 from conductor.servers import commands
 from hostler.ledger import holdings
 from hostler.ledger.servers import leftovers
+from hostler.model.allocations import Allocation
 from hostler.model.guests import Operation
 from hostler.model.servers import Task
 from hostler.model.tasks import ResultStatus
@@ -126,7 +127,15 @@ def _only_the_send_knows_of_a_force():
     return mock.patch.object(commands.CommandBuilder, "_transfer", forgetful)
 
 
+def _a_resize_in_place_claims_only_its_new_fit():
+    def amounts_alone(new, old):
+        return replace(new, amounts=new.amounts.at_least(old.amounts))
+
+    return mock.patch.object(Allocation, "at_least", amounts_alone)
+
+
 WITHOUT = {
+    "former-fits": _a_resize_in_place_claims_only_its_new_fit,
     "forced-pauses": _only_the_send_knows_of_a_force,
     "confirm-windows": _no_window_ends,
     "halts": _a_revert_stops_nothing,

@@ -462,6 +462,23 @@ def test_a_running_guest_is_resized_on_its_host_and_reverted(pair, changes):
     assert (pair.a.disks(), pair.a.sets(), capacities(pair.a)) == (old, [old.name], [GIB])
 
 
+@slow
+@pytest.mark.parametrize("decision", ["confirm", "revert"])
+def test_a_pinned_guest_is_resized_on_its_host_with_other_pins(pair, decision):
+    def cpus():
+        return pair.a.daemon.domain(pair.id).vcpuPinInfo()[0][:2], pair.a.driver.papers(pair.id).fit
+
+    old, new = pinned_to(0), pinned_to(1)
+    pair.boot(fit=old)
+    pair.prepare(RESIZE, pair.a, pair.a, fit=new)
+    pair.send()
+    pair.arrive()
+    assert cpus() == ((False, True), new)
+    getattr(pair, decision)()
+    assert cpus() == (((False, True), new) if decision == "confirm" else ((True, False), old))
+    pair.a.await_writes()
+
+
 @pytest.mark.parametrize("in_place", [pytest.param(False, marks=slow), True])
 @pytest.mark.parametrize("dies_after", ["verify", "resize", "define", "use"])
 def test_an_arrival_that_died_is_finished_or_undone(pair, monkeypatch, in_place, dies_after):
