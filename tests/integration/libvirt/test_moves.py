@@ -20,10 +20,12 @@ STORAGE = ["local", "shared"]
 
 
 @contextmanager
-def cloud_on(kind_of_storage, tmp_path_factory, more_options):
+def cloud_on(kind_of_storage, tmp_path_factory, more_options, bandwidth=1):
     folder, storage = tmp_path_factory.mktemp("real"), tmp_path_factory.mktemp("storage")
     shared = kind_of_storage == "shared"
-    options = f"shared_storage_path = {storage}\n" * shared + "live_migration_bandwidth = 1\n"
+    options = (
+        f"shared_storage_path = {storage}\n" * shared + f"live_migration_bandwidth = {bandwidth}\n"
+    )
     with real_cloud_in(folder, options + more_options) as cloud:
         cloud.shared, cloud.storage = shared, storage
         cloud.flavor("larger", disk=2, ram=48)

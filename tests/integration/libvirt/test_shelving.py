@@ -35,7 +35,7 @@ def marks(real, server_id):
 
 @pytest.mark.parametrize("storage", ["local", pytest.param("shared", marks=pytest.mark.slow)])
 def test_a_guest_reads_on_another_host_what_it_wrote(storage, tmp_path_factory):
-    with cloud_on(storage, tmp_path_factory, "") as real:
+    with cloud_on(storage, tmp_path_factory, "", bandwidth=0) as real:
         real.flavor("three-disks", swap=8, **{"OS-FLV-EXT-DATA:ephemeral": 1})
         server_id = real.boot(real.upload("up", WRITES), "three-disks", host=FIRST).id
         real.await_letters(server_id)
@@ -55,8 +55,7 @@ def test_a_guest_reads_on_another_host_what_it_wrote(storage, tmp_path_factory):
         assert marks(real, server_id) == [MARK, MARK]
 
         # Its disk rests on an image that is deleted.
-        names = [image["name"] for image in real.compute("GET", "/images")["images"]]
-        assert not any("shelved" in name for name in names)
+        assert real.image("GET", "/v2/images", name="web-shelved")["images"] == []
         assert do(real, server_id, "migrate") == ("VERIFY_RESIZE", FIRST)
         do(real, server_id, "confirmResize")
         assert do(real, server_id, "os-migrateLive", LIVE) == ("ACTIVE", SECOND)

@@ -30,7 +30,7 @@ cpu_dedicated_set = 1
 class RealCloud:
     def __init__(self, local, client, hypervisors):
         self.local, self.compute, self._client = local, client.compute, client
-        self.hypervisors = hypervisors
+        self.hypervisors, self.image = hypervisors, client.image
 
     def upload(self, line, then=OBEYS):
         fields = {"name": line, "disk_format": "raw", "container_format": "bare"}

@@ -36,9 +36,9 @@ class FakeAgents:
         return answer
 
 
-def cloud_for_repairs(make_cloud, ledger=None):
+def cloud_for_repairs(make_cloud, ledger=None, **options):
     lan = {"network.lan": {"id": LAN, "cidr": "10.0.0.0/28"}}
-    cloud = cloud_with_hosts(make_cloud, ledger, **lan)
+    cloud = cloud_with_hosts(make_cloud, ledger, **lan, **options)
     cloud.agents = FakeAgents()
     cloud.dispatcher.agents.examine = cloud.agents.examine
     return cloud
