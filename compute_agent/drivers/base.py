@@ -150,11 +150,8 @@ class Driver(ABC):
         """Have the guest go on. It must be paused, or running already."""
         raise DriverError(_CANNOT_PAUSE)
 
-    def snapshot(self, server_id: str, generation: int, upload: Upload, stop: bool) -> None:
-        """Send the root disk, as it was at one instant. The guest keeps its power.
-
-        With `stop`, the guest is first shut down as by `stop`, and stays off even if this fails.
-        """
+    def snapshot(self, server_id: str, generation: int, upload: Upload) -> None:
+        """Send the root disk, as it was at one instant. The guest keeps its power."""
         raise DriverError("This host's driver does not take snapshots.")
 
     def rescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:

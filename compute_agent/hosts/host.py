@@ -5,7 +5,7 @@ from typing import Any
 
 from compute_agent.drivers import Driver, DriverError, Guest
 from compute_agent.hosts.context import RETRY_SECONDS, Context, Health
-from compute_agent.servers.power_reports import Reported, report_of
+from compute_agent.servers.power_reports import Reported, in_boot, report_of
 from compute_agent.servers.tasks import ServerTasks
 from compute_agent.tasks import commands
 from compute_agent.tasks.locks import HostLock, Lock, Locks, Superseded
@@ -123,7 +123,9 @@ class Host:
                 return
             assert self._registered is not None
             boot_id = self._registered[1]
-            if report.power is not Power.RUNNING and not (yield from self._in_boot(boot_id)):
+            if report.power is not Power.RUNNING and not (
+                yield from in_boot(self._driver, boot_id)
+            ):
                 # Reported, the guest would count as stopped, and not be started again.
                 if (yield Do(self._driver.boot_id)) != boot_id:
                     self.register()
@@ -150,12 +152,6 @@ class Host:
                 LOG.warning("Guest %s on %s cannot go on: %s", server_id, self.name, error)
         guest: Guest | None = yield Do(self._driver.guest, server_id)
         return guest
-
-    def _in_boot(self, boot_id: str) -> Steps[bool]:
-        """Asked after guests were read: whether it was no reboot of the host that ended any."""
-        if (yield Do(self._driver.shutting_down)):
-            return False
-        return bool((yield Do(self._driver.boot_id)) == boot_id)
 
     # Registration
 
@@ -208,7 +204,7 @@ class Host:
             inventory = yield Do(self._driver.inventory)
             boot_id = yield Do(self._driver.boot_id)
             guests = yield Do(self._driver.guests)
-            if guests and not (yield from self._in_boot(boot_id)):
+            if guests and not (yield from in_boot(self._driver, boot_id)):
                 raise DriverError("The host is shutting down.")
             reports = tuple(self._report_of(*each) for each in guests.items())
             self._serial += 1

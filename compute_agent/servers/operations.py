@@ -64,7 +64,7 @@ def driver_call(
         case Operation.SNAPSHOT if command.image and command.image.disk:
             return Do(driver.save_disk, *target, command.image.disk, _given(upload, "image"))
         case Operation.SNAPSHOT:
-            return Do(driver.snapshot, *target, _given(upload, "image"), command.stay_off)
+            return Do(driver.snapshot, *target, _given(upload, "image"))
         case Operation.PREPARE:
             transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
             if guest and not transfer.in_place:

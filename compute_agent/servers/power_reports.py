@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from compute_agent.drivers import Guest
+from compute_agent.drivers import Driver, Guest
+from compute_agent.tasks.steps import Do, Steps
 from hostler.model.guests import Power, PowerReport, ResyncReport, ServerResult
 
 _Addresses = tuple[tuple[str, str], ...]
@@ -62,3 +63,10 @@ def report_of(server_id: str, guest: Guest | None, record: ServerResult | None) 
     if record is None or guest.generation > record.generation:
         return PowerReport(server_id, guest.power, 0, guest.addresses)
     return PowerReport(server_id, guest.power, record.generation, guest.addresses, record.signature)
+
+
+def in_boot(driver: Driver, boot_id: str) -> Steps[bool]:
+    """Asked after guests were read: whether it was no reboot of the host that ended any."""
+    if (yield Do(driver.shutting_down)):
+        return False
+    return bool((yield Do(driver.boot_id)) == boot_id)

@@ -6,11 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from compute_agent.drivers import CallTimedOut, Driver, Guest, MayHaveLeft
+from compute_agent.drivers import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft
 from compute_agent.hosts.context import Context
 from compute_agent.images.upload import ImageUpload, UploadRefused
 from compute_agent.servers import late_check, operations
 from compute_agent.servers.late_check import Refusal
+from compute_agent.servers.power_reports import in_boot
 from compute_agent.tasks.commands import TaskHandler
 from compute_agent.tasks.locks import Lock, Locks
 from compute_agent.tasks.steps import Do, Slots, Steps
@@ -108,14 +109,19 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         yield from self._snapshots.take()
         try:
             yield from self._locks.acquire(lock)
+            boot_id = yield Do(self._driver.boot_id)
             upload = ImageUpload(self._context.uploader, target, lock.aborted)
             self._uploads[command.server_id] = upload
             try:
-                return (yield from self._call_driver(lock, command, None, upload))
+                result = yield from self._call_driver(lock, command, None, upload)
             finally:
                 del self._uploads[command.server_id]
         finally:
             self._snapshots.give_back()
+        if result.power is not Power.RUNNING and not (yield from in_boot(self._driver, boot_id)):
+            # With this result the guest would count as stopped, and not be started again.
+            raise DriverError("The host has begun to shut down.")
+        return result
 
     def _judge(
         self, command: ServerCommand, answer: GroupCheck | Refusal | None

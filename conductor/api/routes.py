@@ -22,7 +22,7 @@ _NOT_IN_COMPUTE = {
         "addSecurityGroup removeSecurityGroup"
     ),
     "volumes": "os-volumes os-volume_attachments os-volumes_boot",
-    "snapshots": "os-snapshots os-assisted-volume-snapshots",
+    "snapshots of volumes": "os-snapshots os-assisted-volume-snapshots",
     "graphical or serial consoles": (
         "consoles remote-consoles os-console-auth-tokens os-getVNCConsole os-getSPICEConsole "
         "os-getRDPConsole os-getSerialConsole"

@@ -12,6 +12,7 @@ from conductor.audit import (
     servers,
     shelves,
     sizes,
+    snapshots,
     usage,
 )
 from conductor.audit.violations import Violation
@@ -54,6 +55,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *servers.check(rows, now, overdue_after),
         *servers.check_confirms(rows, now, conf.resize_confirm_window, overdue_after),
         *shelves.check(rows),
+        *snapshots.check(rows),
         *hosts.check_stranded(rows),
         *leases.check(rows, now, overdue_after),
         *leases.check_bookings(rows, now),

@@ -61,6 +61,7 @@ INVARIANT_OF = {
     "build-stranded": Invariant.EVERY_REQUEST_ENDS,
     "move-stranded": Invariant.EVERY_REQUEST_ENDS,
     "confirm-overdue": Invariant.EVERY_REQUEST_ENDS,
+    "snapshot-stranded": Invariant.EVERY_REQUEST_ENDS,
     "server-stranded": Invariant.EVERY_REQUEST_ENDS,
     "task-overdue": Invariant.EVERY_REQUEST_ENDS,
     "guest-duplicated": Invariant.EVERY_REQUEST_ENDS,

@@ -130,10 +130,10 @@ def _check_edit(context: Context, old: Image, new: Image) -> None:
         context.require(_OPENING_RULES[new.visibility], old.project_id or "")
     if new.project_id != old.project_id and not context.is_admin:
         raise Forbidden("Only an admin may give an image to another owner.")
-    _check_properties(old, new.properties)
+    check_properties(old, new.properties)
 
 
-def _check_properties(image: Image, properties: dict[str, str]) -> None:
+def check_properties(image: Image, properties: dict[str, str]) -> None:
     if len(properties) > MOST_PROPERTIES:
         raise Invalid(f"An image may have at most {MOST_PROPERTIES} properties.")
     for key, text in properties.items() - image.properties.items():

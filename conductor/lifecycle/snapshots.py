@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import actions, common
 from conductor.lifecycle.events import Context, SnapshotRequested, Transition
+from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, ServerResult
-from hostler.model.servers import Server
+from hostler.model.servers import Server, State
+from hostler.model.specs import values
 
 
 def begin(server: Server, asked: SnapshotRequested, ctx: Context) -> Transition:
@@ -17,6 +19,11 @@ def begin(server: Server, asked: SnapshotRequested, ctx: Context) -> Transition:
     row = actions.SNAPSHOT if asked.snapshot.rotation is None else actions.BACKUP
     actions.check_may_change(server, by_admin=True)
     actions.check_allowed(server, row, server.host in ctx.lost)
+    if server.state is State.ACTIVE and _must_be_quiesced(server):
+        raise Conflict(
+            f"{actions.cannot(row, server)} while it runs: its image has os_require_quiesce, and "
+            "Hostler does not freeze a guest's file systems. Stop the server first."
+        )
     begun = server.begin_task(
         row.task, ctx.now, request_id=asked.caller.request_id, snapshot=asked.snapshot
     )
@@ -35,3 +42,10 @@ def end_with_task(taken: Transition) -> Transition:
     if server.task and actions.TASKS[server.task].operation is Operation.SNAPSHOT:
         return taken
     return replace(taken, server=replace(server, snapshot=None))
+
+
+def _must_be_quiesced(server: Server) -> bool:
+    try:
+        return values.boolean(server.spec.image.properties.get("os_require_quiesce", "no"))
+    except values.Unreadable:
+        return False

@@ -82,5 +82,6 @@ ADVICE = {
         "If the server is still on its host, unshelve it. If not, its disks are lost: delete it."
     ),
     "shelved-image-leaked": "Only an edit of the database makes this. Clear the image's shelf_of.",
+    "snapshot-stranded": "Delete the image, and take the snapshot again.",
     "task-overdue": "See that a scheduler and the host's agent run, and read their logs.",
 }

@@ -134,7 +134,7 @@ def snapshot(
     )
     image = make(metadata=metadata)
     if metadata:
-        images._check_properties(make(), image.properties)
+        images.check_properties(make(), image.properties)
     context.manager.snapshots.begin(context.caller, server, image, rotation)
     return image.id
 

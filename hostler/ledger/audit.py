@@ -13,7 +13,7 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.images import ImageStatus
 from hostler.model.leases import Eviction, LeaseState, Terms
-from hostler.model.servers import Fault, Move, Rebuild, Shelf, Spec, State, Task
+from hostler.model.servers import Fault, Move, Rebuild, Shelf, Snapshot, Spec, State, Task
 from hostler.model.topology import Fit, HostUsage
 from hostler.model.usage import Holding
 from hostler.runtime import timeslice
@@ -73,6 +73,7 @@ class ServerRow(NamedTuple):
     launched_at: float | None = None
     holding: Holding | None = None
     shelf: Shelf | None = None
+    snapshot: Snapshot | None = None
 
 
 class LeaseRow(NamedTuple):
@@ -131,6 +132,13 @@ class ShelvedImageRow(NamedTuple):
     shelf_of: str
 
 
+class UnfinishedImageRow(NamedTuple):
+    id: str
+    status: ImageStatus
+    project_id: str | None
+    snapshot_of: str
+
+
 class Rows(NamedTuple):
     hosts: Mapping[str, HostRow]
     servers: Mapping[str, ServerRow]  # of the deleted, only those that left something behind
@@ -145,6 +153,7 @@ class Rows(NamedTuple):
     bookings: list[BookingRow]
     powers: Mapping[tuple[str, str], Power]  # of each guest, by its server and host
     shelved_images: Sequence[ShelvedImageRow] = ()
+    unfinished_images: Sequence[UnfinishedImageRow] = ()
 
 
 class UserGrantRow(NamedTuple):
@@ -190,6 +199,7 @@ _STILL_MATTERS = sa.or_(
     schema.servers.c.id.in_(sa.select(schema.guests.c.server_id)),
     schema.servers.c.id.in_(sa.select(schema.leftovers.c.server_id)),
 )
+_AWAITS_A_SNAPSHOT = schema.images.c.snapshot_of.is_not(None) & schema.images.c.shelf_of.is_(None)
 _LEASE_MATTERS = sa.or_(
     schema.leases.c.closed_at.is_(None),
     schema.leases.c.id.in_(sa.select(schema.servers.c.lease_id).where(_STILL_MATTERS)),
@@ -220,6 +230,7 @@ def read(db: Reader) -> Rows:
         leases={row.id: row for row in _fetch(db, schema.leases, LeaseRow, _LEASE_MATTERS)},
         bookings=_fetch(db, schema.bookings, BookingRow),
         powers={(row.server_id, row.host): row.power for row in guests},
+        unfinished_images=_fetch(db, schema.images, UnfinishedImageRow, _AWAITS_A_SNAPSHOT),
         shelved_images=_fetch(
             db, schema.images, ShelvedImageRow, schema.images.c.shelf_of.is_not(None)
         ),

@@ -108,11 +108,9 @@ class Hypervisor(Driver):
         power = self._power(server_id)
         self._complete(server_id, generation, Power.RUNNING if power is Power.SUSPENDED else power)
 
-    def snapshot(self, server_id, generation, upload, stop):
+    def snapshot(self, server_id, generation, upload):
         self._begin(server_id, generation)
         upload.check()
-        if self._power(server_id) is not Power.OFF and stop:
-            self.set_power(server_id, Power.OFF)
         if (disk := self._disks.pools[self.pool].get(server_id)) is None:
             raise DriverError("The guest's disks have gone.")
         data = f"{server_id} {disk.identity} {disk.version}".encode()

@@ -213,12 +213,10 @@ class LibvirtDriver(Driver):
     def diagnostics(self, server_id: str) -> Diagnostics | None:
         return self._call(diagnostics.read, server_id)
 
-    def snapshot(self, server_id: str, generation: int, upload: Upload, stop: bool) -> None:
+    def snapshot(self, server_id: str, generation: int, upload: Upload) -> None:
         upload.check()
         self._connection.check_settled(server_id)
         self._power.await_transit(server_id)
-        if stop:
-            self.stop(server_id, self._call(domains.existing_metadata, server_id).generation)
         self._snapshots.take(server_id, self._disks_of(server_id), upload)
         self._change(domains.amend, server_id, {"generation": generation})
 

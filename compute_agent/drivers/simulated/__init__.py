@@ -149,10 +149,8 @@ class SimulatedDriver(Driver):
             power = Power.PAUSED if self._folder.was_saved_paused(server_id) else Power.RUNNING
         self._change(server_id, power, generation)
 
-    def snapshot(self, server_id: str, generation: int, upload: Upload, stop: bool) -> None:
+    def snapshot(self, server_id: str, generation: int, upload: Upload) -> None:
         upload.check()
-        if stop:
-            self.stop(server_id, self._existing(server_id).generation)
         ends_at = time.monotonic() + self._host.snapshot_seconds
         while (left := ends_at - time.monotonic()) > 0 and not upload.aborted():
             time.sleep(min(left, _SNAPSHOT_STEP_SECONDS))
@@ -164,7 +162,7 @@ class SimulatedDriver(Driver):
         self._folder.write(server_id, replace(guest, generation=generation), paused)
 
     def save_disk(self, server_id: str, generation: int, disk: DiskKind, upload: Upload) -> None:
-        self.snapshot(server_id, generation, upload, stop=False)
+        self.snapshot(server_id, generation, upload)
 
     def resume_if_room(self, server_id: str) -> None:
         guest = self._existing(server_id)

@@ -156,3 +156,28 @@ def test_the_client_live_migrates_a_guest_that_goes_on_writing(real):
     assert output.startswith(before)
     assert output == "up\n" + letters(count)
     assert sectors_written(real.root_disk(server.id)) - count in (0, 1)
+
+
+def test_a_second_guest_reads_what_the_first_wrote_before_its_snapshot(real):
+    first = real.boot(real.upload("up", WRITES), host="libvirt-1")
+    until(lambda: len(real.console(first.id)) > 8, "the guest to write")
+    written = len(real.console(first.id).removeprefix("up\n"))
+
+    real.openstack("server", "image", "create", "--wait", "--name", "saved", first.id)
+
+    assert real.settled(first.id).status == "ACTIVE"
+    output = real.await_letters(first.id)
+    assert output == "up\n" + letters(len(output) - 3)  # it has neither stopped nor booted again
+    real.compute("DELETE", f"/servers/{first.id}")
+    (image,) = real.images(name="saved")
+    assert (image["disk_format"], image["virtual_size"]) == ("qcow2", 2**30)
+    assert "img_hv_type" not in image
+
+    # It reads sectors until one lacks its number, and goes on counting from there.
+    second = real.boot(image["id"], host="libvirt-2")
+    real.await_letters(second.id)
+    real.domain(second.id).suspend()
+    own = real.console(second.id).removeprefix("up\n")
+    total = sectors_written(real.root_disk(second.id))
+    assert total - len(own) >= written
+    assert own in (letters(total)[-len(own) :], letters(total - 1)[-len(own) :])

@@ -17,7 +17,7 @@ def snapshot(world):
     """Its server or its image may be deleted meanwhile, or the store may be full."""
     if not (server_id := actions.await_one(world, _BUILT)):
         return
-    if not (image_id := save(world, server_id)):
+    if isinstance(image_id := save(world, server_id), HostlerError):
         return
     world.sleep(0, 5)
     match world.random.randrange(6):
@@ -41,7 +41,7 @@ def back_up(world):
 
 
 def save(world, server_id, backup_type=None):
-    """Returns the image's id, unless the answer was a refusal or was lost."""
+    """Returns the image's id, or the error."""
     with world.ledger.read() as db:
         server = servers.get_many(db, [server_id])[server_id]
     caller, rotation = world.caller(server.project_id), backup_type and ROTATION
@@ -58,7 +58,7 @@ def save(world, server_id, backup_type=None):
         f"{'backup' if backup_type else 'snapshot'} {server_id}",
         lambda operations: operations.snapshots.begin(caller, server, image, rotation),
     )
-    return None if isinstance(answer, HostlerError) else image.id
+    return answer if isinstance(answer, HostlerError) else image.id
 
 
 def _boot_from(world, image_id):

@@ -50,3 +50,12 @@ def snapshots_did_as_they_say(world):
             yield f"{server_id} was backed up, and has no backup left"
         elif series[-1:] == [request_id] and len(series) > ROTATION:
             yield f"{server_id} keeps the backups {series}"
+
+
+def last_was_kept(world, server_id):
+    """For the crash matrix, in which no snapshot may fail."""
+    return world.rows(
+        "SELECT 1 FROM images JOIN servers ON images.name = request_id "
+        "WHERE servers.id = ? AND status = 'active'",
+        server_id,
+    ) and not world.rows("SELECT 1 FROM events WHERE failure IS NOT NULL")

@@ -12,6 +12,8 @@ from hostler.model.errors import Unavailable
 from hostler.model.guests import Operation
 from tests.simulation import actions
 from tests.simulation.setting import FLAVORS, IMAGES
+from tests.simulation.snapshots.actions import save
+from tests.simulation.snapshots.checks import last_was_kept
 from tests.simulation.verbs import actions as verbs
 from tests.support.virtual.kernel import Violation
 
@@ -23,6 +25,7 @@ class _Recipe(NamedTuple):
     ask: Callable
     ending: tuple[str, str, str]  # its state, its guest's power, and the image that this boots
     after: str | None = None
+    also: Callable = lambda world, server_id: True  # what else must hold
 
 
 _OWN, _OTHER = (image.id for image in IMAGES)
@@ -39,6 +42,10 @@ RECIPES = {
     ),
     "rebuild": _Recipe(
         partial(actions.rebuild_from, image=IMAGES[1]), ("active", "running", _OTHER)
+    ),
+    "snapshot": _Recipe(save, ("active", "running", _OWN), also=last_was_kept),
+    "backup": _Recipe(
+        partial(save, backup_type="daily"), ("active", "running", _OWN), "backup", last_was_kept
     ),
     "reset": _Recipe(partial(verbs.reset, to_error=True), ("error", "running", _OWN)),
 }
@@ -74,7 +81,9 @@ def go(world, action, victim, moment):
     spec = hypervisor.specs[server_id]
     ending = state, hypervisor.domains[server_id].power, spec.image_id
     password = None if action == "unrescue" else actions.PASSWORD
-    if (ending, spec.seed.admin_pass) != (recipe.ending, password):
+    if (ending, spec.seed.admin_pass) != (recipe.ending, password) or not recipe.also(
+        world, server_id
+    ):
         raise Violation("a crash changes no outcome", f"{action} ended as {ending}")
 
 

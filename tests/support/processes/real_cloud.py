@@ -40,6 +40,9 @@ class RealCloud:
         self._client.session.put(url, data=boot_image(line, then), headers=headers)
         return image_id
 
+    def images(self, **filters):
+        return self._client.image("GET", "/v2/images", **filters)["images"]
+
     def flavor(self, name, vcpus=1, extra_specs=None, **sizes):
         flavor = {"id": name, "name": name, "vcpus": vcpus, "ram": 32, "disk": 1} | sizes
         self.compute("POST", "/flavors", {"flavor": flavor})

@@ -3,6 +3,7 @@
 from conductor.api.compute.servers import labels
 from conductor.api.framework import fields
 from conductor.api.framework.routes import Json, Reply, Request, action
+from conductor.api.image.images import with_properties
 from conductor.lifecycle.actions import BACKUP, SNAPSHOT
 from conductor.policy import MEMBER, family
 from conductor.servers import operations as servers
@@ -33,6 +34,7 @@ def _begin(
     rotation: int | None = None,
 ) -> str:
     server, metadata = queries.get(request, server_id), given.get("metadata", {})
+    with_properties(server.spec.image, metadata)  # it refuses the names of an image's own fields
     if request.version < _NO_METADATA_QUOTA_SINCE:
         servers.check_metadata_quota(request, server, metadata)
     return servers.snapshot(request, server, given["name"], metadata, backup_type, rotation)

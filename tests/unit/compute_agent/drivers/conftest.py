@@ -87,5 +87,7 @@ def real(tmp_path, libvirtd):
 @pytest.fixture
 def simulated(tmp_path):
     fleet = tmp_path / "fleet.ini"
-    fleet.write_text("[hosts.host]\nvcpus = 2\nmemory_mb = 4096\ndisk_gb = 10\n")
+    fleet.write_text(
+        "[hosts.host]\nvcpus = 2\nmemory_mb = 4096\ndisk_gb = 10\nsnapshot_seconds = 0\n"
+    )
     return DriverHost(tmp_path, "simulated", simulated={"fleet": fleet})

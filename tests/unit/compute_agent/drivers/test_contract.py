@@ -5,7 +5,9 @@ import uuid
 import pytest
 
 from compute_agent.drivers import DriverError
+from hostler.images.inspection import inspect_file
 from hostler.model.topology import CellFit, Fit
+from tests.unit.compute_agent.drivers.conftest import KeptUpload
 
 pytestmark = pytest.mark.xdist_group("libvirt")
 
@@ -152,3 +154,15 @@ def test_a_rescue_can_be_repeated_and_leaves_the_disks_of_the_last_rebuild(host)
             assert host.driver.disks_made_at(host.id) == 2
     assert [path.name for path in host.folder.glob(f"guests/{host.id}/[0-9]*")] in ([], ["2"])
     assert host.driver.diagnostics(host.id).power == "running"
+
+
+def test_a_snapshot_may_be_repeated_and_changes_no_power(host, tmp_path):
+    host.driver.spawn(host.id, 1, host.spec())
+    upload = KeptUpload(tmp_path / "uploaded")
+    for generation, method, power in [(3, "start", "running"), (5, "stop", "off")]:
+        getattr(host.driver, method)(host.id, generation - 1)
+        for _ in range(2):
+            host.driver.snapshot(host.id, generation, upload)
+            assert host.state() == (power, generation)
+            assert inspect_file(upload.path, upload.sent_as[0])
+            upload.path.unlink()

@@ -59,9 +59,9 @@ def slow(monkeypatch):
     return lambda: set_speed(0)
 
 
-def snapshot(pair, upload, end=None, stop=False):
+def snapshot(pair, upload, end=None):
     end, generation = end or pair.a, next(pair.generations)
-    end.driver.snapshot(pair.id, generation, upload, stop)
+    end.driver.snapshot(pair.id, generation, upload)
     assert end.state()[1] == generation
     assert not list(end.home.glob("snapshot-*"))
     assert inspect_file(upload.path, "qcow2") == pair.spec.root_gb * 2**30
@@ -104,19 +104,14 @@ def test_a_guest_that_stands_still_is_copied_whole_and_keeps_its_power(pair, upl
         pair.a.assert_never_interrupted()
 
 
-def test_a_guest_may_be_stopped_first(pair, upload):
-    pair.boot()
-    assert snapshot(pair, upload, stop=True) == pair.a.written()
-    assert pair.a.state()[0] is Power.OFF
-
-
 def test_a_disk_that_the_agent_may_not_read_comes_through_libvirt(pair, upload, monkeypatch):
     pair.boot()
+    pair.a.driver.stop(pair.id, next(pair.generations))
     access = os.access
     monkeypatch.setattr(
         os, "access", lambda path, *a, **k: "root.qcow2" not in str(path) and access(path, *a, **k)
     )
-    assert snapshot(pair, upload, stop=True) == pair.a.written() > 0
+    assert snapshot(pair, upload) == pair.a.written() > 0
 
 
 def test_a_guest_that_came_paused_is_copied_and_stays_paused(pair, upload):
@@ -162,7 +157,7 @@ def test_a_copy_that_is_given_up_leaves_nothing_and_harms_no_guest(
         monkeypatch.context() as patch,
         pytest.raises((DriverError, Death), match=said.get(trouble)),
     ):
-        pair.a.driver.snapshot(pair.id, 9, upload, False)
+        pair.a.driver.snapshot(pair.id, 9, upload)
     if trouble == "agent dies":
         assert domain.jobStats()["type"] and list(pair.a.home.glob("snapshot-*"))
         pair.a.reconfigure()

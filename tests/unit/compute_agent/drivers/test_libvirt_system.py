@@ -91,8 +91,9 @@ def boot_move_and_destroy(pair):
     pair.b.driver.wake(pair.id, next(pair.generations))
     pair.b.await_writes()
     upload = KeptUpload(pair.b.folder / "uploaded")
-    for stop in (False, True):
-        pair.b.driver.snapshot(pair.id, next(pair.generations), upload, stop)
+    for _ in ("running", "off"):
+        pair.b.driver.snapshot(pair.id, next(pair.generations), upload)
         assert sectors_written(upload.path) > 0
+        pair.b.driver.stop(pair.id, next(pair.generations))
     pair.b.driver.destroy(pair.id)
     assert not pair.b.home.exists()

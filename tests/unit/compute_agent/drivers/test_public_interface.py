@@ -49,6 +49,9 @@ def test_a_driver_from_the_docs_of_0_1_0_runs_a_server(make_cloud, monkeypatch, 
         cloud.member.compute("POST", f"/servers/{server.id}/action", {action: arguments})
         assert cloud.settled(server.id).status == status
     assert "does not pause guests" in cloud.plane.log("compute-agent")
+    cloud.member.snapshot(server.id)
+    assert (cloud.settled(server.id).status, cloud.member.images()) == ("ACTIVE", {})
+    assert "does not take snapshots" in cloud.plane.log("compute-agent")
     cloud.member.remove(server.id)
     assert driver.guests() == {}
 

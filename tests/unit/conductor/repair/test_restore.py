@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from conductor.images import snapshots
 from conductor.lifecycle import repairs
 from hostler.ledger import change_log, hosts, images, server_groups
 from hostler.ledger.images import files as image_files
@@ -228,3 +229,23 @@ def test_a_pause_or_an_unpause_after_a_backup_is_found_again(cloud):
     assert set(repair_actions(cloud)) == {"adopt-server", "end-hold"}
     states = [get_server(cloud, each).state for each in (stays, pauses, goes_on, adopted)]
     assert states == ["paused", "paused", "active", "paused"]
+
+
+def test_a_snapshot_that_was_under_way_leaves_no_image(any_cloud):
+    cloud = any_cloud
+    server = boot(cloud, "a")
+    image = snapshots.image_of(cloud.conf, server, image_id="new", name="", user_id="", now=0)
+    cloud.operations.snapshots.begin(MEMBER, server, image, None)
+    assert audit_codes(cloud) == set()
+    back_up(cloud)
+    restore_backup(cloud)
+    assert cloud.read(images.get_many, ["new"]) == {}
+    assert get_server(cloud, server).snapshot is None
+
+    cloud.ledger.write(lambda tx: images.add(tx, replace(image, id="stray")))
+    report_guests(cloud)
+    assert advice_after_repair(cloud) == {
+        "snapshot-stranded": "Delete the image, and take the snapshot again."
+    }
+    cloud.operations.delete_image("stray")
+    assert audit_codes(cloud) == set()
