@@ -5,6 +5,7 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 
 from conductor.audit.report import Report, audit
+from conductor.group_members import GroupMemberService
 from conductor.hosts.service import HostService
 from conductor.images.store import ImageStore, delete_image
 from conductor.leases.service import LeaseService
@@ -40,6 +41,7 @@ class ConductorManager:
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
         self.shelving = ShelvingService(conf, ledger, transitions, dispatcher, random)
+        self.group_members = GroupMemberService(conf, ledger, dispatcher)
         self.hosts = HostService(ledger, transitions, dispatcher)
         self.image_store = ImageStore(conf, ledger)
         self.leases = LeaseService(ledger, transitions, dispatcher)

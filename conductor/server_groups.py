@@ -4,16 +4,20 @@ import secrets
 from collections.abc import Iterator
 
 from conductor.context import Context, read, transaction, walk
+from conductor.group_members import Asker
 from conductor.policy import READER, define
 from conductor.quotas import default_limits
+from conductor.servers import queries
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import UNLIMITED, allowance
 from hostler.model.server_groups import Group, GroupPolicy, Scope
 
 MOST_GROUPS = 10_000  # of a project that has no quota of them
 SHOW_RULE = define("os_compute_api:os-server-groups:show", READER)
+_NAME_A_HOST_RULE = "os_compute_api:os-migrate-server:migrate_live:host"
 
 WithMembers = tuple[Group, list[str]]
 
@@ -56,6 +60,25 @@ def create(
 def delete(context: Context, group_id: str) -> None:
     with transaction(context) as tx:
         server_groups.delete(tx, _find(context, tx, group_id).id)
+
+
+def add_member(context: Context, group_id: str, server_id: str) -> None:
+    context.manager.group_members.add(*_authorized(context, group_id, server_id))
+
+
+def remove_member(context: Context, group_id: str, server_id: str) -> None:
+    context.manager.group_members.remove(*_authorized(context, group_id, server_id))
+
+
+def _authorized(context: Context, group_id: str, server_id: str) -> tuple[Asker, str, str]:
+    """The route's rule is for the server. The group need only be seen, as in a create."""
+    with read(context) as db:
+        group = server_groups.get_many(db, [group_id]).get(group_id)
+        if group is None or not context.may(SHOW_RULE, group.project_id, group.user_id):
+            raise NotFound(f"Server group {group_id} could not be found.")
+        server = queries.find(context, db, server_id)
+    names_hosts = context.may(_NAME_A_HOST_RULE, *server.owner)
+    return Asker(context.caller, context.is_admin, names_hosts), group.id, server.id
 
 
 def _find(context: Context, db: Reader, group_id: str) -> Group:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hostler.ledger import hosts, server_groups, servers
 from hostler.ledger import moves as ledger_moves
-from hostler.ledger.session import Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict
 from hostler.model.moves import MoveKind
 from hostler.model.server_groups import Group, GroupCheck, GroupPolicy, Peer, Scope, violates
@@ -57,7 +57,8 @@ class _Arrivals:
             if its_turn < turn and (peer.server_id not in self._located or self._is_bound_for(peer))
         ]
         peers = self._binding(tx, newcomer, list(dict.fromkeys((*self._reported, *earlier))))
-        domains = self._domains(tx, {peer.host for peer in (newcomer, *peers)}, default_zone)
+        names = {peer.host for peer in (newcomer, *peers)}
+        domains = domains_of(tx, self._group, names, default_zone)
         # A loser is about to leave. Recording it would turn away later members for nothing.
         if newcomer not in self._turns and not violates(self._group, newcomer.host, peers, domains):
             self._turns[newcomer] = turn
@@ -83,10 +84,12 @@ class _Arrivals:
             lost = {host.name for host in found if host.forced_down}
         return tuple(p for p in peers if p.server_id not in exempt and p.host not in lost)
 
-    def _domains(self, tx: Transaction, names: set[str], default_zone: str) -> dict[str, str]:
-        if self._group.scope is Scope.HOST:
-            return {}
-        found = hosts.get_many(tx, names).values()
-        if self._group.scope is Scope.ZONE:
-            return {host.name: host.zone or default_zone for host in found}
-        return {host.name: host.inventory.rack for host in found if host.inventory.rack}
+
+def domains_of(db: Reader, group: Group, names: set[str], default_zone: str) -> dict[str, str]:
+    """The rack or zone of each of these hosts, if the group's scope is one."""
+    if group.scope is Scope.HOST:
+        return {}
+    found = hosts.get_many(db, names).values()
+    if group.scope is Scope.ZONE:
+        return {host.name: host.zone or default_zone for host in found}
+    return {host.name: host.inventory.rack for host in found if host.inventory.rack}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from hostler.cli import Json
@@ -62,7 +63,14 @@ def flavor_id(client: Client, given: str) -> str:
 
 
 def group_id(client: Client, given: str) -> str:
-    found = list_all(client.compute, "/os-server-groups", "server_groups", all_projects=True)
+    """Of the user's own project, if they may list no others."""
+    listed = partial(list_all, client.compute, "/os-server-groups", "server_groups")
+    try:
+        found = listed(all_projects=True)
+    except Refused as refusal:
+        if refusal.status != 403:
+            raise
+        found = listed()
     return choose("server group", given, found)
 
 

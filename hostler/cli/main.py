@@ -22,6 +22,7 @@ COMMANDS = {
     "explain": "say why a server was placed or refused, or try a flavor",
     "fleet": "show each host's claims against its capacity",
     "usage": "show the hours of each resource that each project held in a month",
+    "group": "add a server to a server group, or take it out",
     "drain": "disable a host and move every server off it",
     "rebalance": "mend broken groups, and spread or pack the fleet, in few moves",
     "lease": "run servers now, in turn or at a set time, from an OpenNebula template",

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger import claims as claim_rows
 from hostler.ledger import leases
 from hostler.ledger.records import Records, among, given, grouped, rows_for
-from hostler.ledger.schema import claims, guests, server_groups, servers
+from hostler.ledger.schema import bookings, claims, guests, server_groups, servers
 from hostler.ledger.servers.guests import TO_BE_DISCARDED
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.server_groups import Group, Peer
@@ -29,6 +29,13 @@ _REPORTED = (
     .join(servers, servers.c.id == guests.c.server_id)
     .where(_IN_GROUP, ~TO_BE_DISCARDED)
 )
+_CLAIMED, _BOOKED = (
+    sa.select(table.c.server_id, table.c.host)
+    .join(servers, servers.c.id == table.c.server_id)
+    .where(_IN_GROUP)
+    for table in (claims, bookings)
+)
+_PLACES = sa.union(_CLAIMED, _BOOKED.where(servers.c.host.is_(None)), _REPORTED)
 
 
 def members(db: Reader, ids: Collection[str]) -> dict[str, list[str]]:
@@ -80,3 +87,19 @@ def reported_peers(db: Reader, group_id: str) -> list[Peer]:
 def record_arrival(tx: Transaction, arrival: Arrival) -> None:
     turn, peer = arrival
     tx.execute(claim_rows.SET_TURN, {"server": peer.server_id, "on": peer.host, "turn": turn})
+
+
+def places(db: Reader, group_id: str) -> list[Peer]:
+    """Wherever a member has a claim, a booking or a guest."""
+    return [Peer(*row) for row in sorted(db.execute(_PLACES, {"group": group_id}))]
+
+
+def set_group(tx: Transaction, server_id: str, host: str | None, group_id: str | None) -> None:
+    """A server that joins has arrived, so every late check from now on counts it."""
+    if host:
+        turn = (
+            1 + max((each.turn for each in arrivals(tx, group_id)), default=0) if group_id else None
+        )
+        tx.execute(claim_rows.SET_TURN, {"server": server_id, "on": host, "turn": turn})
+        tx.touch_hosts([host])  # a lease that is being planned is then judged again
+    tx.update(servers, servers.c.id == server_id, group_id=group_id, updated_at=tx.now)

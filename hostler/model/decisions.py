@@ -104,6 +104,7 @@ class DryRunRequest(Struct, frozen=True, kw_only=True):
     project_id: str
     count: int = 1
     group_id: str | None = None
+    mover_id: str | None = None  # if it is no create, but this server's move into that group
 
 
 class RebuildCheck(Struct, frozen=True, kw_only=True):

@@ -56,15 +56,16 @@ class GroupCheck(Struct, frozen=True):
     domains: dict[str, str] = {}  # the rack or zone of each host named, if the scope is one
 
 
+def is_near(peer: Peer, host: str, domains: Mapping[str, str]) -> bool:
+    """Whether it is on that host, or in the same one of these racks or zones."""
+    return peer.host == host or (host in domains and domains.get(peer.host) == domains[host])
+
+
 def violates(group: Group, host: str, peers: Iterable[Peer], domains: Mapping[str, str]) -> bool:
     """Whether one more member on this host would break the group's hard policy."""
-    here = domains.get(host)
-
-    def is_near(peer: Peer) -> bool:
-        return peer.host == host or (here is not None and domains.get(peer.host) == here)
-
     if group.policy is GroupPolicy.AFFINITY:
-        return not all(map(is_near, peers))
+        return not all(is_near(peer, host, domains) for peer in peers)
     if group.policy is GroupPolicy.ANTI_AFFINITY:
-        return len({peer.server_id for peer in peers if is_near(peer)}) >= group.limit
+        near = {peer.server_id for peer in peers if is_near(peer, host, domains)}
+        return len(near) >= group.limit
     return False

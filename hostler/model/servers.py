@@ -456,6 +456,8 @@ class Action(StrEnum):
     UNSHELVE = "unshelve"
     LOCK = "lock"
     UNLOCK = "unlock"
+    JOIN_GROUP = "join_group"
+    LEAVE_GROUP = "leave_group"
     REPAIR = "repair"
     MIGRATE = "migrate"
     RESIZE = "resize"

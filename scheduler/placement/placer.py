@@ -10,24 +10,27 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import claims, leases, moves
+from hostler.ledger import servers as ledger_servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import placements
 from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
-from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.errors import Conflict, HostlerError, Unavailable
 from hostler.model.leases import CLOSED, LeaseState
-from hostler.model.servers import Waiting
+from hostler.model.moves import MoveKind, MoveRequest
+from hostler.model.servers import LIVE_STATES, Waiting
 from scheduler import metrics
 from scheduler.explain.dry_run import dry_run, objections
 from scheduler.explain.refusals import fault_of, group_unsettled, planning_failed
+from scheduler.fleet.cache import FleetView
 from scheduler.grouping import group_by
 from scheduler.leases.plan import closing
 from scheduler.leases.service import LeaseService
-from scheduler.moves import MovePlacer, refuse_moves, unit_of
+from scheduler.moves import MovePlacer, refuse_moves, request_to_move, unit_of
 from scheduler.pacing import Pause, no_pause
 from scheduler.placement import watchdog
 from scheduler.placement.boots import BootPlacer, refuse_builds
 from scheduler.placement.planner import Decision
-from scheduler.placement.request_specs import end_by_themselves, ids_of, request_of
+from scheduler.placement.request_specs import RequestSpec, end_by_themselves, ids_of, request_of
 from scheduler.placement.rounds import MOST_SERVERS, Round, SchedulerContext
 from scheduler.placement.scoring import RuleSet
 from scheduler.placement.watchdog import Overrun
@@ -93,7 +96,7 @@ class Placer:
     def dry_run(self, asked: DryRunRequest) -> DryRunResult:
         try:
             with self.leases.trial() as view:
-                req_spec = view.affinity.req_spec(asked, asked.spec).exactly(asked.count)
+                req_spec = _asked_for(view, asked)
                 fleet, group = view.fleet, req_spec.group
                 rule = group and (group.policy, group.scope)
                 key = watchdog.key_of(asked.spec, asked.project_id, asked.count, rule)
@@ -173,3 +176,15 @@ def _log(servers: list[Waiting], decision: Decision) -> None:
         first, *others = servers[placed:]
         whom = f"{first.id} and {len(others)} more" if others else first.id
         LOG.info("[%s] Refused server %s: %s %s", request_id, whom, refusal.message, refusal.detail)
+
+
+def _asked_for(view: FleetView, asked: DryRunRequest) -> RequestSpec:
+    if asked.mover_id is None:
+        return view.affinity.req_spec(asked, asked.spec).exactly(asked.count)
+    server = ledger_servers.get_many(view.db, [asked.mover_id]).get(asked.mover_id)
+    if server is None or server.host is None or server.host not in view.fleet.rows:
+        raise Conflict(f"Server {asked.mover_id} is on no host.")
+    request = MoveRequest(kind=MoveKind.LIVE if server.state in LIVE_STATES else MoveKind.COLD)
+    uncleared = moves.uncleared(view.db, [server.id]).get(server.id, ())
+    member = replace(server, group_id=asked.group_id)
+    return request_to_move(view, member, request, server.spec, server.host, uncleared)

@@ -3,6 +3,7 @@
 from unittest import mock
 
 from compute_agent.tasks import commands
+from conductor import group_members
 from conductor.hosts import resync
 from conductor.leases import server_changes
 from conductor.lifecycle import table
@@ -89,12 +90,17 @@ def _no_period_is_recorded():
     return mock.patch.object(usage, "close", lambda *_: None)
 
 
+def _anyone_may_join():
+    return mock.patch.object(group_members, "_check_policy", lambda *_: None)
+
+
 WITHOUT = {
     "conductor-generations": _any_answer_is_awaited,
     "agent-generations": _no_command_is_old,
     "tombstones": _tombstones_are_forgotten,
     "stored-decisions": _decisions_are_made_again,
     "re-sending": _nothing_is_sent_again,
+    "joining-checks": _anyone_may_join,
     "recounts": _no_host_is_resynced,
     "usage-records": _no_period_is_recorded,
 }

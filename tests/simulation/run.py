@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from hostler.runtime import health
-from tests.simulation import actions, checks, faults, setting
+from tests.simulation import actions, checks, faults, groups, setting
 from tests.simulation.edits import actions as edit_actions
 from tests.simulation.leases import actions as lease_actions
 from tests.simulation.leases import checks as lease_checks
@@ -124,7 +124,7 @@ def _storm(world, users, mishaps):
         kernel.after(moment, _begin, world, task)
     for table, count in (
         (
-            users.ACTIONS | verb_actions.ACTIONS | snapshot_actions.ACTIONS,
+            users.ACTIONS | verb_actions.ACTIONS | snapshot_actions.ACTIONS | groups.ACTIONS,
             random.randint(MOST_ACTIONS // 2, MOST_ACTIONS),
         ),
         (mishaps, random.randint(1, MOST_FAULTS)),

@@ -45,6 +45,8 @@ def test_every_promise_is_kept_under_every_fault():
             for state in ("pending", "queued", "reserved", "suspended")
         ),
         *(f"lease went from running to {state}" for state in ("ended", "cancelled", "failed")),
+        *(f"{verb}-member accepted" for verb in ("add", "remove")),
+        "add-member failed",
         "lease went from pending to refused",
         "lease went from vacating to queued",
     ]

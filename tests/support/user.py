@@ -46,6 +46,12 @@ class User:
         created = self.compute("POST", "/os-server-groups", {"server_group": group})
         return created["server_group"]["id"]
 
+    def join(self, group, server_id):
+        self.compute("PUT", f"/os-server-groups/{group}/members/{server_id}")
+
+    def leave(self, group, server_id):
+        self.compute("DELETE", f"/os-server-groups/{group}/members/{server_id}")
+
     def create(self, size="1c/1G", group=None, hints=None, **fields):
         """Returns the ID of the server, or the first of several. Fields of None are left out."""
         server = {

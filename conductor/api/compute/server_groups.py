@@ -3,7 +3,7 @@
 from conductor import server_groups
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.policy import ADMIN, MEMBER, READER, family
+from conductor.policy import ADMIN, MEMBER, READER, bound_by, family
 from hostler.model.errors import bad_field
 from hostler.model.server_groups import Group, GroupPolicy, Scope
 
@@ -67,6 +67,7 @@ def _view(request: Request, group: Group, members: list[str]) -> Json:
 _rule = family("os_compute_api:os-server-groups")
 _rule("index:all_projects", ADMIN)
 _ALL, _ONE = "/os-server-groups", "/os-server-groups/{group_id}"
+_MEMBER, _EDITOR = f"{_ONE}/members/{{server_id}}", bound_by(MEMBER, "servers:update")
 _QUERY = (*paging.PARAMETERS, "offset", "all_projects")
 
 ROUTES = [
@@ -74,4 +75,8 @@ ROUTES = [
     Route("POST", _ALL, _rule("create", MEMBER), create, body=_create_body),
     Route("GET", _ONE, server_groups.SHOW_RULE, show, tolerant=True),
     Route("DELETE", _ONE, _rule("delete", MEMBER), server_groups.delete, status=204),
+    Route("PUT", _MEMBER, _rule("add_member", _EDITOR), server_groups.add_member, status=204),
+    Route(
+        "DELETE", _MEMBER, _rule("remove_member", _EDITOR), server_groups.remove_member, status=204
+    ),
 ]

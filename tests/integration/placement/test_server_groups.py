@@ -1,10 +1,14 @@
 """Group policies hold when members are created together."""
 
+from functools import partial
+
 import pytest
 
+from hostler.cli.client import Refused
 from hostler.model.server_groups import GroupPolicy
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
+from tests.support.waiting import at_once
 
 usually_on = pytest.mark.usually_on
 EQUAL = pytest.mark.hosts(rack=shape("32c/64G", count=50))
@@ -53,3 +57,25 @@ def test_parallel_creates_do_not_split_an_empty_affinity_group(cloud):
     assert statuses(servers) == {"ACTIVE": 6}
     assert len(per_host(servers)) == 1
     assert cloud.rescheduled(members) == []
+
+
+@pytest.mark.hosts(a="32c/64G")
+def test_of_joins_and_boots_that_race_for_one_place_one_wins(cloud):
+    servers = cloud.member.race(4)
+    cloud.all_settled()
+
+    def contend(group, server_id):
+        if server_id is None:
+            return cloud.member.boot(group=group).status == "ACTIVE"
+        try:
+            cloud.member.join(group, server_id)
+        except Refused as refusal:
+            assert "allows 1 per host" in refusal.reason
+            return False
+        return True
+
+    for boots in (0, 2) * 3:
+        group = cloud.member.group("anti-affinity")
+        won = at_once(partial(contend, group), [*[None] * boots, *servers])
+        assert (sum(won), cloud.violations()) == (1, [])
+        cloud.member.compute("DELETE", f"/os-server-groups/{group}")

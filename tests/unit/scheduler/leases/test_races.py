@@ -130,3 +130,27 @@ def test_every_reservation_that_was_accepted_keeps_its_room(cloud, monkeypatch, 
     built = [*race.booted, *(server for each in members for server in servers_of(cloud, each))]
     places += [server.host for server in built if server.group_id and server.host]
     assert len(places) == len(set(places))
+
+
+@pytest.mark.parametrize("start", ["now", 1000])
+def test_a_server_that_joins_while_a_lease_is_planned_counts(cloud, monkeypatch, start):
+    add_hosts(cloud, "a", vcpus=64)
+    group = values.group("anti-affinity")
+    cloud.ledger.write(lambda tx: server_groups.add(tx, group))
+    (server,) = boot_servers(cloud, cloud.placer)
+    add_hosts(cloud, "b", vcpus=2)
+    lease, run = accept_lease(cloud, start, 1000, group_id=group.id), commit.Commit.run
+    planned = []
+
+    def overtaken(self, start_by):
+        if not planned:
+            planned.extend(entry.claim.host for entry in self._cache.calendar.of_lease(lease.id))
+            cloud.ledger.write(lambda tx: server_groups.set_group(tx, server.id, "a", group.id))
+        return run(self, start_by)
+
+    monkeypatch.setattr(commit.Commit, "run", overtaken)
+    serve_leases(cloud)
+    assert planned == ["a"]
+    assert sorted(
+        peer.host for peer in cloud.ledger.write(lambda tx: server_groups.places(tx, group.id))
+    ) == ["a", "b"]

@@ -88,7 +88,10 @@ def _fleet(api):
 def _servers(api):
     running = _server(api, State.ACTIVE, Power.RUNNING)
     group = _made(api.member, "/os-server-groups", "server_group", name="g", policy="affinity")
+    grouped = _server(api, State.ACTIVE, Power.RUNNING).id
+    api.member.put(f"/os-server-groups/{group['id']}/members/{grouped}", expect=204)
     return {
+        "grouped_server": grouped,
         "server_id": running.id,
         "request_id": running.request_id,
         "stopped_server": _server(api, State.STOPPED, Power.OFF).id,
