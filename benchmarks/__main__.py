@@ -27,6 +27,7 @@ BENCHMARKS: dict[str, str] = {
     "planning-moves": "placing.plans",
     # Large ledgers
     "stored-servers": "stored_servers",
+    "usage": "usage",
     "large-cloud": "large_cloud",
     # Quality of placement
     "packing": "packing",

@@ -38,6 +38,7 @@ SETTINGS = """
 purge_interval = 5
 deleted_server_days = 0.001
 event_days = 0.001
+usage_days = 0.001
 dead_service_days = 0.001
 tombstone_days = 0.001
 changes = 500

@@ -85,10 +85,13 @@ class Store:
         self.ledger.close()
 
     def list_servers(self, token: str, query: str, expected: int) -> None:
+        self.get(token, f"/servers{query}", b'"rel":"self"', expected)
+
+    def get(self, token: str, path: str, item: bytes, expected: int) -> None:
+        """The reply must have `item` so many times."""
         headers = {"X-Auth-Token": token, "OpenStack-API-Version": "compute 2.96"}
-        path = f"/compute/v2.1/servers{query}"
-        answer = falcon.testing.simulate_get(self._app, path, headers=headers)
-        found = answer.content.count(b'"rel":"self"')
+        answer = falcon.testing.simulate_get(self._app, f"/compute/v2.1{path}", headers=headers)
+        found = answer.content.count(item)
         if answer.status_code != 200 or found != expected:
             raise CannotMeasure(f"GET {path} gave {answer.status} and {found} of {expected}")
 
@@ -202,7 +205,7 @@ def _cases(page: int) -> dict[str, Callable[[Store], object]]:
     }
 
 
-def _cpu_ms(work: Callable[[], object]) -> float:
+def cpu_ms(work: Callable[[], object]) -> float:
     began = time.process_time()
     work()
     return 1000 * (time.process_time() - began)
@@ -219,9 +222,7 @@ def run(plan: Plan) -> Iterator[Figure]:
         ]
         for _ in range(plan.repeat):
             for name, case in _cases(page).items():
-                rounds = [
-                    [_cpu_ms(partial(case, store)) for store in stores] for _ in range(ROUNDS)
-                ]
+                rounds = [[cpu_ms(partial(case, store)) for store in stores] for _ in range(ROUNDS)]
                 small, large = map(statistics.median, zip(*rounds, strict=True))
                 yield Figure(f"{name}, {many:,} servers stored", large, "ms")
                 yield Figure(f"{name}, against {few:,}", large / small, "times", at_most(2))

@@ -26,7 +26,6 @@ from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.ids import time_of
 from hostler.model.images import ImageStatus
-from hostler.model.usage import month_of
 
 MOST_PER_BATCH = 200
 MOST_HISTORY_PER_STEP = 2000
@@ -169,7 +168,7 @@ CLOSED_LEASES = Rows(leases, _long_closed)
 CLOSED_PLANS = older_than(schema.plans.c.closed_at)
 OLD_EVENTS: Purgeable = _OldRequests()
 OLD_MOVES = older_than(moves.c.ended_at)
-OLD_USAGE = Rows(schema.usage_records, lambda old: schema.usage_records.c.month < month_of(old))
+OLD_USAGE = older_than(schema.usage_records.c.ended_at)
 DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
 REVOKED_TOKENS = older_than(schema.revoked_tokens.c.expires_at)

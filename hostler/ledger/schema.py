@@ -445,7 +445,7 @@ usage_records = _table(
     _required("name", Name),
     _required("holding", _HOLDING),
     _required("started_at", Time),
-    _required("ended_at", Time),
+    _required("ended_at", Time, index=True),
     sa.Index(
         "ix_usage_records_month", "month", "project_id", "server_id", "started_at", "ended_at"
     ),

@@ -86,6 +86,20 @@ def test_a_resize_and_its_revert_split_the_period(cloud):
 
 
 @on_sqlite
+def test_a_suspended_server_counts_and_an_offloaded_one_does_not(cloud):
+    server_id = cloud.member.boot("2c/1G").id
+    for hour, action in enumerate(("suspend", "resume", "shelve"), 1):
+        at_hour(cloud, hour)
+        moved(cloud, server_id, action)
+    at_hour(cloud, 8)
+    (server,) = shown(cloud)["server_usages"]
+    assert (server["state"], server["ended_at"]) == ("shelved_offloaded", None)
+    assert moved(cloud, server_id, "unshelve")[0] == "ACTIVE"
+    at_hour(cloud, 10)
+    assert held(cloud) == (5, 10, 5)
+
+
+@on_sqlite
 def test_a_server_that_waits_or_failed_counts_nothing(cloud):
     assert cloud.member.boot("99c/1G").status == "ERROR"
     cloud.admin.lease("8c/1G", count=2)
@@ -152,7 +166,7 @@ def test_records_outlast_their_server_and_totals_outlast_those(make_cloud):
     assert shown(cloud, marker=server_id) == {}
     usage.jump(cloud, FEBRUARY + 61 * DAY)
     usage.purge(cloud)
-    assert (shown(cloud)["total_hours"], held(cloud)) == (2, (1, 1, 1))
+    assert (records(cloud), shown(cloud), held(cloud)) == (0, {}, (1, 1, 1))
 
 
 @on_sqlite
@@ -213,6 +227,12 @@ def test_a_project_learns_nothing_of_another(cloud):
 def test_a_bad_time_is_named(cloud, path, query, named):
     with pytest.raises(Refused, match=rf"{named}.*HTTP 400"):
         cloud.admin.compute("GET", path, **query)
+
+
+@on_sqlite
+def test_an_empty_project_id_is_not_taken_for_the_list(cloud):
+    with pytest.raises(Refused, match="HTTP 404"):
+        cloud.admin.compute("GET", "/os-simple-tenant-usage/", **usage.between(JANUARY, MARCH))
 
 
 @on_sqlite

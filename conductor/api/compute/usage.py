@@ -126,7 +126,7 @@ def _server(server: ServerUsage, now: float) -> Json:
         "tenant_id": server.last.project_id,
         "name": server.last.name,
         **_size((running or server.holdings)[-1][0], sum(seconds for _, seconds in running)),
-        "state": "terminated" if server.state is State.DELETED else server.state,
+        "state": "terminated" if server.state is State.DELETED else server.state.vm_state,
         "started_at": wire.precise_time(server.started_at),
         "ended_at": wire.precise_time(ended_at),
         "uptime": int((now if ended_at is None else ended_at) - server.started_at),
@@ -184,7 +184,15 @@ _PATH, _LOG = "/os-simple-tenant-usage", "/os-instance_usage_audit_log"
 _QUERY = {"start": 0, "end": 0, "marker": 0, "limit": _PAGED_SINCE}
 
 ROUTES = [
-    Route("GET", _PATH, _LIST_RULE, index, query=_QUERY | {"detailed": 0}, tolerant=True),
+    Route(
+        "GET",
+        _PATH,
+        _LIST_RULE,
+        index,
+        query=_QUERY | {"detailed": 0},
+        tolerant=True,
+        exact_path=True,
+    ),
     Route(
         "GET",
         f"{_PATH}/{{project_id}}",

@@ -77,6 +77,8 @@ class Endpoint:
             raise _empty_id(raw)
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
         routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
+        if routes[0].exact_path and raw.env["PATH_INFO"].endswith("/"):
+            raise _empty_id(raw)
         change: middleware.LoggedChange | None = raw.env.get(middleware.KEY)
         if change and not routes[0].action:
             change.set_action(routes[0])

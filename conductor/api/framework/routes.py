@@ -94,6 +94,7 @@ class Route:
     streamed: bool = False  # the handler reads the body, which need not be JSON or small
     idempotent: bool = False  # its handler honours Idempotency-Key
     tolerant: bool = False  # below 2.75, pass over unknown query parameters as Nova does
+    exact_path: bool = False  # as `Api.exact_paths`, for this route alone
     load: Load | None = None  # if its method and path would mislead
 
     def schema(self, version: int) -> Schema | None:

@@ -207,8 +207,8 @@ RETENTION = [
         "usage_days",
         _DAYS,
         default=400.0,
-        help="Days after a month's end for which each server's usage in it is kept. Projects' "
-        "totals for the month stay for good.",
+        help="Days for which a period of a server's usage is kept once it has ended. Projects' "
+        "monthly totals stay for good.",
     ),
     Opt(
         "max_deleted_servers",

@@ -176,6 +176,7 @@ def _record_usage() -> None:
         *(sa.Column(name, sa.Double(), nullable=False) for name in ("started_at", "ended_at")),
     )
     op.create_index("ix_usage_records_server_id", records.name, ["server_id"])
+    op.create_index("ix_usage_records_ended_at", records.name, ["ended_at"])
     by_month = ["month", "project_id", "server_id", "started_at", "ended_at"]
     op.create_index("ix_usage_records_month", records.name, by_month)
     totals = _create_table(
