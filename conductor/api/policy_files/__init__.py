@@ -34,6 +34,11 @@ def read_overrides(conf: ConfigOpts) -> Overrides:
         for option, service in options.items()
         if (path := conf.oslo_policy[option])
     }
+    for file in files:
+        file.rules = {
+            name: Rule(translation.about_its_member(name, check), line)
+            for name, (check, line) in file.rules.items()
+        }
     spoken = {file: {service} if service else _speakers(file) for file, service in files.items()}
     # What `policy_file` says holds for every API.
     in_force = {

@@ -39,12 +39,14 @@ _BASE_RULES = {
     },
 }
 
+OF_MEMBERS = ("get_member", "get_members", "modify_member")
+
 # Nova's and Glance's database code keeps all but admins from these things of other projects,
 # so there a check such as "" or "role:operator" never reaches beyond the token's project.
 KEPT_TO_THE_PROJECT = {
     *(f"{_NOVA}{things}:show" for things in ("servers", "os-server-groups", "hostler:leases")),
     *("modify_image", "delete_image", "upload_image", "publicize_image", "communitize_image"),
-    *("deactivate", "reactivate", "add_member", "delete_member"),
+    *("deactivate", "reactivate", "add_member", "delete_member", *OF_MEMBERS),
 }
 
 # Nova split each of these into the rules whose names begin with it, and they inherit its check.

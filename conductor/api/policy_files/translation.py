@@ -46,6 +46,11 @@ def reworded(check: str) -> str:
     return _GUESSED.sub("!", _with_equivalents(check)) or "@"
 
 
+def about_its_member(name: str, check: str) -> str:
+    """Here a rule for an image's members is asked about the member's own project."""
+    return check.replace("%(member_id)s", "%(owner)s") if name in names.OF_MEMBERS else check
+
+
 def is_borrowed(check: str) -> bool:
     return reworded(check) != check  # Hostler's own files say "@" for the empty check
 

@@ -138,6 +138,12 @@ def test_the_rule_for_naming_a_network_is_checked(make_api, options):
             ("x", "get_image"),
             ("x", "get_image", "theirs"),
         ),
+        ({"get_members": ""}, ("x", "get_members"), (MEMBER, "get_members", "theirs")),
+        (
+            {"modify_member": "role:member and project_id:%(member_id)s"},
+            (MEMBER, "modify_member"),
+            (MEMBER, "modify_member", "theirs"),
+        ),
         # Keystone's
         (
             {"admin_required": "role:root or is_admin:1"},
