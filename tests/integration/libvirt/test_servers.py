@@ -181,3 +181,13 @@ def test_a_second_guest_reads_what_the_first_wrote_before_its_snapshot(real):
     total = sectors_written(real.root_disk(second.id))
     assert total - len(own) >= written
     assert own in (letters(total)[-len(own) :], letters(total - 1)[-len(own) :])
+
+
+def test_a_flavors_limits_and_watchdog_reach_its_guest(real):
+    specs = {"quota:disk_read_iops_sec": "900", "hw:watchdog_action": "reset", "scs:name-v2": "x"}
+    real.flavor("limited", extra_specs=specs)
+    server = real.boot(real.upload("limited"), "limited")
+    real.await_console(server.id, "limited\n")
+    assert real.domain(server.id).blockIoTune("vda")["read_iops_sec"] == 900
+    watchdog = fromstring(real.domain(server.id).XMLDesc()).find("devices/watchdog")
+    assert watchdog.get("action") == "reset"
