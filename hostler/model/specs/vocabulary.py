@@ -178,6 +178,7 @@ PROPERTIES: dict[str, Term] = {
     "img_hide_hypervisor_id": _HIDDEN,
     "os_secure_boot": _SECURE_BOOT,
     "os_type": Term(DEVICE, "os_type", str.lower),
+    **_unread(IMAGE, "os_require_quiesce"),  # until a snapshot is asked for
     # Each of these has a present name and an older one.
     **{
         key: Term(IMAGE, keys[0], read)
