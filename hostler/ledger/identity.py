@@ -129,8 +129,9 @@ def find_users(
     if in_project is not None:
         inside += [users.c.id.in_(sa.select(_held.holder_id).filter_by(project_id=in_project))]
     if in_group is not None:
-        members = sa.select(user_group_members.c.user_id).filter_by(group_id=in_group)
-        inside += [users.c.id.in_(members)]
+        # With IN, each page would read the whole group.
+        is_member = user_group_members.c.user_id == users.c.id
+        inside += [sa.exists().where(is_member, user_group_members.c.group_id == in_group)]
     return _USERS.page(db, *inside, by="name", after=after, most=most, **equal)
 
 
