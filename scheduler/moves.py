@@ -102,28 +102,54 @@ class MovePlacer:
         old: Claim,
         diagnosis: Diagnosis,
     ) -> Decision:
+        """A resize whose lease is to be preempted may take room that only its disk needs later."""
+        calendar, lease_id = view.calendar, unit[0].lease_id or ""
+        window = calendar.needed_for([server.lease_id for server in unit], view.now)
+        decision = self._decide_for(window, view, unit, req_specs, old, diagnosis)
+        if decision.placed or _move(unit[0]).request.kind is not MoveKind.RESIZE:
+            return decision
+        entry = next(iter(calendar.claims_of(lease_id)), None)
+        if entry is None or not entry.disk_stays or entry.end <= view.now:
+            return decision
+        until_then = window._replace(end=entry.end)
+        brief = self._decide_for(until_then, view, unit, req_specs, old, diagnosis)
+        for new in brief.placed:
+            more_mb = new.allocation.amounts.disk_mb - old.amounts.disk_mb * (new.host == old.host)
+            disk = Claim(old.server_id, new.host, Amounts(disk_mb=max(0, more_mb)))
+            if calendar.first_clash([disk], Window(entry.end, timeline.FOREVER)) is not None:
+                return decision
+        return brief
+
+    def _decide_for(
+        self,
+        window: Window,
+        view: FleetView,
+        unit: list[Server],
+        req_specs: list[RequestSpec],
+        old: Claim,
+        diagnosis: Diagnosis,
+    ) -> Decision:
         """A resize that could stay where it is has its request changed to say so."""
         first = req_specs[0]
-        window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
         preferred = [_move(server).request.preferred_host for server in unit]
 
-        def place(asked: list[RequestSpec], own: Sequence[Placement] = ()) -> Decision:
+        def place(own: Sequence[Placement] = ()) -> Decision:
             with view.calendar.showing(window):
                 view.planner.undo(own)
-                decision = place_together(view.planner, asked, first.members, preferred, diagnosis)
+                found = place_together(view.planner, req_specs, first.members, preferred, diagnosis)
                 for placement in own:
                     view.planner.take(placement)
-            return decision
+            return found
 
         if self._may_stay and _move(unit[0]).request.kind is MoveKind.RESIZE:
             assert first.departure is not None
-            staying = replace(first, departure=replace(first.departure, may_stay=True))
+            req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
             # One guest runs at a time, so the new one may have what the old one has.
-            decision = place([staying], [Placement(old.host, old.allocation, shares_disk=True)])
+            decision = place([Placement(old.host, old.allocation, shares_disk=True)])
             if old.host not in decision.hosts or _holds_both(view, decision.placed[0], old, window):
-                req_specs[0] = staying
                 return decision
-        return place(req_specs)
+            req_specs[0] = replace(first, departure=replace(first.departure, may_stay=False))
+        return place()
 
 
 def request_to_move(

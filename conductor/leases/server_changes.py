@@ -1,6 +1,7 @@
 """What a change to a leased server means for its lease, stored in the same commit.
 
-Only the lease is written here. If its other servers must follow, it is made due.
+Only the lease, and a requeued server's spec, are written here. If the lease's other servers must
+follow, it is made due.
 """
 
 from collections import defaultdict
@@ -8,13 +9,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.leases import states
+from conductor.leases import resizes, states
 from conductor.lifecycle.common import awaits_lease, is_deleting
-from hostler.ledger import leases
+from hostler.ledger import holdings, leases
 from hostler.ledger import servers as server_rows
 from hostler.ledger.claims import bookings
 from hostler.ledger.session import Transaction
 from hostler.model.leases import CLOSED, Lease, LeaseState
+from hostler.model.moves import MoveKind
 from hostler.model.servers import Server, State, Task
 
 DELETE_AGAIN_SECONDS = 60.0
@@ -28,6 +30,15 @@ class Change(NamedTuple):
     @property
     def alters_count(self) -> bool:
         return is_deleting(self.before) != is_deleting(self.after)
+
+    @property
+    def ends_a_resize(self) -> bool:
+        """With the server still there, and in the new flavor."""
+        before, after = self
+        if before.move is None or after.move or before.move.kind is not MoveKind.RESIZE:
+            return False
+        going = after.task in (Task.DELETING, Task.REQUEUEING, Task.ABANDONING) or not after.host
+        return not going and after.spec != before.move.old_spec
 
     def fails(self, lease: Lease) -> bool:
         """A server that never ran, or is lost in a requeue, takes the lease with it."""
@@ -54,13 +65,8 @@ def follow(tx: Transaction, changes: list[Change]) -> None:
         if before.host != after.host or before.task in _PREEMPTION or before.move:
             tx.touch_leases([after.lease_id])
     known = leases.get_many(tx, by_lease)
-    # A lease is placed, and blocked, by its own image: a requeue forgets a server's rebuild.
-    waiting = [
-        (c.after, known.get(c.after.lease_id or "")) for c in changes if awaits_lease(c.after)
-    ]
-    server_rows.save_rebuilds(
-        tx, [replace(s, spec=lease.spec) for s, lease in waiting if lease and s.spec != lease.spec]
-    )
+    for lease in known.values():
+        _follow_specs(tx, lease, by_lease[lease.id])
     recounted = [
         lease
         for lease in known.values()
@@ -85,6 +91,25 @@ def follow(tx: Transaction, changes: list[Change]) -> None:
 def save(tx: Transaction, changed: list[Lease]) -> None:
     leases.save_progress(tx, changed)
     bookings.drop_of_leases(tx, [lease.id for lease in changed if lease.state in CLOSED])
+
+
+def _follow_specs(tx: Transaction, lease: Lease, changes: list[Change]) -> None:
+    """A lease is placed by its own spec, so a requeue forgets what that does not have."""
+    latest = {change.after.id: change.after for change in changes}
+    requeued = [
+        (server, replace(server, spec=lease.spec))
+        for server in latest.values()
+        if awaits_lease(server) and server.spec != lease.spec
+    ]
+    if requeued:
+        server_rows.save_rebuilds(tx, [server for _, server in requeued])
+        holdings.settle(tx, requeued)
+    for change in changes:
+        spec = change.after.spec
+        if change.ends_a_resize and resizes.takes_size(lease, spec):
+            leases.save_spec(
+                tx, lease.id, replace(lease.spec, flavor=spec.flavor, needs=spec.needs)
+            )
 
 
 def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease:

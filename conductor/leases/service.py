@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from conductor.leases import server_changes, states
 from conductor.leases.states import LeaseTransition
-from conductor.lifecycle.events import DeletedByLease, Event, Preempted
+from conductor.lifecycle.events import DeletedByLease, Event, Preempted, ResizePreempted
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
 from conductor.trigger import Trigger
@@ -235,6 +235,8 @@ def _log_fields(event: Event) -> tuple[str, str, str, str, str]:
             action = "requeue"
         case Preempted(suspend):
             action = "suspend" if suspend else "shut-down"
+        case ResizePreempted():
+            action = "cancel-resize"
         case _:  # a resize must end before its server can be suspended
             action = "confirm-resize"
     return "-", "-", "-", action, json.dumps(_PREEMPTED)

@@ -4,7 +4,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from conductor.lifecycle import common, power
-from conductor.lifecycle.events import DeletedByLease, Event, MoveDecided, Preempted
+from conductor.lifecycle.events import (
+    DeletedByLease,
+    Event,
+    MoveDecided,
+    Preempted,
+    ResizePreempted,
+)
+from conductor.lifecycle.moves import rollback
 from hostler.model.identity import Caller
 from hostler.model.ids import request_id_for
 from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
@@ -146,10 +153,12 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:
     for server in undone:
         if server.move and server.state is State.RESIZED and server.task is None:
             events[server.id] = MoveDecided(Action.CONFIRM_RESIZE, server.move.caller, True)
+        elif rollback.is_early_resize(server):
+            events[server.id] = ResizePreempted()
         elif power.is_busy(server) or server.task is Task.SHUTTING_DOWN:
             continue
         elif server.task is not Task.SUSPENDING:
-            events[server.id] = Preempted(eviction.suspend)
+            events[server.id] = Preempted(eviction.suspend and server.spec.needs.is_plain)
         elif now < (deadline := _deadline_to_save(server, allowed)):
             deadlines.append(deadline)
         else:

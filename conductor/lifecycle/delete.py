@@ -68,6 +68,7 @@ def _waiting(server: Server, ctx: Context) -> Server:
         power=None,
         retry=None,
         rebuild=None,
+        unrestored=None,
         rescue=None,
         machine=None,
         start_on_wake=None,

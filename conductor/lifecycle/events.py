@@ -80,6 +80,10 @@ class Preempted(Event, frozen=True):
     requeue: bool = False  # its guest is destroyed, with its disks
 
 
+class ResizePreempted(Event, frozen=True):
+    """The server's lease must give up its room, and cannot wait for its disks to be copied."""
+
+
 class DeletedByLease(Event, frozen=True):
     """The server's lease has no more use for it. No lock holds against this."""
 

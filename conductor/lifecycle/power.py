@@ -132,6 +132,9 @@ def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transi
 
 def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
+    if server.unrestored:  # its guest may have either flavor, so only a hard reboot may start it
+        stuck = server.end_task(ctx.now, state=State.ERROR, power=power, start_on_wake=None)
+        return Transition(stuck)
     runs = power in common.IN_MEMORY
     idle = State.SAVED if stays_saved(server) else State.STOPPED
     awake = common.with_power(server, power, State.ACTIVE if runs else idle)

@@ -10,6 +10,7 @@ from random import Random
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
+from conductor.leases import resizes
 from conductor.lifecycle.events import MoveDecided, MoveRequested
 from conductor.lifecycle.moves.steps import move_of
 from conductor.lifecycle.moves.table import check_allowed
@@ -17,7 +18,7 @@ from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.quotas import default_limits
 from conductor.servers.validate import CreateRequest, Validator, other_machine_type
 from conductor.tasks.dispatch import Dispatcher
-from hostler.ledger import hosts, moves, quotas, servers
+from hostler.ledger import hosts, leases, moves, quotas, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
@@ -95,6 +96,9 @@ class MoveService:
         new_spec = server.spec
         if request.kind is MoveKind.RESIZE:
             new_spec = _resized_spec(tx, server, request.flavor_id or "", by_admin, self._conf)
+            if server.lease_id and (lease := leases.get_many(tx, [server.lease_id])):
+                requeues = self._conf.leases.preemption == "requeue"
+                resizes.check_allowed(lease[server.lease_id], server, new_spec, requeues)
         return Move(
             uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
             server_id=server.id,

@@ -51,9 +51,9 @@ class ServerRepair:
             )
         if homes:
             host = homes.pop()
-            if server and server.state is not State.DELETED and not suspended:
+            if server and server.state is not State.DELETED:
                 examined = self._evidence.of(host, server_id, server)
-                server, resized = _record_resize(tx, server, host, examined)
+                server, resized = _record_resize(tx, server, host, examined, suspended)
                 done += resized
             return done + self._with_guest(tx, server_id, server, host, suspended)
         return done + self._without_guest(tx, server_id, server)
@@ -86,7 +86,8 @@ class ServerRepair:
         self, tx: Transaction, server: Server, examined: GuestDetails
     ) -> list[RepairStep]:
         """And what no audit can see either: a resize on the same host, an unshelve, a rescue."""
-        server, done = _record_resize(tx, server, host := server.host or "", examined)
+        host, suspended = server.host or "", server.state is State.SUSPENDED
+        server, done = _record_resize(tx, server, host, examined, suspended)
         if _is_newer_than_its_images(server, examined):
             server = repairs.adopt(tx, server, host, examined, False, self._caller)
             message = f"Server {server.id} was unshelved on {host}. It is {server.state}."
@@ -237,7 +238,7 @@ def _end_move(
 
 
 def _record_resize(
-    tx: Transaction, server: Server, host: str, examined: GuestDetails
+    tx: Transaction, server: Server, host: str, examined: GuestDetails, suspended: bool
 ) -> tuple[Server, list[RepairStep]]:
     """If its guest has another flavor, its claim on that host and its quota take that size."""
     metadata = recovery_metadata.read(server.id, examined.papers.server)
@@ -246,7 +247,7 @@ def _record_resize(
     resized = repairs.record_resize(tx, server, metadata.spec, metadata.labels, examined.power)
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
-        _claim_host(tx, resized, host, examined.papers.fit)
+        (_claim_disk if suspended else _claim_host)(tx, resized, host, examined.papers.fit)
     message = f"Server {server.id} was resized, and now has the flavor {metadata.spec.flavor.name}."
     return resized, RepairAction.RECORD_RESIZE.done(message, [server.id], [host])
 

@@ -13,7 +13,7 @@ from hostler.ledger.schema import claims, leases, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Claim
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
-from hostler.model.servers import Server, State
+from hostler.model.servers import Server, Spec, State
 
 RECORDS = Records(leases, Lease)
 
@@ -44,6 +44,9 @@ _CLAIMS = (
     sa.select(servers.c.lease_id, *claims.c[claim_rows.COLUMNS])
     .select_from(claim_rows.WITH_SERVERS)
     .where(among(servers.c.reservation_id))
+)
+_SPECS = sa.select(*servers.c["lease_id", "id", "spec"]).where(
+    among(servers.c.reservation_id), servers.c.deleted_at.is_(None)
 )
 
 get_many = RECORDS.get_many
@@ -100,6 +103,21 @@ def save_progress(tx: Transaction, changed: Collection[Lease]) -> None:
     rows = [{name: getattr(lease, name) for name in _PROGRESS} for lease in changed]
     bulk.update(tx, leases, "id", rows)
     tx.touch_leases(lease.id for lease in changed)
+
+
+def save_spec(tx: Transaction, lease_id: str, spec: Spec) -> None:
+    tx.update(leases, leases.c.id == lease_id, spec=spec)
+    tx.touch_leases([lease_id])
+
+
+def resized_servers(db: Reader, some: Collection[Lease]) -> dict[str, dict[str, Spec]]:
+    """By lease and then by server, the specs of those that have another flavor than their lease."""
+    flavors = {lease.id: lease.spec.flavor for lease in some}
+    found: defaultdict[str, dict[str, Spec]] = defaultdict(dict)
+    for lease_id, id_, spec in rows_for(db, _SPECS, [lease.reservation_id for lease in some]):
+        if spec.flavor != flavors.get(lease_id, spec.flavor):
+            found[lease_id][id_] = spec
+    return dict(found)
 
 
 def servers_of(db: Reader, some: Collection[Lease]) -> dict[str, list[Server]]:

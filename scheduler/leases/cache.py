@@ -10,16 +10,16 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims, hosts, leases
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers import blockers
 from hostler.ledger.session import Change, Reader
-from hostler.model.allocations import Claim
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
-from hostler.model.servers import Blocker
+from hostler.model.servers import Blocker, Spec
 from scheduler.fleet.timeline import ALREADY, FOREVER, Entry
 from scheduler.grouping import group_by
 from scheduler.leases.calendar import Calendar
@@ -85,6 +85,7 @@ class LeaseCache:
         self.with_slot: set[str] = set()  # of those that wait
         self.with_due_time: set[str] = set()  # likewise
         self.blocked: dict[str, Blocker] = {}  # these are in no state's list, and in no queue
+        self._resized: dict[str, dict[str, Spec]] = {}  # servers of suspended leases, by lease
         self.blocked_to_review: set[str] = set()
         self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
         self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
@@ -152,6 +153,23 @@ class LeaseCache:
             self.calendar.put(lease.id, kept + claim_entries(lease, added))
         self.calendar.take(taken, sign)
 
+    def spec_of(self, lease: Lease, server_id: str) -> Spec:
+        """For a lease that waits. A suspended one wakes with the sizes that its servers have."""
+        return self._resized.get(lease.id, {}).get(server_id, lease.spec)
+
+    def specs_of(self, lease: Lease) -> list[Spec]:
+        """Likewise, one for each server."""
+        resized = self._resized.get(lease.id, {})
+        return [*resized.values(), *[lease.spec] * (lease.count - len(resized))]
+
+    def least_of(self, lease: Lease) -> Amounts | None:
+        """Amounts that each of its servers needs at the least, if any of them was resized."""
+        if lease.id not in self._resized:
+            return None
+        specs = [lease.spec, *self._resized[lease.id].values()]
+        sizes = (Amounts() if spec.needs.numa else spec.flavor.amounts for spec in specs)
+        return Amounts(*map(min, zip(*map(astuple, sizes), strict=True)))
+
     def block(self, lease_id: str, cause: str) -> None:
         """For a cause that the ledger does not know, and so only until it is read again."""
         lease = self.leases.get(lease_id)
@@ -190,8 +208,10 @@ class LeaseCache:
         held = leases.claims_by_lease(db, holding)
         booked = group_by(bookings.of_leases(db, [e.id for e in some]), attrgetter("lease_id"))
         blocked = blockers.of_leases(db, some)
+        resized = leases.resized_servers(db, [e for e in some if e.state is LeaseState.SUSPENDED])
         names: set[str] = set()
         for lease in some:
+            self._resized.pop(lease.id, None)
             entries = claim_entries(lease, held.get(lease.id, ())) + [
                 Entry(lease.id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
                 for b in booked.get(lease.id, ())
@@ -201,6 +221,7 @@ class LeaseCache:
                 self._note(lease, blocked.get(lease.id))
             else:
                 names |= self._forget(lease.id)
+        self._resized |= resized
         self.unreviewed |= names
         return names
 
@@ -219,6 +240,7 @@ class LeaseCache:
 
     def _forget(self, lease_id: str) -> set[str]:
         self._unlist(lease_id)
+        self._resized.pop(lease_id, None)
         return self.calendar.put(lease_id, [])
 
     def _unlist(self, lease_id: str) -> None:

@@ -188,7 +188,7 @@ class Fitter(FleetView):
     def _openings(self, lease: Lease, before: float) -> Iterator[float]:
         """The times from which the amounts would fit. A host gains room only at one of its ends."""
         calendar, usable = self.calendar, set(self.room_when_empty(lease))
-        need = lacking(lease, self.req_spec(lease).shape.amounts)
+        need = lacking(lease, self.cache.least_of(lease) or self.req_spec(lease).shape.amounts)
         room: dict[str, int] = {}
 
         def look_at(names: Iterable[str], start: float) -> None:
@@ -220,11 +220,13 @@ class Fitter(FleetView):
         self, lease: Lease, window: Window, avoid: tuple[str, ...]
     ) -> list[Placement]:
         """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
-        held, spec = self.calendar.held_by(lease.id), lease.spec
-        fits = claim_rows.former_fits(self.db, [c.server_id for c in held if spec.needs.numa])
+        held = [
+            (c, self.cache.spec_of(lease, c.server_id)) for c in self.calendar.held_by(lease.id)
+        ]
+        fits = claim_rows.former_fits(self.db, [c.server_id for c, spec in held if spec.needs.numa])
         claims = [
             Claim.of(claim.server_id, claim.host, spec.allocation(fit).without_disk())
-            for claim in held
+            for claim, spec in held
             if (fit := fits.get(claim.server_id)) or not spec.needs.numa
         ]
         can_wake = (

@@ -14,9 +14,10 @@ from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers import placements, state_changes
 from hostler.ledger.session import Transaction
-from hostler.model.allocations import Amounts, Claim
+from hostler.model.allocations import Allocation, Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
+from hostler.model.needs import Needs
 from hostler.model.servers import Fault, Task
 from scheduler.fleet.cache import FleetView
 from scheduler.fleet.timeline import FOREVER, Entry
@@ -58,10 +59,10 @@ class LeaseOptions(Struct, frozen=True, kw_only=True):
     def may_preempt(self, lease: Lease) -> bool:
         return lease.terms.preemptible and self.preemption != "off"
 
-    def may_suspend(self, lease: Lease) -> bool:
-        """A guest with pins, pages or devices is shut down instead."""
+    def may_suspend(self, lease: Lease, guests: Iterable[Allocation | Needs]) -> bool:
+        """If one of its guests has pins, pages or devices, they are shut down instead."""
         suspends = lease.terms.preemptible and self.preemption == "suspend"
-        return suspends and lease.spec.needs.is_plain
+        return suspends and all(guest.is_plain for guest in guests)
 
     @property
     def keeps_disks(self) -> bool:
@@ -133,8 +134,9 @@ class LeasePlan:
         if booked := self._calendar.bookings_of(lease.id):
             self.former_bookings.setdefault(lease.id, booked)
         if waking := lease.state is LeaseState.SUSPENDED:
-            disk = Amounts(disk_mb=lease.spec.flavor.amounts.disk_mb)
-            held = [replace(claim, amounts=claim.amounts + disk) for claim in taken]
+            kept = self._calendar.held_by(lease.id)
+            disks = {claim.server_id: Amounts(disk_mb=claim.amounts.disk_mb) for claim in kept}
+            held = [replace(c, amounts=c.amounts + disks[c.server_id]) for c in taken]
         else:
             self._move_members(lease, booked, held)
         self.starts[lease.id] = Start(lease, taken, held)

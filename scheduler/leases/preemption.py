@@ -11,7 +11,7 @@ from hostler.model.hosts import Host
 from hostler.model.leases import COMMANDS_A_SECOND, Eviction, Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
 from scheduler.fleet import timeline
-from scheduler.fleet.timeline import FOREVER, Load, Window, earliest
+from scheduler.fleet.timeline import FOREVER, INSTANT, Load, Window, earliest
 from scheduler.leases.cache import arrival_order
 from scheduler.leases.fitting import Slot, run_from
 from scheduler.leases.plan import LeaseContext
@@ -34,13 +34,14 @@ def evict(ctx: LeaseContext, victims: Collection[Lease], done_by: float) -> None
     """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
     calendar, options = ctx.calendar, ctx.options
     held = {lease.id: calendar.held_by(lease.id) for lease in victims}
-    saved = _memory_by_host(c for v in victims if options.may_suspend(v) for c in held[v.id])
+    savable = {lease.id for lease in victims if _may_save(ctx, lease, held[lease.id])}
+    saved = _memory_by_host(claim for id_ in held if id_ in savable for claim in held[id_])
     telling = sum(lease.count for lease in victims) // COMMANDS_A_SECOND
     planned = {}
     for lease in victims:
         calendar.pause()
         lead = options.seconds_to_suspend(max((saved[c.host] for c in held[lease.id]), default=0))
-        suspend = options.may_suspend(lease) and done_by - lead >= ctx.now
+        suspend = lease.id in savable and done_by - lead >= ctx.now
         if not suspend:
             lead = options.preemption_margin + _SHUTDOWN_SECONDS * options.keeps_disks
         planned[lease.id] = Eviction(
@@ -77,14 +78,32 @@ def reconsider(ctx: LeaseContext, lease: Lease) -> None:
         ctx.plan.evict({lease.id: None})
     elif clash > eviction.done_by:
         evict(ctx, [lease], clash)
+    elif _has_outgrown(ctx, lease, eviction):
+        evict(ctx, [lease], eviction.done_by)
+
+
+def _has_outgrown(ctx: LeaseContext, lease: Lease, eviction: Eviction) -> bool:
+    """Whether a resize or a move has left it too little time to be suspended, or no way to be."""
+    if not eviction.suspend:
+        return False
+    held = ctx.calendar.held_by(lease.id)
+    lead = ctx.options.seconds_to_suspend(max(_memory_by_host(held).values(), default=0))
+    return eviction.done_by - lead < eviction.begin_at - INSTANT or not _may_save(ctx, lease, held)
+
+
+def _may_save(ctx: LeaseContext, lease: Lease, held: list[Claim]) -> bool:
+    return ctx.options.may_suspend(lease, (claim.allocation for claim in held))
 
 
 def start_in_gap(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...]) -> bool:
     """Run a lease that can be suspended until a reservation needs its room."""
     calendar, whole = ctx.calendar, run_from(lease, ctx.now, at_once=True)
-    if not ctx.options.may_suspend(lease) or not ctx.cache.in_state[LeaseState.RESERVED]:
+    if not ctx.cache.in_state[LeaseState.RESERVED]:
         return False
-    slowest = ctx.options.seconds_to_suspend(lease.spec.flavor.memory_mb * lease.count)
+    specs = ctx.cache.specs_of(lease)
+    if not ctx.options.may_suspend(lease, (spec.needs for spec in specs)):
+        return False
+    slowest = ctx.options.seconds_to_suspend(sum(spec.flavor.memory_mb for spec in specs))
     least = whole._replace(end=ctx.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
     if least.end >= whole.end or not (placed := ctx.place(lease, least, avoid)):
         return False

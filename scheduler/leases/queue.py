@@ -42,7 +42,7 @@ class FairShare:
     def charge(self, lease: Lease) -> None:
         """For a lease that was waiting, and has started since this was first asked for a rank."""
         if lease.project_id in self._held:
-            self._held[lease.project_id] += lacking(lease, lease.spec.flavor.amounts) * lease.count
+            self._held[lease.project_id] += lacking(lease, _total_of(self._ctx.cache, lease))
 
     def rank(self, lease: Lease) -> Rank:
         """The lowest goes first."""
@@ -220,7 +220,7 @@ class QueuePass:
             for signature, ids in cache.queues.by_signature.items():
                 self._calendar.pause()
                 lease = cache.leases[next(iter(ids))]
-                cpu, memory, _ = astuple(lease.spec.flavor.amounts)
+                cpu, memory, _ = astuple(cache.least_of(lease) or lease.spec.flavor.amounts)
                 if cpu <= most[CPU] and memory <= most[MEMORY] and not self._is_shut_out(lease):
                     looks += 1
                     if looks > _MOST_SIGNATURES or _may_fit(ctx, lease):
@@ -230,11 +230,19 @@ class QueuePass:
     def _is_shut_out(self, lease: Lease) -> bool:
         """A quick no for a suspended lease. Each asks for its own hosts, and there may be many."""
         held = self._calendar.held_by(lease.id)
-        if not held or lease.spec.needs.numa or held[0].host not in self._calendar.hosts:
+        if not held or held[0].host not in self._calendar.hosts:
             return False
-        need = lacking(lease, lease.spec.flavor.amounts)
+        if (spec := self._cache.spec_of(lease, held[0].server_id)).needs.numa:
+            return False
+        need = lacking(lease, spec.flavor.amounts)
         window = preemption.shortest_run(lease, self._ctx.now)
         return not self._calendar.room(held[0].host, window, need, 1)
+
+
+def _total_of(cache: LeaseCache, lease: Lease) -> Amounts:
+    if cache.least_of(lease) is None:
+        return lease.spec.flavor.amounts * lease.count
+    return sum((spec.flavor.amounts for spec in cache.specs_of(lease)), Amounts())
 
 
 def _length(lease: Lease) -> float:
@@ -284,11 +292,19 @@ def explain_wait(ctx: LeaseContext, lease: Lease, estimate: Estimate) -> Estimat
         elif not ctx.calendar.are_well(ctx.calendar.held_by(lease.id), even_if_disabled=True):
             sentence = "It waits for a host that keeps its disk and is down."
         elif lease.state is LeaseState.SUSPENDED:
-            flavor = lease.spec.flavor
-            cpus = flavor.amounts.cpu_milli / 1000
+            need, where = (
+                lease.spec.flavor.amounts,
+                "for each server, on the host that keeps its disk",
+            )
+            if ctx.cache.least_of(lease):
+                need, where = (
+                    _total_of(ctx.cache, lease),
+                    "in all, on the hosts that keep its disks",
+                )
+            cpus = need.cpu_milli / 1000
             sentence = (
-                f"It waits for {cpus:g} vCPU{'' if cpus == 1 else 's'} and {flavor.memory_mb} "
-                "MiB for each server, on the host that keeps its disk."
+                f"It waits for {cpus:g} vCPU{'' if cpus == 1 else 's'} and {need.memory_mb} "
+                f"MiB {where}."
             )
         else:
             shortage = ctx.refusal(lease, window, lambda: False)

@@ -76,7 +76,7 @@ def run_case(number, echo=None):
         world.kernel.note("outside", "begins", case)
         world.outside.spawn(crash_matrix.go, world, case)
 
-    return _run("case", number, echo, begin, "moves", case.storage)
+    return _run("case", number, echo, begin, crash_matrix.theme_of(case), case.storage)
 
 
 def run_verb_case(action, victim, moment, echo=None):

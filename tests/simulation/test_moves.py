@@ -22,6 +22,7 @@ MISSED_BY_A_CASE = {
     "confirm-windows": ("cold, unattended", "local", "moves end"),
     "forced-pauses": ("live, forced", "local", "forced guests run"),
     "former-fits": ("pinned resize in place", "local", "pins and pages are claimed"),
+    "own-sizes": ("leased resize", "local", "guests fit their claims"),
     "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
 

@@ -19,6 +19,8 @@ STEPS = {
     "resize in place, reverted": ("halting", "restoring"),
     "pinned resize in place": (*_OUT[1:], "committing", UNDECIDED),
     "pinned resize in place, reverted": ("halting", "restoring"),
+    "leased resize": (*_COLD, UNDECIDED),
+    "leased resize, reverted": ("halting", "restoring", "clearing"),
     "live": _LIVE,
     "live, aborted": ("sending", "clearing"),
     "live, overdue": ("sending", "clearing"),

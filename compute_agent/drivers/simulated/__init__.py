@@ -32,6 +32,7 @@ from hostler.model.recovery import Papers
 
 # Held from the look at what is free until the guest has it. Nothing under it waits.
 _FITTING = threading.Lock()
+_AT_REST = (Power.OFF, Power.SUSPENDED)
 _SNAPSHOT_STEP_SECONDS = 0.25
 
 
@@ -311,8 +312,13 @@ class SimulatedDriver(Driver):
 
     def _check_room(self, server_id: str, spec: GuestSpec) -> None:
         if spec.fit:
-            others = self._folder.read_fits()
-            others.pop(server_id, None)
+            # As on a real host, one that is off holds nothing. Its lease may have been preempted.
+            guests = self._folder.read_all()
+            others = {
+                id_: fit
+                for id_, fit in self._folder.read_fits().items()
+                if id_ != server_id and id_ in guests and guests[id_].power not in _AT_REST
+            }
             check_room(self._host.inventory, spec.fit, others)
 
     def _change(self, server_id: str, power: Power, generation: int) -> None:

@@ -9,8 +9,10 @@ from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import ServerResult
-from hostler.model.moves import MoveStatus
+from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Server, State, Task
+
+_PREEMPTED = "The resize was given up: the server's lease was preempted."
 
 
 def give_up(server: Server, ctx: Context) -> Server:
@@ -46,6 +48,23 @@ def try_elsewhere(
 def abort_send(server: Server, ctx: Context) -> Transition:
     """The generation stays: it is the same command, and its answer says where the guest is."""
     return Transition(replace(steps.change_move(server, ctx, aborting=True), task_sent_at=ctx.now))
+
+
+def is_early_resize(server: Server) -> bool:
+    """Such a move can be given up at once, and its guest has written nothing that would be lost."""
+    move = server.move
+    if move is None or move.kind is not MoveKind.RESIZE or move.aborting:
+        return False
+    return server.task in (Task.MOVE_SCHEDULING, Task.PREPARING, Task.SENDING)
+
+
+def make_way(server: Server, ctx: Context) -> Transition:
+    """Any member may resize, and could otherwise hold a reservation up for a whole copy."""
+    if not is_early_resize(server):
+        return Transition(server)
+    if server.task is Task.SENDING:
+        return abort_send(steps.record_fault(server, _PREEMPTED, "", ctx), ctx)
+    return fail(server, _PREEMPTED, "", ctx)
 
 
 def halt(server: Server, ctx: Context) -> Transition:

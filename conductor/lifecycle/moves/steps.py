@@ -125,7 +125,7 @@ def end_task(server: Server, resume: bool, ctx: Context) -> Server:
 # A resize in place may end before its host has put the former guest back. The guest may then have
 # either flavor, and the claim is for the former. So the server stays in error, and a hard reboot
 # takes the move up again where it stopped. `Server.unrestored` is set only while the server is in
-# error on that move's host: whatever changes either must clear it.
+# error on that move's host, or is suspended from that: whatever else changes either must clear it.
 
 _SIZE_UNKNOWN = (
     "A resize could not be taken back, so its guest may have either flavor. "

@@ -63,6 +63,8 @@ def step(server: Server, event: Event, ctx: Context) -> Transition | None:
             return forward.group_failed(server, ctx)
         case events.ConfirmWindowEnded(seconds):
             return cleanup.confirm_unasked(server, seconds, ctx)
+        case events.ResizePreempted():
+            return rollback.make_way(server, ctx)
         case events.TimedOut():
             return row.timed_out(server, ctx)
         case events.HostForcedDown():  # `skip_lost_hosts` follows every step
@@ -85,8 +87,6 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
     actions.check_may_change(server, by_admin)
     actions.check_allowed(server, row, host_forced_down and not evacuates)
     refusal = actions.cannot(row, server)
-    if kind is MoveKind.RESIZE and server.lease_id:
-        raise Conflict(f"{refusal}: its size is part of lease {server.lease_id}.")
     if evacuates and not host_forced_down:
         raise Invalid(f"{refusal}: its host is not forced down, and may still run it.")
     if server.power is None and not evacuates:

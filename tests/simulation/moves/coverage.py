@@ -39,6 +39,8 @@ def kind_of(world, server):
         return "live, overdue" if server.id in world.restless else name
     if server.id in world.unattended:
         return f"{name}, unattended"
+    if server.lease_id and request.kind is MoveKind.RESIZE and not move.in_place:
+        name = "leased resize"
     if move.in_place:
         name = "pinned " * bool(move.old_spec.needs.numa) + f"{name} in place"
     return name + ", reverted" * (move.status is MoveStatus.REVERTING)

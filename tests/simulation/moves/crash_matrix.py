@@ -14,7 +14,7 @@ from hostler.model.plans import Goal
 from hostler.model.servers import Task
 from tests.simulation import actions, faults
 from tests.simulation.moves import actions as move_actions
-from tests.simulation.moves import coverage
+from tests.simulation.moves import coverage, leased_actions
 from tests.simulation.moves.actions import IDLE, host_of
 from tests.simulation.moves.fault_trigger import FaultTrigger
 from tests.simulation.setting import FLAVORS
@@ -42,6 +42,12 @@ def _repin(world, server_id, revert=False):
     _resize(world, server_id, revert, in_place=True, flavor=FLAVORS[3])
 
 
+def _resize_and_preempt(world, server_id, revert=False):
+    """Its lease must then wake with each server at the size that it has."""
+    _resize(world, server_id, revert)
+    leased_actions.preempt_all(world)
+
+
 def _force(world, server_id, abort_after=None):
     move_actions.move_live(world, server_id, restless=True, abort_after=abort_after, force_after=2)
 
@@ -62,6 +68,7 @@ class _Recipe(NamedTuple):
     group_id: str | None = None
     stopped: bool = False
     flavor: Flavor = FLAVORS[0]
+    leased: bool = False
 
 
 _RECIPES = {
@@ -77,6 +84,10 @@ _RECIPES = {
     "pinned resize in place": _Recipe(_repin, "confirmed", flavor=FLAVORS[2]),
     "pinned resize in place, reverted": _Recipe(
         partial(_repin, revert=True), "reverted", flavor=FLAVORS[2]
+    ),
+    "leased resize": _Recipe(_resize_and_preempt, "confirmed", 2, leased=True),
+    "leased resize, reverted": _Recipe(
+        partial(_resize_and_preempt, revert=True), "reverted", 2, leased=True
     ),
     "live": _Recipe(move_actions.move_live, "completed"),
     "live, aborted": _Recipe(
@@ -113,9 +124,16 @@ def numbered(number):
     return CASES[number % len(CASES)]
 
 
+def theme_of(case):
+    return "leased-moves" if _RECIPES[case.kind].leased else "moves"
+
+
 def go(world, case):
     recipe = _RECIPES[case.kind]
-    ids = actions.create_so_many(world, recipe.servers, recipe.group_id, recipe.flavor)
+    if recipe.leased:
+        ids = leased_actions.lease_for_good(world, recipe.servers)
+    else:
+        ids = actions.create_so_many(world, recipe.servers, recipe.group_id, recipe.flavor)
     _await_all(world, ids)
     if recipe.stopped:
         for server_id in ids:

@@ -11,7 +11,7 @@ from conductor.lifecycle.events import LeaveBehind
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
 from conductor.moves import confirm_window
 from conductor.servers import commands
-from hostler.ledger import holdings
+from hostler.ledger import holdings, leases
 from hostler.ledger.servers import leftovers
 from hostler.model.allocations import Allocation
 from hostler.model.guests import Operation
@@ -134,7 +134,12 @@ def _a_resize_in_place_claims_only_its_new_fit():
     return mock.patch.object(Allocation, "at_least", amounts_alone)
 
 
+def _a_lease_wakes_at_its_own_size():
+    return mock.patch.object(leases, "resized_servers", lambda *_: {})
+
+
 WITHOUT = {
+    "own-sizes": _a_lease_wakes_at_its_own_size,
     "former-fits": _a_resize_in_place_claims_only_its_new_fit,
     "forced-pauses": _only_the_send_knows_of_a_force,
     "confirm-windows": _no_window_ends,

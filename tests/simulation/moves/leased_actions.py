@@ -1,10 +1,13 @@
 """What is done in the seeds whose moving servers have leases, which end or are preempted."""
 
 from hostler.model.leases import LeaseKind, Terms
+from hostler.model.moves import MoveKind, MoveRequest
 from tests.simulation import actions
 from tests.simulation.leases import actions as lease_actions
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.setting import FLAVORS, LARGE
+
+_ANYWHERE = {"group_id": None, "networks": ()}
 
 
 def lease_for_a_while(world):
@@ -20,9 +23,33 @@ def preempt_a_mover(world):
         lease_actions.submit(world, terms, LARGE, random.randint(3, 5))
 
 
+def lease_for_good(world, count):
+    """Returns its servers."""
+    lease_actions.submit(world, Terms(preemptible=True), FLAVORS[0], count, **_ANYWHERE)
+    return [id_ for (id_,) in world.rows("SELECT id FROM servers WHERE lease_id NOT NULL")]
+
+
+def preempt_all(world):
+    """With a server that leaves no room for a resized one, on every host. It waits for its end."""
+    terms = Terms(kind=LeaseKind.RESERVATION, start=world.kernel.now + 8, duration=10)
+    world.sleep(1, 1)
+    lease_actions.submit(world, terms, LARGE, len(world.hypervisors), **_ANYWHERE)
+    world.sleep(20, 20)
+
+
+def resize_and_preempt(world):
+    """Only a lease of several servers keeps a size that is not theirs."""
+    terms = Terms(duration=world.random.uniform(40, 80), preemptible=True)
+    lease_actions.submit(world, terms, world.random.choice(FLAVORS[:3]), 2, **_ANYWHERE)
+    if server_id := actions.await_one(world, f"{move_actions.IDLE} AND lease_id NOT NULL"):
+        request = MoveRequest(kind=MoveKind.RESIZE, flavor_id=world.random.choice(FLAVORS).id)
+        move_actions.move_cold(world, server_id, request, revert=world.kernel.chance(0.2))
+        preempt_all(world)
+
+
 # Each with how often it is chosen.
 ACTIONS = move_actions.ACTIONS | {
-    move_actions.resize: 0.5,
+    resize_and_preempt: 3,
     preempt_a_mover: 4,
     lease_actions.queue: 1,
     lease_actions.reserve: 1,

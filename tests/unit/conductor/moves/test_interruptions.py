@@ -120,10 +120,8 @@ def test_nothing_else_is_done_to_a_server_until_its_move_is_settled(cloud, task)
     delete(cloud, x)
 
 
-def test_a_leased_server_moves_but_keeps_its_size(cloud):
+def test_a_leased_server_moves_and_its_lease_runs_on(cloud):
     lease_id, x = boot_leased(cloud)
-    with pytest.raises(Conflict, match="part of lease"):
-        begin_move(cloud, x, RESIZE)
     run_all(cloud, begin_move(cloud, x, LIVE))
     assert (end_of_move(cloud, x), get_lease(cloud, lease_id).state) == (
         ("completed", "b", "active"),

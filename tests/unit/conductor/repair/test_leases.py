@@ -23,6 +23,7 @@ from tests.unit.conductor.repair.steps import (
     restore_backup,
     run_repair,
 )
+from tests.unit.conductor.repair.test_moves import guest_is
 
 PREEMPTIBLE = Terms(kind=LeaseKind.BEST_EFFORT, duration=1000, preemptible=True)
 
@@ -235,3 +236,23 @@ def test_a_reservation_that_has_lost_a_booking_is_at_risk_and_holds_none(cloud):
     cloud.ledger.write(lambda tx: bookings.add(tx, [stray]))
     assert repair_actions(cloud) == ["release", "release", "settle-lease"]
     assert now(cloud, lease).at_risk
+
+
+@pytest.mark.parametrize("plant", [running, suspended])
+def test_a_server_that_was_resized_and_then_suspended_claims_its_new_disk(cloud, plant):
+    _, servers = plant(cloud)
+    back_up(cloud)
+    restore_backup(cloud)
+    larger = values.flavor(2, 2048, root_gb=servers[0].spec.flavor.root_gb + 5)
+    guest_is(cloud, servers[0], "a", larger)
+    for server, host in zip(servers, "ab", strict=True):
+        guests = cloud.agents.guests[host]
+        guests[server.id] = replace(guests[server.id], power=Power.SUSPENDED)
+    report_guests(cloud)
+    assert "record-resize" in repair_actions(cloud)
+    assert (states(cloud, servers), get_server(cloud, servers[0]).spec.flavor) == (
+        ["suspended"] * 2,
+        larger,
+    )
+    (claim,) = cloud.read(claims.of_servers, [servers[0].id])
+    assert claim.amounts == Amounts(disk_mb=larger.amounts.disk_mb)
