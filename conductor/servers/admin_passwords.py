@@ -1,18 +1,15 @@
 """A guest's `adminPass`, which waits in its server's row, sealed, until a config drive has it."""
 
-import hmac
 import logging
 import os
 import re
-from base64 import b64decode, b64encode
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.fernet import InvalidToken
 from oslo_config.cfg import ConfigOpts
 
-from hostler.auth.keys import Keyring
+from hostler.auth.keys import Keyring, fernet
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import admin_passwords
 from hostler.model.servers import Server
@@ -24,7 +21,7 @@ _LENGTH = 16
 _SYMBOLS = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"  # no two look alike
 _SYMBOL_OF_BYTE = (_SYMBOLS * 5)[:256]
 _suits_windows = re.compile(rb"(?=.*\d)(?=.*[A-Z])(?=.*[a-z])").match
-_NONCE_BYTES = 12
+_PURPOSE = b"admin passwords"
 _MOST_PER_TRANSACTION = 200
 
 
@@ -48,8 +45,7 @@ class AdminPasswords:
         """An empty one asks for none."""
         if not password:
             return None
-        nonce, cipher = os.urandom(_NONCE_BYTES), _cipher(self._keyring.current()[0])
-        return b64encode(nonce + cipher.encrypt(nonce, password.encode(), None)).decode()
+        return fernet(tuple(self._keyring.current()), _PURPOSE).encrypt(password.encode()).decode()
 
     def of(self, server: Server) -> str | None:
         """If its key has been revoked, the guest is made without it."""
@@ -69,22 +65,14 @@ class AdminPasswords:
         resealed = [
             (server_id, sealed, self.seal(password))
             for server_id, sealed in waiting
-            if not _open(sealed, keys[:1]) and (password := _open(sealed, keys[1:]))
+            if not _open(sealed, keys[:1]) and (password := _open(sealed, keys))
         ]
         for first in range(0, len(resealed), _MOST_PER_TRANSACTION):
             with ledger.transaction() as tx:
                 admin_passwords.exchange(tx, resealed[first : first + _MOST_PER_TRANSACTION])
 
 
-@lru_cache(maxsize=8)
-def _cipher(key: bytes) -> AESGCM:
-    """Not Fernet, which takes ten times as long, on the path of every boot."""
-    return AESGCM(hmac.digest(key, b"admin passwords", "sha256"))
-
-
 def _open(sealed: str, keys: list[bytes]) -> str | None:
-    for key in keys:
-        with suppress(InvalidTag, ValueError):
-            data = b64decode(sealed)
-            return _cipher(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None).decode()
+    with suppress(InvalidToken):
+        return fernet(tuple(keys), _PURPOSE).decrypt(sealed).decode()
     return None
