@@ -220,6 +220,15 @@ def test_a_nic_has_its_queues_and_its_packed_ring(privileged, system_daemon):
 
 
 @slow
+def test_diagnostics_count_what_a_nic_has_sent(privileged):
+    boot(privileged, "hw:vif_multiqueue_enabled=no", nics=NICS)
+    found = privileged.driver.diagnostics(privileged.id)
+    (nic,) = found.nics
+    assert (nic.mac_address, nic.device[:4], nic.tx_octets) == (NICS[0].mac, "vnet", 0)
+    assert found.resident_kib > 0
+
+
+@slow
 def test_real_time_vcpus_run_first_in_first_out(privileged, system_daemon):
     spec = privileged.spec(fit=TWO_PINS, **asked(REAL_TIME, vcpus=2))
     privileged.driver.rebuild(privileged.id, 1, spec, running=False)
