@@ -98,8 +98,8 @@ def agent_endpoint(operations, cell):
 
 def start_scheduler(conf, ledger, bus, random, rules, timer):
     placer = Placer(conf, ledger, rules, random, timer)
-    for part in (placer.fleet_cache, placer.leases, placer.leases.fleet_cache):
-        part._lock = TaskLock()
+    placer.fleet_cache.lock, placer.leases.fleet_cache.lock = TaskLock(), TaskLock()
+    placer.leases._lock = TaskLock()
 
     def answer(calls):
         try:
