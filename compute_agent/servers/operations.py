@@ -6,7 +6,7 @@ from compute_agent.drivers import Driver, Guest, Upload
 from compute_agent.tasks.locks import Lock
 from compute_agent.tasks.steps import Do
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Operation, ServerCommand
+from hostler.model.guests import PAUSES, Operation, Power, ServerCommand
 from hostler.model.moves import MoveKind
 
 T = TypeVar("T")
@@ -84,6 +84,8 @@ def driver_call(
         case Operation.COMMIT:
             return Do(driver.commit, *target)
         case Operation.DISCARD:
+            if command.stay_off and guest and guest.power in (Power.RUNNING, *PAUSES):
+                raise Conflict("The guest has been started since its disks were saved.")
             return Do(driver.discard, server_id)
         case _:
             assert_never(command.operation)

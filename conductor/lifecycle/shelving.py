@@ -110,10 +110,13 @@ def offload(server: Server, request: events.OffloadRequested, ctx: Context) -> T
 
 
 def offloaded(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    """A part of the host's copy may be gone, so there is no way back from a failure."""
+    """After a failure a part of the host's copy may be gone, unless its guest was spared."""
     if result.power is None:
         lines = server.task_event(ctx.now), ReleaseClaim(result.host)
         return Transition(_off_its_host(server, ctx), lines)
+    if server.state is State.SHELVED and result.power in common.IN_MEMORY:
+        line = server.task_event(ctx.now, "The guest has been started again, so it stays.")
+        return Transition(following(server, result.power).end_task(ctx.now), (line,))
     again = server.begin_task(Task.OFFLOADING, ctx.now, power=result.power)
     if server.fault:  # the history has it already
         return Transition(again, paced=True)

@@ -21,7 +21,7 @@ from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
 from hostler.model.guests import Operation, ServerCommand
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group
-from hostler.model.servers import Move, Server, Task
+from hostler.model.servers import Move, Server, State, Task
 
 _NO_DRIVE = config_drives.StoredConfigDrive(id="", reservation_id="")
 _MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
@@ -151,6 +151,8 @@ def _is_newcomer(server: Server) -> bool:
 
 
 def _stays_off(server: Server) -> bool:
+    if server.task is Task.OFFLOADING:
+        return server.state is State.SHELVED
     if server.task is Task.WAKING:
         return stays_saved(server)
     if server.move:

@@ -64,6 +64,7 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
     image: ImageTarget | None = None  # for a snapshot
     # A rebuild leaves the guest powered off, and a wake leaves it saved.
+    # A discard is refused if the guest is not off.
     stay_off: bool = False
     asks_for_disks: bool = False  # a rebuild is in doubt, so the result must have `disks_made_at`
     in_hard_group: bool = False  # a build that calls for the late check

@@ -329,14 +329,17 @@ def test_a_leased_server_is_not_shelved(cloud):
     assert "its lease" in refusal(cloud.member.act, server.id, "shelve")[1]
 
 
+@pytest.mark.parametrize("before_its_report", [False, True])
 @ON_REQUEST
 @TWO_HOSTS
-def test_a_guest_that_is_started_by_hand_is_not_offloaded(cloud):
+def test_a_guest_that_is_started_by_hand_is_not_offloaded(cloud, before_its_report):
     server = cloud.member.boot()
     moved(cloud, server.id, "shelve")
     cloud.hypervisor(server.host).set_power(server.id, "running")
+    if before_its_report:
+        cloud.admin.act(server.id, "shelveOffload")
     until(lambda: cloud.server(server.id).status == "ACTIVE", "it to follow its guest")
-    assert images_of(cloud) == {}
+    assert (images_of(cloud), cloud.guests()) == ({}, {server.host: [server.id]})
     assert refusal(cloud.admin.act, server.id, "shelveOffload")[0] == 409
 
 

@@ -14,6 +14,7 @@ from tests.simulation.edits import checks as edit_checks
 from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import checks as move_checks
 from tests.simulation.setting import GROUPS
+from tests.simulation.shelves import checks as shelf_checks
 from tests.simulation.snapshots import checks as snapshot_checks
 from tests.simulation.verbs import checks as verb_checks
 
@@ -121,6 +122,7 @@ def servers_show_their_guests(world):
             due is State.STOPPED and "suspended",
             real is Power.SUSPENDED and State.SAVED,
             State.RESCUED,
+            due is State.STOPPED and State.SHELVED,
         ):
             yield f"{server_id} is {state} with power {power}, and its guest is {real}"
 
@@ -200,6 +202,7 @@ _OF_LEASES = (
 _OF_EDITS = (edit_checks.claims_obey_the_rules, edit_checks.no_blocked_lease_starts)
 _OF_MOVES = (
     move_checks.the_only_copy_is_kept,
+    shelf_checks.shelves_keep_their_disks,
     move_checks.no_guest_runs_twice,
     guests_are_claimed,
     no_overcommit,
@@ -243,6 +246,7 @@ AT_REST = _by_name(
 AT_REST_AFTER_MOVES = _by_name(
     move_checks.nothing_else_is_held,
     move_checks.guests_are_as_shown,
+    shelf_checks.unshelves_say_why_they_failed,
     move_checks.moves_did_as_they_say,
     move_checks.forced_guests_run,
     move_checks.confirms_keep_their_window,

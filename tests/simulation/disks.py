@@ -11,6 +11,11 @@ class Disk(NamedTuple):
     identity: int  # new with each disk that is made from an image; a copy keeps it
     version: int = 0  # rises whenever a guest runs on it
 
+    @classmethod
+    def saved_in(cls, path):
+        """From the file of a snapshot."""
+        return cls(*map(int, path.read_text().split()[1:]))
+
 
 class Disks:
     """The whole fleet's. A pool is a host's own storage, or that which several share."""
@@ -21,6 +26,7 @@ class Disks:
         self.fallbacks = {}  # by server id, where a cold move began and with what, until it is kept
         self.uploads = defaultdict(list)  # by image id, the data of each attempt at a snapshot
         self.rebuilds = {}  # by identity, the generation and the image of the rebuild that made it
+        self.shelved = {}  # by server id, what it had when it was shelved
         self._identities = itertools.count(1)
 
     def make(self, pool, server_id):
@@ -30,6 +36,10 @@ class Disks:
         """Both are None unless a rebuild made it."""
         disk = self.pools[pool].get(server_id)
         return self.rebuilds.get(disk and disk.identity, (None, None))
+
+    def unpack(self, pool, server_id, path):
+        """What the guest of an unshelve that was given up has written does not count."""
+        self.pools[pool][server_id] = self.newest[server_id] = Disk.saved_in(path)
 
     def copy(self, server_id, source, destination):
         self.pools[destination][server_id] = self.pools[source][server_id]

@@ -89,9 +89,11 @@ def guest_changes_power(world):
     for hypervisor, server_id in guests:
         # A guest that is started by hand as its lease is suspended takes room that nobody gave it.
         # A copy that a move has left, or will leave, would run beside the real one.
+        # An offload cannot know of a guest that has run and stopped again between two reports.
         is_free = hypervisor.powered and world.rows(
             "SELECT 1 FROM servers JOIN hosts ON hosts.name = host WHERE servers.id = ? "
-            "AND host = ? AND lease_id IS NULL AND move IS NULL AND NOT forced_down",
+            "AND host = ? AND lease_id IS NULL AND move IS NULL AND shelf IS NULL "
+            "AND NOT forced_down",
             *(server_id, hypervisor.name),
         )
         # A delete on the other end of a move may have taken its shared disk.

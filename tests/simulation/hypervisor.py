@@ -58,8 +58,14 @@ class Hypervisor(Driver):
         self._begin(server_id, generation)
         self._fail_if_stuck(server_id)
         self._check_room(server_id, spec)
-        self._disks.make(self.pool, server_id)
-        self._disks.rebuilds[self._disks.newest[server_id].identity] = generation, spec.image_id
+        if spec.saved_disks:
+            path = self._world.image_folder / spec.downloads[0].url.rpartition("/")[2]
+            if not path.exists():
+                raise DriverError("The image could not be fetched.")
+            self._disks.unpack(self.pool, server_id, path)
+        else:
+            self._disks.make(self.pool, server_id)
+            self._disks.rebuilds[self._disks.newest[server_id].identity] = generation, spec.image_id
         self._define(server_id, spec)
         self._work()
         self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
@@ -119,6 +125,9 @@ class Hypervisor(Driver):
         upload.send(io.BytesIO(data), "raw")
         current_process().step()
         self._complete(server_id, generation, self._power(server_id))
+
+    def save_disk(self, server_id, generation, disk, upload):
+        self.snapshot(server_id, generation, upload)
 
     # What happens with no command.
 

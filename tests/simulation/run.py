@@ -15,6 +15,8 @@ from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.moves import crash_matrix, leased_actions
 from tests.simulation.moves import faults as move_faults
+from tests.simulation.shelves import actions as shelf_actions
+from tests.simulation.shelves import crash_matrix as shelf_matrix
 from tests.simulation.snapshots import actions as snapshot_actions
 from tests.simulation.snapshots import store
 from tests.simulation.verbs import actions as verb_actions
@@ -86,6 +88,13 @@ def run_verb_case(action, victim, moment, echo=None):
     return _run("moment", moment, echo, begin, "plain")
 
 
+def run_shelf_case(action, victim, storage, moment, echo=None):
+    def begin(world):
+        world.outside.spawn(shelf_matrix.go, world, action, victim, moment)
+
+    return _run("moment", moment, echo, begin, "moves", storage)
+
+
 def _run(sort, number, echo, trouble, theme, storage=None):
     kernel = Kernel(number, echo)
     with setting.storage().undone(), _product_in_steps(), store.in_a_folder() as image_folder:
@@ -122,11 +131,11 @@ def _storm(world, users, mishaps):
     for moment in moments:
         [task] = random.choices(list(users.OPENINGS), list(users.OPENINGS.values()))
         kernel.after(moment, _begin, world, task)
+    asked = users.ACTIONS | verb_actions.ACTIONS | snapshot_actions.ACTIONS | groups.ACTIONS
+    if users is move_actions:
+        asked |= shelf_actions.ACTIONS
     for table, count in (
-        (
-            users.ACTIONS | verb_actions.ACTIONS | snapshot_actions.ACTIONS | groups.ACTIONS,
-            random.randint(MOST_ACTIONS // 2, MOST_ACTIONS),
-        ),
+        (asked, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
         (mishaps, random.randint(1, MOST_FAULTS)),
     ):
         for task in random.choices(list(table), list(table.values()), k=count):

@@ -95,13 +95,15 @@ _OPTIONS = {
     "quota": {"instances": 10},
     "network.lan": {"id": LAN, "cidr": "10.0.0.0/29", "gateway": "10.0.0.1"},
 }
+_FOR_MOVES = _OPTIONS["DEFAULT"] | {"resize_confirm_window": CONFIRM_WINDOW}
 # What each variant lays over them, and how often it is chosen.
 VARIANTS = {
     "defaults": (4, {}),
     "late check alone": (1, {"workarounds": {"disable_group_policy_claims": True}}),
     "no suspension": (1, {"leases": {"preemption": "requeue", "overdue_after": 10}}),
     "no backfilling": (1, {"leases": _OPTIONS["leases"] | {"backfill": False}}),
-    "for moves": (0, {"DEFAULT": _OPTIONS["DEFAULT"] | {"resize_confirm_window": CONFIRM_WINDOW}}),
+    "for moves": (0, {"DEFAULT": _FOR_MOVES}),
+    "for moves, offloading later": (0, {"DEFAULT": _FOR_MOVES | {"shelved_offload_time": 5}}),
 }
 
 

@@ -33,6 +33,7 @@ def test_every_promise_is_kept_under_every_fault():
         *(f"{edit} accepted" for edit in ("add-host", "remove-host", "block", "delete-image")),
         *(f"{kind} accepted" for kind in ("snapshot", "backup")),
         "failed while snapshotting",
+        *(f"{action} accepted" for action in ("shelve", "unshelve")),
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
         *(
             f"{operation} accepted"
@@ -53,7 +54,9 @@ def test_every_promise_is_kept_under_every_fault():
     assert [what for what in exercised if not seen[what]] == []
 
 
-@pytest.mark.parametrize("guard", [g for g in guards.WITHOUT if g not in guards.OF_MOVES])
+@pytest.mark.parametrize(
+    "guard", [g for g in guards.WITHOUT if g not in guards.OF_MOVES | guards.OF_SHELVES]
+)
 def test_a_seed_fails_without(guard):
     themes = {"leases": guards.OF_LEASES, "edits": guards.OF_EDITS}
     theme = next((name for name, some in themes.items() if guard in some), "plain")

@@ -26,7 +26,7 @@ class World:
         [self.variant] = self.random.choices(list(setting.VARIANTS), weights)
         fleet = setting.FLEET
         if theme.endswith("moves"):
-            self.variant = "for moves"
+            self.variant = self.random.choice(("for moves", "for moves, offloading later"))
             fleet = setting.fleet_for_moves(storage or self.random.choice(list(setting.SHARING)))
         self.conf, self.rules = setting.setting_of(self.variant)
         self.network = Network(kernel, self.seen)

@@ -13,8 +13,9 @@ from tests.simulation.setting import CONFIRM_WINDOW, GROUPS
 
 _NO_GUEST = Guest(Power.OFF)
 _WITH_DISKS = (
-    "host IS NOT NULL AND launched_at IS NOT NULL AND state != 'building' "
-    "AND coalesce(task, '') NOT IN ('deleting', 'withdrawing', 'abandoning') "
+    "host IS NOT NULL AND launched_at IS NOT NULL "
+    "AND state NOT IN ('building', 'shelved_offloaded') "
+    "AND coalesce(task, '') NOT IN ('deleting', 'withdrawing', 'abandoning', 'offloading') "
     "AND id NOT IN (SELECT server_id FROM events WHERE step IN ('deleting', 'withdrawing'))"
 )
 
@@ -184,8 +185,10 @@ def moves_did_as_they_say(world):
     """So a move that failed has left its guest where it was, and with the flavor that it had."""
     db = Reader(world.database.storage.connection)
     found = servers.get_many(db, [id_ for (id_,) in world.rows("SELECT id FROM servers")])
-    # A preempted lease's servers are built anew, wherever there is room.
-    withdrawn = world.rows("SELECT server_id FROM events WHERE step = 'withdrawing'")
+    # A preempted lease's servers are built anew, wherever there is room, and so are shelved ones.
+    withdrawn = world.rows(
+        "SELECT server_id FROM events WHERE step IN ('withdrawing', 'offloading')"
+    )
     for server_id, server in sorted(found.items()):
         if (server_id,) in withdrawn:
             continue

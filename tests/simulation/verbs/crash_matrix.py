@@ -4,7 +4,9 @@ A moment is a line of the trace about the server. Nothing else fails, so the act
 it would have without the crash.
 """
 
+import itertools
 from collections.abc import Callable
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -55,27 +57,15 @@ def go(world, action, victim, moment):
     """It counts `struck` if the action has that many moments."""
     recipe = RECIPES[action]
     (server_id,) = actions.create_so_many(world, 1, None, FLAVORS[0])
-    host = _idle(world, server_id)[1]
+    host = await_idle(world, server_id)[1]
     if recipe.after:
         RECIPES[recipe.after].ask(world, server_id)
-        _idle(world, server_id)
-    nodes, left = world.conductors if victim == "conductor" else [world.agent_of(host)], moment
-
-    def strike(line):
-        nonlocal left
-        if server_id in line or " commits" in line:
-            left -= 1
-            if left == -1:
-                world.seen["struck"] += 1
-                for node in nodes:
-                    node.kill()
-                    world.kernel.after(_RESTART_SECONDS, node.revive)
-
-    world.kernel.readers.append(strike)
-    while isinstance(recipe.ask(world, server_id), Unavailable):
-        world.sleep(1, 2)
-    state = _idle(world, server_id)[0]
-    world.kernel.readers.remove(strike)
+        await_idle(world, server_id)
+    nodes = world.conductors if victim == "conductor" else [world.agent_of(host)]
+    with crash_at(world, server_id, nodes, moment):
+        while isinstance(recipe.ask(world, server_id), Unavailable):
+            world.sleep(1, 2)
+        state = await_idle(world, server_id)[0]
 
     hypervisor = world.hypervisors[host]
     spec = hypervisor.specs[server_id]
@@ -87,7 +77,23 @@ def go(world, action, victim, moment):
         raise Violation("a crash changes no outcome", f"{action} ended as {ending}")
 
 
-def _idle(world, server_id):
+@contextmanager
+def crash_at(world, server_id, nodes, moment):
+    moments = itertools.count()
+
+    def strike(line):
+        if nodes and (server_id in line or " commits" in line) and next(moments) == moment:
+            world.seen["struck"] += 1
+            for node in nodes:
+                node.kill()
+                world.kernel.after(_RESTART_SECONDS, node.revive)
+
+    world.kernel.readers.append(strike)
+    yield
+    world.kernel.readers.remove(strike)
+
+
+def await_idle(world, server_id):
     query = "SELECT state, host FROM servers WHERE id = ? AND task IS NULL"
     while not (found := world.rows(query, server_id)):
         world.sleep(0.1, 0.2)
