@@ -12,14 +12,16 @@ from tests.unit.compute_agent.drivers.minimal_driver import MinimalDriver
 from tests.unit.compute_agent.node import SPEC
 
 
-def classes_in(annotation):
+def classes_in(annotation, within=()):
+    if annotation in within:  # a fit may hold another
+        return
     if isinstance(annotation, type) and annotation.__module__.startswith(("hostler", "compute_")):
         yield annotation
         if issubclass(annotation, msgspec.Struct):
             for field in msgspec.structs.fields(annotation):
-                yield from classes_in(field.type)
+                yield from classes_in(field.type, (*within, annotation))
     for argument in annotation if isinstance(annotation, list) else typing.get_args(annotation):
-        yield from classes_in(argument)
+        yield from classes_in(argument, within)
 
 
 def test_every_value_in_a_drivers_signatures_is_exported():
