@@ -108,6 +108,8 @@ class Transitions:
             writes.add(server, step)
             if isinstance(event, PowerReported) and event.host == server.host:
                 writes.shown[server_id] = event.report.addresses
+            elif server.shelf and server.host and not step.server.host:
+                writes.shown[server_id] = ()  # DHCP may give those to another
             current[server_id] = after = step.server
             if (move := server.move) and move.request.group_move and after.move is not move:
                 grouped.add(move.request.group_move)

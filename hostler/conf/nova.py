@@ -153,7 +153,7 @@ _LACKED = """
     instance_usage_audit instance_usage_audit_period max_concurrent_live_migrations
     metadata_listen_port metadata_workers my_ip osapi_compute_listen_port
     osapi_compute_unique_server_name_scope osapi_compute_workers pybasedir rootwrap_config
-    vendordata_jsonfile_path
+    shelved_poll_interval vendordata_jsonfile_path
 """
 
 

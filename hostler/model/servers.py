@@ -431,6 +431,7 @@ class Waiting(Struct, frozen=True):
     request_id: str
     retry: Retry | None
     lease_id: str | None = None
+    task_started_at: float | None = None  # long after its create, if it is being unshelved
 
 
 class Action(StrEnum):

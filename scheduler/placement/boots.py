@@ -148,7 +148,7 @@ class BootPlacer:
             suspects = {
                 key: affinity.req_spec_of(some)
                 for key, some in oldest.items()
-                if not screened and self._watchdog.suspects(key, tx.now - some[0].created_at)
+                if not screened and self._watchdog.suspects(key, _waited(some[0], tx.now))
             }
             if not suspects:
                 self._decide(view, done, requests, keys, diagnoses, plans)
@@ -205,6 +205,10 @@ class BootPlacer:
                 if affinity.members or affinity.hosts:
                     affinity.note(servers, decision.hosts)
                 done.decided.append((servers, decision))
+
+
+def _waited(server: Waiting, now: float) -> float:
+    return now - ((server.retry and server.task_started_at) or server.created_at)
 
 
 def _keys(requests: list[list[Waiting]], affinity: AffinityInfo) -> dict[str, int]:

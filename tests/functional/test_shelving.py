@@ -2,8 +2,11 @@
 
 import pytest
 
+from conductor.lifecycle.events import PowerReported
 from hostler.cli.client import Refused
 from hostler.cli.local.seed import IMAGE_NAMES
+from hostler.ledger import servers
+from hostler.model.guests import Power, PowerReport
 from tests.functional.steps.moves import LIVE, boot_on, moved
 from tests.support.samples.capabilities import capabilities_xml
 from tests.support.sizes import shape
@@ -93,6 +96,20 @@ def test_every_disk_gets_an_image_and_the_host_keeps_all_until_the_last_is_whole
 
     cloud.member.remove(server.id)
     assert (images_of(cloud), stored_files(cloud), cloud.member.usage()) == ({}, [], (0, 0, 0))
+
+
+@TWO_HOSTS
+def test_an_address_from_dhcp_goes_with_the_guest(cloud):
+    def shown():
+        return cloud.server(server.id).body["addresses"]["default"]
+
+    server = cloud.member.boot(networks="auto")
+    (nic,) = cloud.read(servers.get_many, [server.id])[server.id].nics
+    report = PowerReport(server.id, Power.RUNNING, 1, ((nic.mac, "192.0.2.7"),))
+    cloud.call(cloud.operations.servers.apply, server.id, PowerReported(server.host, report))
+    assert [each["addr"] for each in shown()] == ["192.0.2.7"]
+    offloaded(cloud, server.id)
+    assert shown() == []
 
 
 @TWO_HOSTS
