@@ -85,7 +85,11 @@ class Context:
 
     @property
     def is_admin(self) -> bool:
-        return self.may(self.backend.policy.admin_rule(self.rule))
+        return self.is_admin_for(self.rule)
+
+    def is_admin_for(self, rule: str) -> bool:
+        """Of the API that has this rule, since borrowed policy files give each its own admins."""
+        return self.may(self.backend.policy.admin_rule(rule))
 
     def may(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> bool:
         """Whether the rule allows it for a thing of this owner; by default, the caller's own."""

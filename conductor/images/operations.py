@@ -27,7 +27,7 @@ _OPENING_RULES = {
 def search(context: Context, wanted: ImageSearch, marker: str | None) -> Iterator[Iterator[Image]]:
     """They are read only as they are taken."""
     project_id = context.caller.project_id
-    wanted = replace(wanted, visible_to=None if context.is_admin else project_id)
+    wanted = replace(wanted, visible_to=None if sees_all(context) else project_id)
     if all(field != "visibility" for field, _ in wanted.choices):
         wanted.community_of = project_id  # or any project could fill every other's list
     after = find_marker(context, marker, lambda db, id_: image_search.place_of(db, wanted, id_))
@@ -105,8 +105,13 @@ def delete(context: Context, image_id: str) -> None:
         store.collect(image_id)
 
 
+def sees_all(context: Context) -> bool:
+    """The Image API's rules decide, whichever API was asked."""
+    return context.is_admin_for("get_image")
+
+
 def is_visible(context: Context, image: Image) -> bool:
-    return image.is_open_to(context.caller.project_id) or context.is_admin
+    return image.is_open_to(context.caller.project_id) or sees_all(context)
 
 
 def find_visible(context: Context, db: Reader, image_id: str) -> Image:

@@ -71,8 +71,13 @@ def create(context: Context, request: CreateRequest) -> list[Server]:
 
 
 def with_rights(context: Context, request: CreateRequest) -> CreateRequest:
-    may_use_zero_disk = context.may(_ZERO_DISK_RULE)
-    return replace(request, by_admin=context.is_admin, may_use_zero_disk=may_use_zero_disk)
+    by_admin = context.is_admin
+    return replace(
+        request,
+        by_admin=by_admin,
+        sees_all_images=by_admin and images.sees_all(context),
+        may_use_zero_disk=context.may(_ZERO_DISK_RULE),
+    )
 
 
 def update(context: Context, server_id: str, edit: Edit) -> Details:

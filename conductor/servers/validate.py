@@ -54,6 +54,7 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     request_key: IdempotencyKey | None = None
     # What policy says of the caller.
     by_admin: bool = False
+    sees_all_images: bool = False
     may_use_zero_disk: bool = False
 
 
@@ -156,7 +157,7 @@ class Validator:
         if request.image_id is None:
             return _BLANK_IMAGE
         image, caller = self._images.get(request.image_id), request.caller
-        if image is None or not (image.is_open_to(caller.project_id) or request.by_admin):
+        if image is None or not (image.is_open_to(caller.project_id) or request.sees_all_images):
             raise Invalid(f"imageRef: image {request.image_id} could not be found.")
         if image.status is not ImageStatus.ACTIVE:
             raise Invalid(f"imageRef: image {image.id} is {image.status}, and not active.")

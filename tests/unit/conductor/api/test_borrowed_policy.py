@@ -18,7 +18,8 @@ from tests.support.accounts import (
     new_user,
     password_body,
 )
-from tests.support.api import PROJECT
+from tests.support.api import FLAVOR, PROJECT
+from tests.unit.conductor.api.image.uploads import id_of, upload
 
 N = "os_compute_api:"
 SHOW, DELETE, HOSTS = f"{N}servers:show", f"{N}servers:delete", f"{N}os-hypervisors:list"
@@ -84,13 +85,16 @@ def test_novas_admins_are_not_glances(make_api, options, monkeypatch):
     rules = {"context_is_admin": "role:admin or role:ops"}
     api = make_api(oslo_policy=options(nova_policy_file=rules))
     api.admin.post(f"{V3}/roles", {"role": {"name": "ops"}}, expect=201)
-    image = api.member.post("/image/v2/images", {"name": "private"}, expect=201).json["id"]
+    image = id_of(upload(api.member, b"[]" * 512))
     other = new_project(api, "apart")
     api.admin.put(grant_path(other, new_user(api, "ann", other).user_id, "ops"), expect=204)
     ops = client_from(api.app, password_body("ann", "secret", other))
     ops.get("/os-hypervisors", expect=200)
     ops.post(f"{V3}/projects", {"project": {"name": "more"}}, expect=403)
     ops.get(f"/image/v2/images/{image}", expect=404)
+    boot = {"server": {"name": "a", "flavorRef": FLAVOR.id, "imageRef": image}}
+    assert "could not be found" in ops.post("/servers", boot, expect=400).message
+    api.admin.post("/servers", boot, expect=202)
 
 
 def test_the_rule_for_naming_a_network_is_checked(make_api, options):
