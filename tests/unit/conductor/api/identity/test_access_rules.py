@@ -3,7 +3,7 @@
 import pytest
 
 from conductor.identity import application_credentials
-from hostler.auth.access_rules import allow
+from hostler.auth.access_rules import MOST_PATH_CHARACTERS, allow
 from hostler.model.application_credentials import AccessRule
 from tests.support.accounts import (
     TOKENS,
@@ -31,10 +31,11 @@ def rule(path, method="GET", service="compute"):
         ("/v2.1/servers/{id}", "/v2.1/servers/a", "/v2.1/servers/"),
         ("/v2.1/servers**", "/v2.1/servers/a/b", "/v2.1/flavors"),
         ("/*/(a|b)-[c]", "/x/(a|b)-[c]", "/x/a-c"),
-        ("/" + "**a" * 74 + "b", "/" + "a" * 8000 + "b", "/" + "a" * 8000),
+        ("/" + "**a" * 74 + "b", "/" + "a" * 500 + "b", "/" + "a" * 500),
+        ("/**", "/" + "a" * (MOST_PATH_CHARACTERS - 1), "/" + "a" * MOST_PATH_CHARACTERS),
         ("/" + "*a" * 112, "/" + "a" * 224, "/" + "a" * 223),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_patterns(pattern, matched, unmatched):
     rules = [AccessRule(id="1", user_id="1", **rule(pattern))]
