@@ -58,6 +58,11 @@ def changing(context: Context) -> Iterator[Transaction]:
 def search_projects(context: Context, equal: Fields, marker: str | None) -> Iterator[Project]:
     """A manager gets its own, since clients find a project's id by listing."""
     only = {} if context.may(context.rule, ANY) else {"id": context.caller.project_id}
+    if only and "name" in equal:
+        with read(context) as db:
+            # At a 403, a client goes on with the id that it was given. At an empty list, it stops.
+            if not identity.find_projects(db, name=equal["name"], **only):
+                context.require(context.rule, ANY)
 
     def read_after(db: Reader, after: str, most: int, **wanted: Any) -> list[Project]:
         found = identity.find_projects(db, after, most, **only | wanted)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from conductor.context import Context, read, transaction
+from conductor.identity.accounts import is_project
 from conductor.images.operations import find_visible
 from hostler.ledger import images
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, Forbidden, NotFound, TooLarge
+from hostler.model.errors import Conflict, Forbidden, NotFound, TooLarge, bad_field
 from hostler.model.images import Image, Member, MemberStatus, Visibility
 
 MOST_MEMBERS = 128
@@ -33,12 +34,16 @@ def get(context: Context, image_id: str, project_id: str) -> Member:
 def add(context: Context, image_id: str, project_id: str) -> Member:
     def added(image: Image, members: Members) -> Members:
         context.require(context.rule, image.project_id or "")
+        if not is_known:  # a client that may not look a name up sends it as the id
+            raise bad_field("member", "the ID of a project, and not its name")
         if project_id in members:
             raise Conflict(f"Image {image.id} is shared with project {project_id} already.")
         if len(members) >= MOST_MEMBERS:
             raise TooLarge(f"An image may have at most {MOST_MEMBERS} members.")
         return members | {project_id: Member(MemberStatus.PENDING, context.now, context.now)}
 
+    with read(context) as db:
+        is_known = is_project(context, db, project_id)
     return _change(context, image_id, added)[project_id]
 
 

@@ -4,11 +4,17 @@ import pytest
 
 from conductor.images.members import MOST_MEMBERS
 from hostler.ledger import servers
-from tests.support.api import FLAVOR, OTHER_PROJECT, PROJECT
+from tests.support.api import ADMIN_PROJECT, FLAVOR, OTHER_PROJECT, PROJECT
 from tests.unit.conductor.api.image.test_edits import patch
 from tests.unit.conductor.api.image.uploads import IMAGES, create, id_of, upload
 
 DATA = b"[]" * 512
+
+
+@pytest.fixture
+def any_id_is_a_project(monkeypatch):
+    """As with Keystone."""
+    monkeypatch.setattr("conductor.images.members.is_project", lambda *_: True)
 
 
 def is_listed(client, path, query=""):
@@ -50,19 +56,19 @@ def test_a_member_may_use_an_image_at_once_and_lists_it_once_it_accepts(any_api)
 
 def test_a_member_changes_nothing_and_sees_no_other(api):
     path = upload(api.member, DATA)
-    share(api, path), share(api, path, "third")
+    share(api, path), share(api, path, ADMIN_PROJECT)
 
     patch(api.stranger, path, 403, name="mine")
     api.stranger.delete(path, expect=403)
     api.stranger.post(f"{path}/members", {"member": "fourth"}, expect=403)
-    api.stranger.delete(f"{path}/members/third", expect=403)
-    api.stranger.get(f"{path}/members/third", expect=404)
+    api.stranger.delete(f"{path}/members/{ADMIN_PROJECT}", expect=403)
+    api.stranger.get(f"{path}/members/{ADMIN_PROJECT}", expect=404)
 
     def members(client):
         return [each["member_id"] for each in client.get(f"{path}/members").json["members"]]
 
     assert members(api.stranger) == [OTHER_PROJECT]
-    assert members(api.reader) == sorted([OTHER_PROJECT, "third"])
+    assert members(api.reader) == sorted([OTHER_PROJECT, ADMIN_PROJECT])
     server_id = boot(api.stranger, path).json["server"]["id"]
     with api.ledger.read() as db:
         kept = servers.get_many(db, [server_id])[server_id].spec.image
@@ -101,7 +107,13 @@ def test_a_community_image_is_open_to_all_and_listed_only_if_asked(any_api):
     assert is_listed(api.stranger, path, "visibility=all&sort=visibility:asc")
 
 
-def test_refusals_name_their_cause(api):
+def test_a_projects_name_is_refused_since_it_would_share_nothing(api):
+    path = create(api.member)
+    assert "not its name" in share(api, path, "other", expect=400).message
+    assert api.member.get(f"{path}/members").json["members"] == []
+
+
+def test_refusals_name_their_cause(api, any_id_is_a_project):
     assert "private" in share(api, create(api.member, visibility="private"), expect=403).message
     path = create(api.member)
     for number in range(MOST_MEMBERS):
@@ -111,7 +123,7 @@ def test_refusals_name_their_cause(api):
     assert "accepted" in answer(api.admin, path, "maybe", expect=400).message
 
 
-def test_a_members_name_cannot_pass_for_anothers_answer(api):
+def test_a_members_name_cannot_pass_for_anothers_answer(api, any_id_is_a_project):
     path = create(api.member)
     share(api, path, f'{OTHER_PROJECT}":{{"status":"accepted')
     assert not is_listed(api.stranger, path, "member_status=all")

@@ -22,8 +22,9 @@ from tests.support.accounts import (
     group_grant_path,
     new_credential,
     new_group,
+    new_project,
 )
-from tests.support.api import FLAVOR, IMAGE, OTHER_PROJECT, PROJECT
+from tests.support.api import ADMIN_PROJECT, FLAVOR, IMAGE, OTHER_PROJECT, PROJECT
 from tests.unit.conductor.api.compute.servers import moving
 
 NETWORK = "22222222-2222-4222-8222-222222222222"
@@ -171,7 +172,8 @@ def _images(api):
     full, empty = (api.member.post("/image/v2/images", body, expect=201).json["id"] for _ in "ab")
     api.member.put(f"/image/v2/images/{full}/file", b"[]" * 512, expect=204)
     path = f"/image/v2/images/{full}/members"
-    api.member.post(path, {"member": "a-third-project"}, expect=200)
+    third = new_project(api, "third")
+    api.member.post(path, {"member": third}, expect=200)
     api.member.put(f"/images/{full}/metadata/{KEY}", {"meta": {KEY: "red"}}, expect=200)
     with api.ledger.read() as db:
         file_id = images.get_many(db, [full])[full].data.file_id
@@ -179,6 +181,7 @@ def _images(api):
         "image_id": full,
         "empty_image": empty,
         "file_id": file_id,
-        "member_id": "a-third-project",
+        "member_id": third,
+        "no_member": ADMIN_PROJECT,
         "schema": "image",
     }

@@ -77,6 +77,14 @@ def test_a_manager_adds_and_removes_members_and_readers(api, manager):
         manager.delete(grant_path(PROJECT, user["id"], role), expect=204)
 
 
+def test_a_manager_is_refused_any_project_but_its_own_so_that_clients_send_the_id(api, manager):
+    """`openstack image add project` asks for the id as a name, and gives up at an empty list."""
+    (own,) = manager.get(f"{V3}/projects?name=demo", expect=200).json["projects"]
+    assert own["id"] == PROJECT
+    for name in OTHER_PROJECT, "other", "no-such":
+        manager.get(f"{V3}/projects?name={name}", expect=403)
+
+
 def test_a_manager_gives_and_takes_no_other_role_and_in_no_other_project(api, manager):
     api.admin.post(f"{V3}/roles", {"role": {"name": "auditor"}}, expect=201)
     for role in "admin", "manager", "auditor":
