@@ -13,6 +13,7 @@ from hostler.ledger.servers import events, placements, state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, MoveSummary, Refusal
+from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Move, Server, Spec
@@ -174,10 +175,20 @@ def request_to_move(
         disk_mb=server.spec.flavor.amounts.disk_mb,
         live=request.kind is MoveKind.LIVE,
         machine=server.machine,
+        with_suspended_peers=_hosts_of_the_suspended(view, server.lease_id, source),
         with_its_disks=peers if stays_shared or request.needs_its_disks else None,
     )
     spec = replace(spec, hints=replace(spec.hints, host=request.host, same_host=companions))
     return affinity.req_spec(server, spec, uncleared=uncleared, departure=departure)
+
+
+def _hosts_of_the_suspended(view: FleetView, lease_id: str | None, source: str) -> tuple[str, ...]:
+    """Such a server claims only its disk, so a host could take another and never wake them both."""
+    lease = view.cache.leases.get(lease_id or "")
+    if lease is None or lease.state is not LeaseState.VACATING:
+        return ()
+    held = view.calendar.held_by(lease.id)
+    return tuple(sorted({c.host for c in held if not (c.amounts.memory_mb or c.fit)} - {source}))
 
 
 def other_members(

@@ -57,6 +57,7 @@ class Departure(Struct, frozen=True, kw_only=True):
     live: bool = False
     machine: Machine | None = None
     with_its_disks: tuple[str, ...] | None = None  # if only the hosts that see them will do
+    with_suspended_peers: tuple[str, ...] = ()  # other hosts, where servers of its lease will wake
 
 
 class Hardware(Struct, frozen=True):

@@ -40,6 +40,8 @@ class DepartureFilter(Filter):
         departure, mask = request.departure, ~hosts.named(request.uncleared)
         if departure or request.hardware:
             mask = mask & hosts.platforms().test(lambda each: not any(_lacks(each, request)))
+        if departure and departure.with_suspended_peers:
+            mask = mask & ~hosts.named(departure.with_suspended_peers)
         disks = departure.with_its_disks if departure else None
         return mask if disks is None else mask & hosts.named(disks)
 
@@ -49,6 +51,9 @@ class DepartureFilter(Filter):
         if name in request.uncleared:
             wants, has = "a host with no old copy of it", "has yet to remove 1"
             found.append(Reason("old-copy", 0, 1, Outlook.NOT_NOW, wants, has))
+        if departure and name in departure.with_suspended_peers:
+            wants, has = "a host with no suspended server of its lease", "has such a server"
+            found.append(Reason("suspended-peer", 0, 1, Outlook.NOT_NOW, wants, has))
         disks = departure.with_its_disks if departure else None
         if disks is not None and name not in disks:
             wants, has = "the shared storage that holds its disks", "does not have it"

@@ -231,3 +231,19 @@ def test_a_half_resized_server_is_still_in_error_after_a_preemption(cloud):
     when(cloud, lease, "running")
     assert "either flavor" in cloud.settled(server_id).fault
     assert moved(cloud, server_id, "reboot", {"type": "HARD"})[0] == "ACTIVE"
+
+
+@pytest.mark.hosts(a="8c/8G", b="8c/8G", c="8c/7G")
+def test_a_move_during_a_preemption_leaves_the_lease_able_to_wake(cloud):
+    """Its first destination fails, and its peer's host then looks empty."""
+    lease, mover, peer = running(cloud, "1c/5G", count=2, preemptible=True)
+    spare, home = cloud.hypervisor(cloud.host("c")), cloud.server(mover).host
+    spare.hold("prepare")
+    cloud.admin.act(mover, "migrate")
+    reservation = reserve(cloud, "1c/8G")
+    until(lambda: cloud.server(peer).status == "SUSPENDED", "its peer to be suspended", 300)
+    cloud.admin.cancel(reservation)
+    spare.fail("prepare")
+    spare.release()
+    when(cloud, lease, "running")
+    assert (ending(cloud, mover), cloud.server(mover).host) == ("error", home)
