@@ -55,7 +55,7 @@ def _meta_data(server_id: str, spec: GuestSpec, seed: ConfigDrive) -> _Json:
 def _each_key(pairs: dict[str, str]) -> Iterator[tuple[str, str]]:
     """cloud-init reads an entry as one key, and would take a second for the first's comment."""
     for name, text in pairs.items():
-        keys = keys_in(text) if "\n" in text.strip() else [text]
+        keys = keys_in(text) if len(text.strip().splitlines()) > 1 else [text]
         yield from ((f"{name}-{at + 1}" if at else name, key) for at, key in enumerate(keys))
 
 

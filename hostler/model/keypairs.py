@@ -24,7 +24,7 @@ class KeyPair(Struct, frozen=True, kw_only=True):
 
 def keys_in(public_key: str) -> list[str]:
     """A team's pair has several SSH keys, one to a line as in authorized_keys."""
-    if "-----BEGIN CERTIFICATE-----" in public_key.splitlines():
+    lines = [line.lstrip("\ufeff").strip() for line in public_key.splitlines()]
+    if any(line.startswith("-----BEGIN ") for line in lines):  # a certificate is one key
         return [public_key]
-    lines = (line.lstrip("\ufeff").strip() for line in public_key.splitlines())
     return [line for line in lines if line and not line.startswith("#")]

@@ -99,3 +99,17 @@ def test_each_key_of_a_teams_pair_has_an_entry(tmp_path):
     data = read(tmp_path / "drive")["meta_data.json"]
     assert data["public_keys"] == {"team": "ssh-x a", "team-2": "ssh-x b ann"}
     assert [key["data"] for key in data["keys"]] == ["ssh-x a", "ssh-x b ann"]
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("ssh-x a\rssh-x b\r", 2),
+        ("-----BEGIN CERTIFICATE----- \nAAAA\n-----END CERTIFICATE-----\n", 1),
+        ("-----BEGIN X509 CERTIFICATE-----\nAAAA\n-----END X509 CERTIFICATE-----\n", 1),
+    ],
+)
+def test_a_pair_has_as_many_entries_as_keys_however_it_was_saved(tmp_path, text, count):
+    seed = ConfigDrive(hostname="web", public_keys={"ours": text})
+    config_drive.write(tmp_path / "drive", "id", replace(SPEC, seed=seed))
+    assert len(read(tmp_path / "drive")["meta_data.json"]["public_keys"]) == count
