@@ -19,6 +19,7 @@ from hostler.model.specs.values import MOST_VCPUS
 from hostler.model.specs.vocabulary import DIMENSIONS, HARDWARE, RESOURCE, TRAIT, CpuPolicy
 from hostler.model.topology import KIB_PER_MB, spell_page_size
 
+_MORE_PINNING = "an image may not ask for more pinning than its flavor"
 _NEEDS_PINS = "it needs hw:cpu_policy=dedicated or mixed"
 
 
@@ -55,7 +56,9 @@ def pinning_of(settings: Settings) -> Pinning:
         if mask and realtime:
             raise refusal([policy, mask, realtime], "give one of the two masks, not both")
         chosen = _masked(settings.vcpus, policy, mask or realtime)
-        count = len(chosen)
+        count, own = len(chosen), settings.pair("cpu_realtime_mask")[0]
+        if realtime and own and count > len(own.value.among(settings.vcpus)):
+            raise refusal([own, realtime], _MORE_PINNING)
     else:
         count = settings.vcpus if policy and policy.value is CpuPolicy.DEDICATED else 0
     threads = _thread_policy(settings)
@@ -75,7 +78,7 @@ def _policy(settings: Settings) -> Setting | None:
     flavor, image = settings.pair("cpu_policy")
     order = list(CpuPolicy)
     if flavor and image and order.index(image.value) > order.index(flavor.value):
-        raise refusal([flavor, image], "an image may not ask for more pinning than its flavor")
+        raise refusal([flavor, image], _MORE_PINNING)
     return flavor or image
 
 

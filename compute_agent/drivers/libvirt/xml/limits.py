@@ -10,7 +10,7 @@ def apply(domain: Element, limits: Mapping[str, int]) -> None:
     """Each disk and each NIC has the whole of its limit to itself."""
     for name, value in _under("cpu_", limits).items():
         add(child(domain, "cputune"), name, value)
-    for disk in domain.findall("devices/disk[@device='disk']"):
+    for disk in domain.findall("devices/disk"):  # the config drive's reads reach the host too
         for name, value in _under("disk_", limits).items():
             add(child(disk, "iotune"), name, value)
     for nic in domain.findall("devices/interface"):

@@ -144,13 +144,13 @@ def test_limits_hold_through_a_live_migration_a_resize_and_a_revert(pair):
     pair.boot(
         swap_mb=1, **asked("quota:disk_read_iops_sec=5000 quota:disk_write_bytes_sec=9000000")
     )
-    first = [{"iops_rd": 5000, "bps_wr": 9_000_000}] * 2 + [{}]
+    first = [{"iops_rd": 5000, "bps_wr": 9_000_000}] * 3
     assert throttles(pair.a.daemon, pair.id) == first
     move(pair, MoveKind.LIVE)
     pair.confirm()
     assert throttles(pair.b.daemon, pair.id) == first
     move(pair, MoveKind.RESIZE, pair.b, pair.b, **asked("quota:disk_total_iops_sec=700"))
-    assert throttles(pair.b.daemon, pair.id) == [{"iops": 700}] * 2 + [{}]
+    assert throttles(pair.b.daemon, pair.id) == [{"iops": 700}] * 3
     pair.revert()
     assert throttles(pair.b.daemon, pair.id) == first
 

@@ -340,6 +340,7 @@ def test_secure_boot_needs_its_trait_and_a_q35_machine():
         (f"{DEDICATED} hw:cpu_realtime_mask=^0", "hw_cpu_realtime_mask=3", (3,), 4),
         (f"{DEDICATED} hw:emulator_threads_policy=isolate", "", (0, 1, 2, 3), 4),
         (f"{MIXED} hw:cpu_realtime_mask=2-3", "", (2, 3), 2),
+        (f"{MIXED} hw:cpu_realtime_mask=2-3", "hw_cpu_realtime_mask=0-1", (0, 1), 2),
     ],
 )
 def test_real_time_vcpus(specs, properties, realtime, pinned):
@@ -360,6 +361,11 @@ def test_real_time_vcpus(specs, properties, realtime, pinned):
 def test_real_time_that_cannot_work_is_refused(specs, why):
     with pytest.raises(Invalid, match=why):
         needs(f"hw:cpu_realtime=yes {specs}")
+
+
+def test_an_images_real_time_mask_pins_no_more_than_its_flavors():
+    with pytest.raises(Invalid, match="more pinning than its flavor"):
+        needs(f"hw:cpu_realtime=yes {MIXED} hw:cpu_realtime_mask=3", "hw_cpu_realtime_mask=^0")
 
 
 CHOICES = {

@@ -117,6 +117,14 @@ def test_an_own_size_is_no_way_round_the_flavors_limits(api):
     assert limits(vcpus=2, cpu=0.5) == (("disk_total_iops_sec", 500),)
 
 
+def test_an_own_size_locks_its_memory_only_if_a_flavor_does(api):
+    specs = {"hw:mem_page_size": "small", "hw:locked_memory": "true"}
+    resources = {"memory_mb": 64, "extra_specs": specs}
+    assert "no locked memory" in submit(api.member, 403, resources=resources).message
+    offer(api, "locked", extra_specs=specs)
+    submit(api.member, resources=resources)
+
+
 def test_an_own_size_is_real_time_only_if_a_flavor_is(api):
     specs = PINNED | {"hw:cpu_realtime": "yes", "hw:cpu_realtime_mask": "1"}
     resources = {"vcpus": 2, "memory_mb": 64, "extra_specs": specs}
