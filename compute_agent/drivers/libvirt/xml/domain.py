@@ -22,6 +22,7 @@ from hostler.runtime.text import one_line
 ETHERNET_MTU = 1500
 MOST_QUEUES = 256  # of a tap device
 
+_MOST_ON_IDE = 4
 _NAMES_BY_BUS = {"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd", "usb": "sd"}
 # libvirt would make each disk a further unit of one target, which these cannot take.
 _SCSI_WITH_FEW_UNITS = ("lsisas1068", "vmpvscsi")
@@ -238,6 +239,8 @@ def _add_disks(parent: Element, disks: Disks, chosen: Mapping[str, str]) -> None
     counts: Counter[str] = Counter()
     for number, disk in enumerate(disks.attached):
         bus = chosen["cdrom_bus" if disk.cdrom else "disk_bus"]
+        if bus == "ide" and counts["hd"] == _MOST_ON_IDE:  # a rescue's disk took the last place
+            bus = "sata"
         prefix = _NAMES_BY_BUS[bus]
         element = _add_disk(parent, disk, disks.direct_io)
         add(element, "target", dev=prefix + ascii_lowercase[counts[prefix]], bus=bus)

@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("libvirt")
 
-from compute_agent.drivers import DriverError
+from compute_agent.drivers import ConfigDrive, DriverError
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.test_libvirt_suspension import console, die_before_recording
 
@@ -37,3 +37,11 @@ def test_a_rebuild_whose_agent_died_is_known_by_the_disks_that_boot(real, monkey
     real.driver.reboot(real.id, 4, True)
     until(lambda: console(real) == "new\n", "the new system")
     assert real.driver.disks_made_at(real.id) == 3
+
+
+def test_a_guest_whose_disks_fill_its_ide_bus_is_rescued(real):
+    full = {"devices": (("disk_bus", "ide"),), "ephemeral_gb": 1, "swap_mb": 1}
+    full["seed"] = ConfigDrive(hostname="web")
+    real.driver.spawn(real.id, 1, real.spec("own", **full))
+    real.driver.rescue(real.id, 2, real.spec("tools", **full))
+    until(lambda: console(real).endswith("tools\n"), "the rescue system")
