@@ -63,7 +63,7 @@ class GroupMemberService:
         if server.group_id == group.id:
             return
         if server.project_id != group.project_id:
-            raise Invalid(f"Server {server.id} and server group {group.id} have other projects.")
+            raise Invalid(f"Server {server.id} is not in the project of server group {group.id}.")
         check_unlocked(server, asker.is_admin)
         if server.group_id:
             raise _refusal(server, f"it is in the group {server.group_id}. Take it out first.")
