@@ -1,6 +1,14 @@
 """Hypervisor drivers. This module has all that one is written with, and is public."""
 
-from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft, Upload
+from compute_agent.drivers.base import (
+    CallTimedOut,
+    CannotQuiesce,
+    Driver,
+    DriverError,
+    Guest,
+    MayHaveLeft,
+    Upload,
+)
 from hostler.model.diagnostics import Diagnostics, DiskCounters, NicCounters
 from hostler.model.guest_specs import ConfigDrive, DiskKind, GuestSpec, ImageSource, Machine, Nic
 from hostler.model.guests import Power
@@ -12,6 +20,7 @@ from hostler.model.topology import Cell, CellFit, Fit, Pool
 
 __all__ = [
     "CallTimedOut",
+    "CannotQuiesce",
     "Cell",
     "CellFit",
     "ConfigDrive",

@@ -39,6 +39,16 @@ class CallTimedOut(DriverError):
     """
 
 
+class CannotQuiesce(DriverError):
+    """For a snapshot that must have its guest frozen. The server's owner reads the cause."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            "The server's image has os_require_quiesce, and the guest's file systems could not "
+            f"be frozen: {cause}. Stop the server for its snapshot, or mend that."
+        )
+
+
 class Guest(Struct, frozen=True):
     """`generation` is that of the last change that the driver completed on it, or 0."""
 
@@ -62,6 +72,10 @@ class Upload(ABC):
     @abstractmethod
     def advanced(self) -> None:
         """Have the task's time limit count afresh."""
+
+    def must_quiesce(self) -> bool:
+        """Whether a running guest's disk may be copied only with its file systems frozen."""
+        return False
 
     @abstractmethod
     def send(self, file: BinaryIO, disk_format: str, simulated: bool = False) -> None:

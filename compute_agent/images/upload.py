@@ -75,6 +75,9 @@ class ImageUpload(Upload):
     def advanced(self) -> None:
         self._advanced = True
 
+    def must_quiesce(self) -> bool:
+        return self.target.must_quiesce
+
     def take_progress(self) -> bool:
         """Whether it has advanced since the last call."""
         advanced, self._advanced = self._advanced, False

@@ -6,7 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from compute_agent.drivers import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft
+from compute_agent.drivers import (
+    CallTimedOut,
+    CannotQuiesce,
+    Driver,
+    DriverError,
+    Guest,
+    MayHaveLeft,
+)
 from compute_agent.hosts.context import Context
 from compute_agent.images.upload import ImageUpload, UploadRefused
 from compute_agent.servers import late_check, operations
@@ -171,7 +178,7 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
             handoff = returned if operation is Operation.PREPARE else None
             return _result(command, ResultStatus.DONE, guest, handoff=handoff)
         message = f"The hypervisor could not {operation} the server's guest."
-        if isinstance(error, UploadRefused):
+        if isinstance(error, UploadRefused | CannotQuiesce):
             message, detail = str(error), ""
         unsure = isinstance(error, MayHaveLeft) and guest and guest.power is not Power.RUNNING
         status = ResultStatus.UNSURE if unsure else ResultStatus.FAILED

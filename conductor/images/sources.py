@@ -88,7 +88,7 @@ class ImageSources:
 
     def targets(self, db: Reader, wanted: Sequence[Snapshot]) -> dict[str, ImageTarget]:
         """By image id."""
-        if not (ids := {each.image_id: each.disk for each in wanted}):
+        if not (ids := {each.image_id: each for each in wanted}):
             return {}
         keys, deleted = load_keys(self._key_repository), snapshots.deleted_images(db, ids)
         return {
@@ -97,9 +97,10 @@ class ImageSources:
                 url=f"{self._uploads_url}/{image_id}",
                 ticket=issue_ticket(keys, upload_name(image_id), self._clock() + self._lifetime),
                 deleted=image_id in deleted,
-                disk=disk,
+                disk=snapshot.disk,
+                must_quiesce=snapshot.must_quiesce,
             )
-            for image_id, disk in ids.items()
+            for image_id, snapshot in ids.items()
         }
 
 

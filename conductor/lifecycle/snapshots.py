@@ -11,7 +11,8 @@ from conductor.lifecycle.events import Context, SnapshotRequested, Transition
 from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, ServerResult
 from hostler.model.servers import Server, State
-from hostler.model.specs import values
+from hostler.model.specs import must_quiesce
+from hostler.model.specs.devices import ON
 
 
 def begin(server: Server, asked: SnapshotRequested, ctx: Context) -> Transition:
@@ -19,13 +20,15 @@ def begin(server: Server, asked: SnapshotRequested, ctx: Context) -> Transition:
     row = actions.SNAPSHOT if asked.snapshot.rotation is None else actions.BACKUP
     actions.check_may_change(server, by_admin=True)
     actions.check_allowed(server, row, server.host in ctx.lost)
-    if server.state is State.ACTIVE and _must_be_quiesced(server):
+    snapshot = replace(asked.snapshot, must_quiesce=must_quiesce(server.spec.image))
+    has_channel = ("qemu_guest_agent", ON) in server.spec.needs.devices
+    if snapshot.must_quiesce and server.state is State.ACTIVE and not has_channel:
         raise Conflict(
-            f"{actions.cannot(row, server)} while it runs: its image has os_require_quiesce, and "
-            "Hostler does not freeze a guest's file systems. Stop the server first."
+            f"{actions.cannot(row, server)} while it runs: its image has os_require_quiesce, but "
+            "not the hw_qemu_guest_agent through which a guest is frozen. Stop the server first."
         )
     begun = server.begin_task(
-        row.task, ctx.now, request_id=asked.caller.request_id, snapshot=asked.snapshot
+        row.task, ctx.now, request_id=asked.caller.request_id, snapshot=snapshot
     )
     return Transition(begun, (common.asked(server, row.action, asked.caller, ctx),))
 
@@ -42,10 +45,3 @@ def end_with_task(taken: Transition) -> Transition:
     if server.task and actions.TASKS[server.task].operation is Operation.SNAPSHOT:
         return taken
     return replace(taken, server=replace(server, snapshot=None))
-
-
-def _must_be_quiesced(server: Server) -> bool:
-    try:
-        return values.boolean(server.spec.image.properties.get("os_require_quiesce", "no"))
-    except values.Unreadable:
-        return False

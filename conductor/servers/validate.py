@@ -134,6 +134,8 @@ class Validator:
         # Its keys are among the guest's UEFI variables, which a resize keeps.
         if dict(needs.devices).get("secure_boot") != dict(spec.needs.devices).get("secure_boot"):
             raise Invalid("flavorRef: a resize cannot turn Secure Boot (os:secure_boot) on or off.")
+        if "os_type" not in dict(spec.needs.devices):  # 0.1.0 gave Windows a clock in UTC too
+            needs = replace(needs, devices=tuple(d for d in needs.devices if d[0] != "os_type"))
         return replace(spec, flavor=flavor, needs=needs)
 
     def public_key_of(self, request: CreateRequest) -> str | None:

@@ -42,6 +42,7 @@ class ImageTarget(Struct, frozen=True, kw_only=True):
     ticket: str  # lets its bearer give this image its data for a while; never logged
     deleted: bool = False  # so the host is to give up
     disk: DiskKind | None = None  # for a shelve
+    must_quiesce: bool = False
 
     def __repr__(self) -> str:
         return f"ImageTarget(id={self.id!r}, url={self.url!r})"

@@ -179,6 +179,7 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     backup_type: str | None = None
     rotation: int | None = None  # how many backups of that type are kept, with this one
     disk: DiskKind | None = None  # for a shelve, which saves each in turn
+    must_quiesce: bool = False  # so it fails unless a running guest is frozen for it
 
 
 class Shelf(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from compute_agent.drivers import CannotQuiesce
 from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.cli.client import Refused
+from hostler.model.specs import vocabulary
 from tests.support.sizes import shape
 from tests.unit.conductor.api.image.uploads import id_of, upload
 
@@ -93,3 +95,43 @@ def test_a_mistake_in_one_of_novas_namespaces_is_refused_when_it_is_set(make_clo
     body = {"extra_specs": {key: value, "scs:cpu-type": "shared-core"}}
     assert key in cloud.admin.client.post(path, body, version="2.86", expect=400).message
     assert cloud.admin.compute("GET", path) == {"extra_specs": {}}
+
+
+def test_the_owner_reads_why_a_guest_could_not_be_frozen(make_cloud, monkeypatch):
+    take = SimulatedDriver.snapshot
+
+    def unfrozen(driver, server_id, generation, upload):
+        if upload.must_quiesce():
+            raise CannotQuiesce("it is deaf")
+        take(driver, server_id, generation, upload)
+
+    monkeypatch.setattr(SimulatedDriver, "snapshot", unfrozen)
+    cloud = make_cloud(hosts={"a": "4c/4G"})
+    for required in ("no", "yes"):
+        properties = {"os_require_quiesce": required, "hw_qemu_guest_agent": "yes"}
+        server = cloud.member.boot(imageRef=image(cloud, properties))
+        saved = cloud.member.snapshot(server.id)
+        assert cloud.settled(server.id).status == "ACTIVE"
+        assert (saved in cloud.member.images()) == (required == "no")
+    assert any("it is deaf" in (event["details"] or "") for event in cloud.events(server.id))
+    body = {"os_require_quiesce": "always"}
+    assert "true or false" in cloud.member.client.post("/image/v2/images", body, expect=400).message
+
+
+def test_a_resize_keeps_the_clock_of_a_windows_guest_that_0_1_0_built(make_cloud, monkeypatch):
+    clocks, arrive = [], SimulatedDriver.arrive
+
+    def record(driver, server_id, generation, spec, *more):
+        clocks.append(dict(spec.devices).get("os_type"))
+        arrive(driver, server_id, generation, spec, *more)
+
+    monkeypatch.setattr(SimulatedDriver, "arrive", record)
+    cloud = make_cloud(hosts={"a": "8c/8G", "b": "8c/8G"})
+    with monkeypatch.context() as release:
+        release.delitem(vocabulary.PROPERTIES, "os_type")
+        old = cloud.member.boot(imageRef=image(cloud, {"os_type": "windows"}))
+    new = cloud.member.boot(imageRef=image(cloud, {"os_type": "windows"}))
+    for server in (old, new):
+        cloud.member.act(server.id, "resize", {"flavorRef": cloud.flavor("2c/1G", {})})
+        cloud.settle()
+    assert clocks == [None, "windows"]

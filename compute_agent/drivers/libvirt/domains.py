@@ -36,7 +36,7 @@ _BETWEEN_DISK_AND_MEMORY = {
     (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP),
 }
 _STORED = libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE
-_GUEST_AGENT = "devices/channel/target[@name='org.qemu.guest_agent.0']"
+GUEST_AGENT = "devices/channel/target[@name='org.qemu.guest_agent.0']"
 _GUEST_AGENT_SECONDS = 5
 _CPU_STEP_NS = 10**8
 
@@ -185,7 +185,7 @@ def resume_if_disk_was_full(connection: virConnect, server_id: str) -> None:
 def set_clock(connection: virConnect, server_id: str) -> None:
     """For a guest that has stood still. Only its QEMU guest agent can, if it has one."""
     domain = existing(connection, server_id).domain
-    has_channel = fromstring(domain.XMLDesc()).find(_GUEST_AGENT) is not None
+    has_channel = fromstring(domain.XMLDesc()).find(GUEST_AGENT) is not None
     if not has_channel or _power(*domain.state()) is not Power.RUNNING:
         return
     domain.agentSetResponseTimeout(_GUEST_AGENT_SECONDS)  # or a guest could hold the call for ever

@@ -39,6 +39,7 @@ try:
     from compute_agent.drivers.libvirt.migration.destination import Destination
     from compute_agent.drivers.libvirt.migration.source import Source
     from compute_agent.drivers.libvirt.power import GuestPower, LongCalls
+    from compute_agent.drivers.libvirt.quiesce import Freezer
     from compute_agent.drivers.libvirt.snapshots import Snapshots
     from compute_agent.drivers.libvirt.xml import domain
 except ModuleNotFoundError as missing:
@@ -83,7 +84,8 @@ class LibvirtDriver(Driver):
         files.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
         self._inventory = inventory.InventoryReader(conf, self._store.path, self._store.storage_id)
         self._destination = Destination(self._connection, self._store, self._progress)
-        self._snapshots = Snapshots(self._connection, self._store)
+        freezer = Freezer(self._connection, Path(conf.state_path, "frozen"))
+        self._snapshots = Snapshots(self._connection, self._store, freezer)
         self._snapshots.clean_up_all()
         self._shared_cpus = self.inventory().cpu_shared_set
         if offered.virt_type != "kvm" and not self._options.virt_type:

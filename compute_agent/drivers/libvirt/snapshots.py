@@ -28,6 +28,7 @@ from compute_agent.drivers.libvirt.disks import (
     qemu_img,
     storage_pool,
 )
+from compute_agent.drivers.libvirt.quiesce import Freezer
 from compute_agent.drivers.libvirt.xml import add
 
 LOG = logging.getLogger(__name__)
@@ -42,8 +43,8 @@ class Root(NamedTuple):
 
 
 class Snapshots:
-    def __init__(self, connection: Connection, store: DiskStore) -> None:
-        self._connection, self._store = connection, store
+    def __init__(self, connection: Connection, store: DiskStore, freezer: Freezer) -> None:
+        self._connection, self._store, self._freezer = connection, store, freezer
         self._call, self._change = connection.call, connection.change
 
     def take(self, server_id: str, disks: Disks, upload: Upload) -> None:
@@ -74,6 +75,7 @@ class Snapshots:
 
     def clean_up_all(self) -> None:
         """After an agent that died. A copy that QEMU went on with would refuse a migration."""
+        self._freezer.thaw_all()
         for server_id in self._store.servers_with_scratch():
             try:
                 self._clean_up(server_id)
@@ -87,7 +89,8 @@ class Snapshots:
         qemu_img.make_empty(files.blank(copy), root.size)
         with copy.open("rb") as file:  # now, since libvirt may give it to QEMU and then to root
             try:
-                self._change(_begin_backup, server_id, root.device, copy)
+                with self._freezer.frozen(server_id, upload.must_quiesce()):
+                    self._change(_begin_backup, server_id, root.device, copy)
                 self._await_backup(server_id, upload)
             except DriverError:
                 if not self._connection.is_settled(server_id) or self._call(_is_active, server_id):

@@ -7,7 +7,7 @@ from hostler.model.errors import Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import Needs, Pairs
-from hostler.model.specs import conditions, devices, vocabulary
+from hostler.model.specs import conditions, devices, values, vocabulary
 from hostler.model.specs.hardware import devices_of
 from hostler.model.specs.limits import limits_of
 from hostler.model.specs.numa import cpu_topology_of, numa_of
@@ -17,6 +17,8 @@ from hostler.model.specs.vocabulary import NoTerm, Presence, Term
 
 _NOTHING = Needs()
 _OF_HOSTS = (vocabulary.TRAIT, vocabulary.RESOURCE, vocabulary.LABEL, vocabulary.CAPABILITY)
+# A boot does not read it, so an image that was stored with a bad value still boots.
+_QUIESCE = Term(vocabulary.IMAGE, "os_require_quiesce", values.boolean)
 
 
 def needs_of(flavor: Flavor, image: Image) -> Needs:
@@ -73,13 +75,20 @@ def check_spec(key: str, text: str) -> None:
 
 def check_property(key: str, text: str) -> None:
     """The same for an image's property. Members set these, so what is unserved is refused too."""
-    term = vocabulary.of_property(key)
+    term = _QUIESCE if key == _QUIESCE.name else vocabulary.of_property(key)
     if term is NoTerm.UNKNOWN:
         raise Invalid(f"Hostler does not support the image property {key}, and nor does Nova.")
     if isinstance(term, Term):
         setting = read(term, key, text, of_image=True)
         if term.family == vocabulary.UNSERVED and setting.value:
             raise Invalid(f"Hostler does not support the image property {key}.")
+
+
+def must_quiesce(image: Image) -> bool:
+    try:
+        return values.boolean(image.properties.get(_QUIESCE.name, "no").strip())
+    except values.Unreadable:
+        return False
 
 
 def keys_about_hosts(specs: Collection[str]) -> list[str]:

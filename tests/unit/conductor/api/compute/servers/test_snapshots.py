@@ -70,7 +70,7 @@ def test_a_server_with_no_disk_to_save_makes_no_image(api, land):
     assert own_images(api) == []
 
 
-def test_an_image_that_must_be_quiesced_is_saved_only_while_its_guest_stands_still(api, land):
+def test_a_guest_that_must_be_frozen_and_has_no_channel_is_saved_only_at_rest(api, land):
     strict = Image(
         id="1" * 8 + "-1111" * 3 + "-" + "1" * 12, name="", properties={"os_require_quiesce": "Yes"}
     )
