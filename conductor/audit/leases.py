@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from conductor.audit.hosts import Stay, check_future
+from conductor.audit.servers import stays_suspended
 from conductor.audit.violations import Violation, grouped, is_away, violation
 from hostler.ledger.audit import BookingRow, ClaimRow, LeaseRow, Rows, ServerRow
 from hostler.model.guests import Power
@@ -86,7 +87,7 @@ def _disagreement(rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow], live:
 
 
 def _suits(state: LeaseState, server: ServerRow) -> bool:
-    suspended = server.state is State.SUSPENDED and server.task is None
+    suspended = stays_suspended(server)
     if state in _UNSTARTED:
         return (server.state, server.task, server.host) == (State.BUILDING, None, None)
     if state is LeaseState.SUSPENDED:

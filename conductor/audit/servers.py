@@ -106,6 +106,12 @@ def check_addresses(rows: Rows) -> Iterator[Violation]:
         yield violation("address-leaked", message, [server_id])
 
 
+def stays_suspended(server: ServerRow) -> bool:
+    """For its lease, with no task that could change that."""
+    saving_at_most = server.task in (None, Task.SNAPSHOTTING, Task.BACKING_UP)
+    return server.state is State.SUSPENDED and saving_at_most
+
+
 def due_claims(server: ServerRow) -> dict[str, list[Spec]]:
     """For each host where it should hold a claim, the sizes that the claim must cover."""
     move = server.move

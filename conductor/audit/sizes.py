@@ -15,7 +15,7 @@ def check(rows: Rows) -> Iterator[Violation]:
         if (server := rows.servers.get(claim.server_id)) is None:
             continue
         disk_alone = ClaimRow(server.id, claim.host, 0, 0, _disk_mb(server.spec))
-        if server.state is State.SUSPENDED and server.task is None:
+        if servers.stays_suspended(server):
             if claim != disk_alone:
                 held = spell_size(claim.cpu_milli, claim.memory_mb, claim.disk_mb)
                 message = (

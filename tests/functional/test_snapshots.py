@@ -312,6 +312,7 @@ def test_a_lease_keeps_its_times_and_cuts_a_snapshot_short(cloud):
 
     hypervisor.hold("snapshot")
     user.snapshot(guest)
+    assert cloud.violations() == []
     user.cancel(near)
     cloud.await_lease(batch, state="running")
     assert (cloud.settled(guest).status, list(user.images())) == ("ACTIVE", [whole["id"]])

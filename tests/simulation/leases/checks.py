@@ -122,7 +122,7 @@ def _in_part(lease, members):
     due = {0, lease.count} if lease.state in IN_LINE or lease.at_risk else {0}
     if booked not in ({lease.count} if lease.state == "reserved" and not lease.at_risk else due):
         return f"has {booked} bookings"
-    idle = [state for state, task, *_ in sound if task is None]
+    idle = [state for state, task, *_ in sound if task in (None, "snapshotting", "backing-up")]
     if lease.state in ("pending", "queued", "reserved"):
         holds = any(claimed for _, _, claimed, *_ in sound)
         return (holds or idle != ["building"] * len(sound)) and "has started in part"
