@@ -137,7 +137,8 @@ def revoke(context: Context, project_id: str, role_id: str, **holder: str) -> No
             removed = user_groups.remove_grants(tx, group_id=holder_id, **which)
         if not removed:
             raise NotFound(_NOT_GRANTED)
-        application_credentials.delete_too_wide(tx, user_id, project_id)
+        whose = {"user_id" if user_id else "in_group": holder_id}
+        application_credentials.delete_too_wide(tx, project_id=project_id, **whose)
 
 
 def check_role_count(db: Reader, **equal: str) -> None:

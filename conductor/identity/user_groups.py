@@ -10,7 +10,7 @@ from conductor.context import Context, read
 from conductor.identity.accounts import Fields, changing, find_group, find_user, search_by_name
 from conductor.identity.roles import check_role_count
 from conductor.policy import ANY
-from hostler.ledger import application_credentials, assignments, identity, user_groups
+from hostler.ledger import application_credentials, identity, user_groups
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.identity import User, UserGroup
 
@@ -54,10 +54,9 @@ def save(context: Context, group_id: str | None, changes: Fields) -> UserGroup:
 def delete(context: Context, user_group_id: str) -> None:
     with changing(context) as tx:
         group = find_group(tx, user_group_id)
-        given = assignments.find(tx, assignments.GIVEN, holder_id=group.id)
+        if user_groups.remove_grants(tx, group_id=group.id):
+            application_credentials.delete_too_wide(tx, in_group=group.id)
         user_groups.delete(tx, group.id)
-        for project_id in sorted({each.project_id for each in given}):
-            application_credentials.delete_too_wide(tx, project_id=project_id)
 
 
 def members(context: Context, group_id: str, equal: Fields, marker: str | None) -> Iterator[User]:

@@ -1,16 +1,14 @@
 """Application credentials, and their users' access rules."""
 
-from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from hostler.ledger.assignments import EFFECTIVE
-from hostler.ledger.records import Records, among, execute_for, grouped, rows_for
-from hostler.ledger.schema import access_rules, application_credentials
+from hostler.ledger import assignments
+from hostler.ledger.records import Records, among, holds, rows_for
+from hostler.ledger.schema import access_rules, application_credentials, user_group_members
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.application_credentials import AccessRule, ApplicationCredential
-from hostler.model.identity import with_implied
 
 _CREDENTIALS = Records(application_credentials, ApplicationCredential)
 _RULES = Records(access_rules, AccessRule)
@@ -41,30 +39,20 @@ def delete_expired(tx: Transaction, user_id: str) -> int:
     return tx.delete(application_credentials, _stored.expires_at <= tx.now, user_id=user_id)
 
 
-def delete_too_wide(
-    tx: Transaction, user_id: str | None = None, project_id: str | None = None
-) -> None:
-    """Delete those with a role that their user lacks. Call it when a role may have been lost."""
-    scope = [] if user_id is None else [_stored.user_id == user_id]
-    scope += [] if project_id is None else [_stored.project_id == project_id]
-    kinds = sa.select(_stored.user_id, _stored.project_id, _stored.roles).where(*scope).distinct()
-    if not (found := tx.execute(kinds).all()):
-        return
-    held = defaultdict(list)
-    roles = sa.select(*EFFECTIVE.c["holder_id", "project_id", "role"])
-    if project_id is not None:
-        roles = roles.where(EFFECTIVE.c.project_id == project_id)
-    owners = roles.where(among(EFFECTIVE.c.holder_id))
-    for user, project, role in rows_for(tx, owners, {row.user_id for row in found}):
-        held[user, project].append(role)
-    too_wide = grouped(
-        ((project, carried), user)
-        for user, project, carried in found
-        if not with_implied(held[user, project]).issuperset(carried)
-    )
-    for (project, carried), users in too_wide.items():
-        alike = application_credentials.delete().filter_by(project_id=project, roles=carried)
-        execute_for(tx, alike.where(among(_stored.user_id)), users)
+def delete_too_wide(tx: Transaction, in_group: str | None = None, **equal: str) -> None:
+    """Delete those with a role that their user lacks. Call it when a role may have been lost.
+
+    Only those are looked at that have the given `user_id` or `project_id`, and a user in the group.
+    """
+    scope = [_stored[name] == value for name, value in equal.items()]
+    if in_group is not None:
+        members = sa.select(user_group_members.c.user_id).filter_by(group_id=in_group)
+        scope.append(_stored.user_id.in_(members))
+    sets_of_roles = tx.scalars(sa.select(_stored.roles).where(*scope).distinct())
+    for role in sorted({role for roles in sets_of_roles for role in roles}):
+        carries_it = holds(_stored.roles, f'"{role}"', tx.connection.dialect.name)
+        is_lost = ~assignments.has_role(_stored.user_id, _stored.project_id, role)
+        tx.delete(application_credentials, *scope, carries_it, is_lost)
 
 
 def find_rules(

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger import schema
 from hostler.ledger.columns import Id
 from hostler.ledger.session import Reader
-from hostler.model.identity import Assignment
+from hostler.model.identity import ROLES, Assignment, with_implied
 
 _own, _shared = schema.role_assignments.c, schema.user_group_assignments.c
 _member = schema.user_group_members.c
@@ -46,6 +46,18 @@ OF_ONE_USER: "sa.CompoundSelect[*tuple[Any, ...]]" = sa.union_all(
 def of_user(db: Reader, user_id: str, project_id: str) -> list[Assignment]:
     rows = db.execute(OF_ONE_USER, {"user": user_id, "project": project_id})
     return [Assignment(*row) for row in rows]
+
+
+def has_role(
+    user_id: sa.ColumnElement[str], project_id: sa.ColumnElement[str], role: str
+) -> sa.ColumnElement[bool]:
+    """A condition on another table's rows. A role that includes this one counts too."""
+    enough = sorted(each for each in {role, *ROLES} if role in with_implied([each]))
+    own = _OF_USERS.where(_own.user_id == user_id, _own.project_id == project_id)
+    shared = _OF_MEMBERS.where(_member.user_id == user_id, _shared.project_id == project_id)
+    return (
+        own.where(_own.role.in_(enough)).exists() | shared.where(_shared.role.in_(enough)).exists()
+    )
 
 
 def find(db: Reader, source: sa.Subquery, **equal: str) -> list[Assignment]:

@@ -125,7 +125,7 @@ def find_users(
     **equal: Any,
 ) -> list[User]:
     """Those whose fields have the given values, by name, from the one after that name."""
-    inside = []
+    inside: list[sa.ColumnElement[bool]] = []
     if in_project is not None:
         inside += [users.c.id.in_(sa.select(_held.holder_id).filter_by(project_id=in_project))]
     if in_group is not None:

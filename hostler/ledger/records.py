@@ -130,3 +130,9 @@ def after(terms: Sequence[Term], marker: Sequence[Any]) -> Condition:
 def by_code_point(text: sa.ColumnElement[Any], dialect: str) -> sa.ColumnElement[Any]:
     """PostgreSQL alone would sort by its locale."""
     return text.collate("C") if dialect == "postgresql" else text
+
+
+def holds(column: sa.ColumnElement[Any], text: str, dialect: str) -> sa.ColumnElement[bool]:
+    """Whether the column's packed text has this in it. Unlike LIKE, it minds the case."""
+    position = sa.func.strpos if dialect == "postgresql" else sa.func.instr
+    return position(sa.type_coerce(column, sa.Text), text) > 0

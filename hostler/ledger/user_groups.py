@@ -39,8 +39,8 @@ def find(
 
 
 def delete(tx: Transaction, group_id: str) -> None:
+    """Call it once its grants are removed."""
     tx.delete(user_group_members, group_id=group_id)
-    tx.delete(user_group_assignments, group_id=group_id)
     tx.delete(user_groups, id=group_id)
 
 

@@ -62,7 +62,7 @@ def _visible(
         images.c.public,
         images.c.project_id == project_id,
         images.c.sharing == Visibility.COMMUNITY,
-        (images.c.sharing == Visibility.SHARED) & _holds(images.c.members, member, dialect),
+        (images.c.sharing == Visibility.SHARED) & records.holds(images.c.members, member, dialect),
     )
 
 
@@ -83,14 +83,9 @@ def _conditions(db: Reader, search: ImageSearch) -> Iterator[sa.ColumnElement[bo
         )
         yield ~within if outside else within
     for tag in search.tags:
-        yield _holds(images.c.tags, _packed(tag), dialect)
+        yield records.holds(images.c.tags, _packed(tag), dialect)
     for key, text in search.properties:
-        yield _holds(images.c.properties, f"{_packed(key)}:{_packed(text)}", dialect)
-
-
-def _holds(column: sa.ColumnElement[Any], text: str, dialect: str) -> sa.ColumnElement[bool]:
-    position = sa.func.strpos if dialect == "postgresql" else sa.func.instr
-    return position(sa.type_coerce(column, sa.Text), text) > 0
+        yield records.holds(images.c.properties, f"{_packed(key)}:{_packed(text)}", dialect)
 
 
 def _packed(text: str) -> str:

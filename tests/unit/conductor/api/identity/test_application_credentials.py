@@ -11,6 +11,7 @@ from conductor.purge import DAY, Purger
 from hostler.auth import credential_secrets
 from hostler.auth.tokens import TRUST_SECONDS
 from hostler.ledger import application_credentials as stored
+from hostler.ledger import identity
 from hostler.model.identity import FREE_FAILURES_HERE
 from hostler.model.text.times import iso_time
 from tests.support.accounts import (
@@ -188,6 +189,26 @@ def test_it_ends_for_good_with_its_user_its_project_or_a_role(any_api):
         assert elsewhere.get("/servers").status == 401, cause
         assert api.nobody.post(TOKENS, credential_body(made)).status == 401, cause
         bystander.get("/servers", expect=200)
+
+
+def test_a_groups_loss_of_a_role_touches_only_its_members_credentials_with_that_role(any_api):
+    api = any_api
+    api.admin.post(f"{V3}/roles", {"role": {"name": "read"}}, expect=201)  # a part of "reader"
+    grant = group_grant_path(PROJECT, new_group(api, "g", api.member, api.stranger), "read")
+    api.admin.put(grant, expect=204)
+    made = {
+        "with the role": new_credential(api.member, "a"),
+        "with an included role": new_credential(api.member, "b", roles=[{"name": "reader"}]),
+        "in another project": new_credential(api.stranger),
+        "of no member": new_credential(api.reader),
+    }
+    # It would go if it were looked at. To look at a whole project's holds the write lock for long.
+    api.ledger.write(lambda tx: identity.remove_grants(tx, user_id=api.reader.user_id))
+
+    api.admin.delete(grant, expect=204)
+
+    gone = [why for why, each in made.items() if api.admin.get(credential_path(each)).status == 404]
+    assert gone == ["with the role"]
 
 
 def test_it_outlives_a_password_a_pause_of_its_project_and_a_role_that_is_still_held(api):
