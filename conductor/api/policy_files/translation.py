@@ -9,8 +9,8 @@ from conductor.policy import ADMIN, DEFAULTS, OWN_PROJECT, SELF, Service, servic
 
 
 def _phrase(pattern: str) -> re.Pattern[str]:
-    """It matches whole checks, and no part of one."""
-    return re.compile(rf"(?<![^\s(])(?:{pattern})(?![^\s)])", re.IGNORECASE)
+    """It matches whole checks, and no part of one. As to oslo.policy, `true` is not `True`."""
+    return re.compile(rf"(?<![^\s(])(?:{pattern})(?![^\s)])")
 
 
 _TARGET = r"%\([\w.]+\)s"

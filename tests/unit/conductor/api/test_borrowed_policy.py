@@ -216,6 +216,7 @@ def test_a_file_in_hostlers_words_may_open_other_projects_and_is_told_so(read, d
         ({"servers:delete": "rule:admin_api"}, "there is no rule servers:delete"),
         ({"os_compute_ap:servers:stop": "rule:admin_api"}, f"did you mean {N}servers:stop"),
         ({"nova:servers:delete": "rule:admin_api"}, "there is no rule nova:servers:delete"),
+        ({DELETE: "is_admin:false"}, "is not a check"),  # in Nova it never passes
         ({"add_image": "@"}, "add_image is not a rule of Nova's"),
         ({"project_member_api": "rule:project_member_or_admin"}, "make a circle"),
         ({"a": "'public':%(visibility)s", DELETE: "not rule:a"}, "has 'not' beside"),
