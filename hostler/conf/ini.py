@@ -44,10 +44,21 @@ def parse_ini(text: str, path: Path, problems: Problems | None = None) -> list[S
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         # Joined files have a byte order mark in the middle.
         line = raw.lstrip("\ufeff").strip()
-        if line and line[0] not in "#;":
+        if not line or line[0] in "#;":
+            continue
+        if raw[0].isspace() and sections and _continues(sections[-1].settings, line):
+            last = sections[-1].settings.pop()
+            sections[-1].settings.append(last._replace(value=last.value + _value(line)))
+        else:
             with problems.noted() if problems else nullcontext():
                 _add_line(sections, line, path, number)
     return sections
+
+
+def _continues(settings: list[Setting], line: str) -> bool:
+    """A list may go on after a comma, as long ones do in nova.conf."""
+    is_open = bool(settings) and settings[-1].value.endswith(",")
+    return is_open and not (_SETTING.fullmatch(line) or _HEADER.fullmatch(line))
 
 
 def _add_line(sections: list[Section], line: str, path: Path, number: int) -> None:

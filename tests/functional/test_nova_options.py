@@ -16,8 +16,10 @@ ram_allocation_ratio = 1.25
 workers = 3
 [filter_scheduler]
 available_filters = nova.scheduler.filters.all_filters
-enabled_filters = ComputeFilter, NumInstancesFilter,PciPassthroughFilter,
-weight_classes = nova.scheduler.weights.metrics.MetricsWeigher, IoOpsWeigher
+enabled_filters = ComputeFilter,
+    NumInstancesFilter,  # a list goes on after a comma
+    PciPassthroughFilter,
+    weight_classes = nova.scheduler.weights.metrics.MetricsWeigher, IoOpsWeigher
 [METRICS]
 weight_setting = cpu.percent=-1.0
 """
