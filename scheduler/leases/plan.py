@@ -122,7 +122,7 @@ class LeasePlan:
             ids = [id_ for id_ in self._server_ids(lease) if id_ not in staying]
             start, end, _ = slot.window
             new = [Entry(lease.id, claim, start, end) for claim in self._name(ids, slot.placed)]
-        self.former_bookings.setdefault(lease.id, former)
+        self._give_up(lease, former)
         self._count(lease, max(len(new), len(former) - len(kept)))
         if lease.state is not LeaseState.SUSPENDED:
             self._move_members(lease, former, (entry.claim for entry in (*kept, *new)))
@@ -132,7 +132,7 @@ class LeasePlan:
     def start(self, lease: Lease, slot: Slot, eviction: Eviction | None = None) -> None:
         held = taken = self._name(self._server_ids(lease), slot.placed)
         if booked := self._calendar.bookings_of(lease.id):
-            self.former_bookings.setdefault(lease.id, booked)
+            self._give_up(lease, booked)
         if waking := lease.state is LeaseState.SUSPENDED:
             kept = self._calendar.held_by(lease.id)
             disks = {claim.server_id: Amounts(disk_mb=claim.amounts.disk_mb) for claim in kept}
@@ -219,6 +219,13 @@ class LeasePlan:
         self._calendar.uncommitted, self._cache.changes = Uncommitted(), None
         if not stored:
             self._cache.unjudged |= dict.fromkeys(self.former.keys() | self.decided)
+
+    def _give_up(self, lease: Lease, booked: list[Entry]) -> None:
+        """Nothing else may be keeping a lease on those hosts marked for preemption."""
+        self.former_bookings.setdefault(lease.id, booked)
+        names = self._calendar.affected_by({entry.claim.host for entry in booked}, self.now)
+        beside = self._calendar.leases_on(names)
+        self._cache.to_reconsider.update(i for i in beside if self._cache.leases[i].eviction)
 
     def _store_bookings(self, tx: Transaction) -> None:
         dropped: list[str] = []

@@ -57,6 +57,19 @@ def is_planned(lease: Lease) -> bool:
     return lease.state is LeaseState.RUNNING and lease.eviction is not None
 
 
+def reconsider_noted(ctx: LeaseContext) -> bool:
+    """Each eviction on a host that has changed. False if time ran out."""
+    cache = ctx.cache
+    for id_ in sorted(cache.to_reconsider):
+        cache.to_reconsider.remove(id_)
+        if (victim := cache.leases.get(id_)) and is_planned(victim):
+            cache.calendar.pause()
+            reconsider(ctx, victim)
+            if not ctx.in_time():
+                return False
+    return True
+
+
 def reconsider(ctx: LeaseContext, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
     calendar, eviction = ctx.calendar, lease.eviction

@@ -133,6 +133,8 @@ class QueuePass:
                     return lease
         if cache.with_slot:
             return None
+        # The next head must not book room that was being cleared only for the last.
+        preemption.reconsider_noted(ctx)
         for lease in sorted(self._firsts(), key=self._shares.rank)[:_MOST_HEADS]:
             with ctx.working_on(lease):
                 if start_now(ctx, lease):

@@ -99,14 +99,7 @@ def review(ctx: LeaseContext) -> bool:
             _secure(ctx, again, None)
             if not ctx.in_time():
                 return False
-    for id_ in sorted(cache.to_reconsider):
-        cache.to_reconsider.remove(id_)
-        if (victim := cache.leases.get(id_)) and preemption.is_planned(victim):
-            cache.calendar.pause()
-            preemption.reconsider(ctx, victim)
-            if not ctx.in_time():
-                return False
-    return True
+    return preemption.reconsider_noted(ctx)
 
 
 def _note_changes(ctx: LeaseContext) -> None:

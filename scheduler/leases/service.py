@@ -20,7 +20,7 @@ from hostler.model.leases import Estimate, EstimateRequest, LeaseKind, LeaseStat
 from hostler.model.servers import Waiting
 from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.fleet.timeline import FOREVER, INSTANT, Window
-from scheduler.leases import arrivals, queue, reservations
+from scheduler.leases import arrivals, preemption, queue, reservations
 from scheduler.leases.cache import Changes
 from scheduler.leases.commit import Commit
 from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, LeaseOptions, LeasePlan
@@ -192,6 +192,7 @@ def _serve(ctx: LeaseContext) -> bool:
         and (not contested or reservations.start_due(ctx))
         and _serve_queue(ctx)
         and reviewed
+        and preemption.reconsider_noted(ctx)
     )
 
 

@@ -148,7 +148,8 @@ def running_guests_hold_their_room(world):
 def leases_end(world):
     """All that may be left are those that run for ever, and those that wait for room."""
     for lease in world.leases.values():
-        forever = lease.state is LeaseState.RUNNING and not lease.ends_at and not lease.eviction
+        unneeded = lease.eviction and not _makes_way_for_a_slot(world, lease)
+        forever = lease.state is LeaseState.RUNNING and not lease.ends_at and not unneeded
         if not (forever or lease.state in CLOSED or _waits(lease)):
             yield f"{lease.id} is still {lease.state}"
     for lease_id, server_id, state in world.rows(
@@ -159,6 +160,18 @@ def leases_end(world):
         shows_fault = lease.keeps_errors and lease.state in ("refused", "failed")
         if lease.state in CLOSED and not (shows_fault and state == "error"):
             yield f"{lease_id} is {lease.state}, and {server_id} is still {state}"
+
+
+def _makes_way_for_a_slot(world, lease):
+    """The head of the queue was promised the room that a reservation, since gone, had cleared."""
+    heads = world.rows(
+        "SELECT bookings.lease_id FROM bookings JOIN claims USING (host) "
+        "JOIN servers ON servers.id = claims.server_id "
+        "WHERE servers.lease_id = ? AND starts_at = ?",
+        lease.id,
+        lease.eviction.done_by,
+    )
+    return any(world.leases[id_].state in IN_LINE for (id_,) in heads)
 
 
 def _waits(lease):

@@ -190,6 +190,51 @@ def test_a_victim_is_spared_when_its_room_is_no_longer_needed(cloud):
     assert get_lease(cloud, victim).eviction is None
 
 
+def _victim_of_a_slot(cloud):
+    """The head books the room that a reservation has cleared, and that is then cancelled."""
+    add_hosts(cloud, "a", vcpus=1)
+    victim, reservation = submit_lease(cloud, preemptible=True), submit_lease(cloud, 1000, 100)
+    head = submit_lease(cloud, "queue", 5000)
+    end_lease(cloud, reservation)
+    return victim, head
+
+
+def test_a_preemption_is_only_put_off_while_the_head_has_been_promised_its_room(cloud):
+    victim, head = _victim_of_a_slot(cloud)
+    promise = estimate_of(cloud, head)
+    assert (promise.expected_start, promise.firm) == (1100, True)
+    assert get_lease(cloud, victim).eviction.done_by == 1100
+
+
+@pytest.mark.parametrize("behind", [0, 1])
+def test_it_is_called_off_when_that_head_is_cancelled(cloud, behind):
+    victim, head = _victim_of_a_slot(cloud)
+    for _ in range(behind):
+        submit_lease(cloud, "queue", 50)
+    end_lease(cloud, head)
+    assert get_lease(cloud, victim).eviction is None
+
+
+@pytest.mark.parametrize("behind", [0, 1])
+def test_it_is_called_off_when_that_head_starts_elsewhere(cloud, behind):
+    victim, head = _victim_of_a_slot(cloud)
+    for _ in range(behind):
+        submit_lease(cloud, "queue", 50)
+    add_hosts(cloud, "b", vcpus=1)
+    serve_leases(cloud)
+    assert get_lease(cloud, head).state is LeaseState.RUNNING
+    assert get_lease(cloud, victim).eviction is None
+
+
+def test_it_is_called_off_when_its_reservation_starts_elsewhere(cloud):
+    add_hosts(cloud, "a", vcpus=1)
+    victim, reservation = submit_lease(cloud, preemptible=True), submit_lease(cloud, 1000, 100)
+    add_hosts(cloud, "b", vcpus=1)
+    serve_leases(cloud, at=1000)
+    assert get_lease(cloud, reservation).state is LeaseState.RUNNING
+    assert get_lease(cloud, victim).eviction is None
+
+
 @pytest.mark.parametrize(("preemption", "state"), [("suspend", "refused"), ("requeue", "reserved")])
 def test_only_a_requeue_takes_a_victims_disk(cloud, preemption, state):
     add_hosts(cloud, "a", disk_gb=1)
