@@ -14,6 +14,8 @@ def check(rows: Rows) -> Iterator[Violation]:
     for claim in rows.claims:
         if (server := rows.servers.get(claim.server_id)) is None:
             continue
+        if server.extra_disk_mb:
+            claim = claim._replace(disk_mb=claim.disk_mb - server.extra_disk_mb)
         disk_alone = ClaimRow(server.id, claim.host, 0, 0, _disk_mb(server.spec))
         if servers.stays_suspended(server):
             if claim != disk_alone:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, ShrinkClaim, Transition
-from hostler.model.allocations import Claim
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import Conflict
 from hostler.model.guests import PAUSES, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
@@ -40,7 +40,8 @@ def without_claim(server: Server) -> Server:
 
 
 def keep_only_disk(server: Server, host: str) -> ShrinkClaim:
-    return ShrinkClaim(Claim.of(server.id, host, server.spec.allocation().only_disk()))
+    disk_mb = server.spec.flavor.amounts.disk_mb + (server.extra_disk_mb or 0)
+    return ShrinkClaim(Claim(server.id, host, Amounts(disk_mb=disk_mb)))
 
 
 def asked(server: Server, action: Action, caller: Caller, ctx: Context) -> ActionEvent:

@@ -7,7 +7,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import common, shelving
+from conductor.lifecycle import common, extra_disk, shelving
 from conductor.lifecycle.events import Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.writes import Writes
@@ -42,6 +42,7 @@ def adopt(
         server,
         host=host,
         holds_quota=True,
+        extra_disk_mb=None,  # the repair has claimed its flavor
         machine=server.machine or guest.machine,
         launched_at=server.launched_at or tx.now,
         generation=max(server.generation, guest.generation) + 1,
@@ -101,7 +102,9 @@ def record_resize(
     """From the guest's spec and labels, it takes what comes and goes with a flavor."""
     spec = replace(server.spec, flavor=spec.flavor, needs=spec.needs)
     labels = replace(server.labels, auto_disk_config=labels.auto_disk_config)
-    resized = steps.forget_unrestored(replace(server, spec=spec, labels=labels), power)
+    resized = steps.forget_unrestored(
+        replace(server, spec=spec, labels=labels, extra_disk_mb=None), power
+    )
     return _write(tx, server, Transition(resized))
 
 
@@ -125,7 +128,7 @@ def _store(tx: Transaction, before: Server, after: Server, by: Caller) -> Server
 
 def _write(tx: Transaction, before: Server, transition: Transition) -> Server:
     writes = Writes()
-    writes.add(before, transition)
+    writes.add(before, replace(transition, server=extra_disk.settled(before, transition.server)))
     writes.store(tx)
     # As stored, since saving may begin a period of usage, and a repair may save it again.
     return servers.get_many(tx, [before.id])[before.id]

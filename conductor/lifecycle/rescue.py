@@ -6,7 +6,7 @@ After a failure either disk may be the one that boots. So the server is in error
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import common
+from conductor.lifecycle import common, extra_disk
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.errors import Conflict
 from hostler.model.guests import ServerResult
@@ -22,6 +22,7 @@ def begin(server: Server, image: Image, ctx: Context) -> Transition:
             f"Cannot rescue server {server.id}: its guest may have either flavor of a resize. "
             "Hard-reboot it first."
         )
+    server = extra_disk.for_rescue(server, image)
     return Transition(server.begin_task(Task.RESCUING, ctx.now, rescue=Rescue(image=image)))
 
 

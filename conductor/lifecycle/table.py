@@ -11,6 +11,7 @@ from conductor.lifecycle import (
     common,
     delete,
     events,
+    extra_disk,
     power,
     rescue,
     reset,
@@ -64,6 +65,8 @@ _REDEFINING = (Task.REBUILDING, Task.RESCUING, Task.UNRESCUING)
 def step(server: Server, event: Event, ctx: Context) -> Transition:
     """Only a request or an early report is refused. Others that do not apply change nothing."""
     taken = _route(server, event, ctx)
+    if server.extra_disk_mb and taken.server is not server:
+        taken = replace(taken, server=extra_disk.settled(server, taken.server))
     if (
         server.rebuild
         and isinstance(event, events.CommandFinished)
@@ -171,6 +174,8 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
         return rescue.leave(server, ctx).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
         return steps.restore_again(server, ctx).after(accepted)
+    if row.task is Task.SAVING:
+        server = extra_disk.for_suspend(server)
     return Transition(server.begin_task(row.task, ctx.now), (accepted,))
 
 

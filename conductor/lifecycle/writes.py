@@ -14,6 +14,7 @@ from conductor.lifecycle.events import (
     Transition,
 )
 from hostler.ledger import claims, holdings, hosts, moves, servers
+from hostler.ledger.claims import disks
 from hostler.ledger.images import snapshots
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers, shelves
 from hostler.ledger.servers.states import save_states
@@ -60,6 +61,7 @@ class Writes:
         if (
             server.rebuild is not before.rebuild
             or server.rescue is not before.rescue
+            or server.extra_disk_mb != before.extra_disk_mb
             or server.spec is not before.spec
             or server.unrestored is not before.unrestored
         ):
@@ -108,6 +110,11 @@ class Writes:
         events.add(tx, self._events)
         if self._shrunk:
             claims.shrink(tx, self._shrunk)
+        for server in self._rebuilt.values():
+            old = self._stored[server.id]
+            if old.host and server.extra_disk_mb != old.extra_disk_mb:
+                disk_mb = old.spec.flavor.amounts.disk_mb + (server.extra_disk_mb or 0)
+                disks.resize(tx, server.id, old.host, disk_mb)
         hosts.count_builds(tx, self._built_on, self._failed_on)
         leftovers.add(tx, self._left_behind)
         gone = leftovers.settle(tx, self.unawaited)

@@ -16,6 +16,7 @@ from conductor.servers.create import ServerCreator
 from conductor.servers.validate import CreateRequest, Validator, other_machine_type
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts, servers
+from hostler.ledger.claims import disks
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
@@ -54,7 +55,13 @@ class ServerService:
     def act(
         self, caller: Caller, server_id: str, operation: Operation, by_admin: bool = False
     ) -> None:
-        self.apply(server_id, Requested(operation, caller, by_admin))
+        event = Requested(operation, caller, by_admin)
+        if operation is not Operation.SUSPEND:
+            self.apply(server_id, event)
+            return
+        with self._ledger.transaction() as tx:
+            saving = self._apply_with_disk(tx, server_id, event, "saved memory")
+        self._dispatcher.drive(saving)
 
     def reset_state(self, caller: Caller, server_id: str, to_error: bool) -> None:
         self.apply(server_id, ResetRequested(to_error, caller))
@@ -111,8 +118,21 @@ class ServerService:
                 admin_pass=request.admin_pass,
                 image=spec.image,
             )
-            rescuing = self._transitions.apply_one(tx, server.id, event)
+            rescuing = self._apply_with_disk(tx, server.id, event, "rescue disk")
         self._dispatcher.drive(rescuing)
+
+    def _apply_with_disk(
+        self, tx: Transaction, server_id: str, event: Requested, purpose: str
+    ) -> list[Server]:
+        """For a request that adds disk to the server's claim. A refusal undoes the transaction."""
+        (server,) = self._transitions.apply_one(tx, server_id, event)
+        assert server.host is not None
+        if server.extra_disk_mb and disks.free_mb(tx, server.host) < 0:
+            raise Conflict(
+                f"{actions.cannot(actions.ACTIONS[event.operation], server)}: its {purpose} needs "
+                f"{server.extra_disk_mb} MiB of disk, and its host has less than that free."
+            )
+        return [server]
 
     def apply(self, server_id: str, event: Event) -> Server | None:
         """Save what the event leads to, and send for the server's new task if it has one."""

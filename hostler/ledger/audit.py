@@ -74,6 +74,7 @@ class ServerRow(NamedTuple):
     holding: Holding | None = None
     shelf: Shelf | None = None
     snapshot: Snapshot | None = None
+    extra_disk_mb: int | None = None
 
 
 class LeaseRow(NamedTuple):

@@ -237,6 +237,7 @@ servers = _table(
         spec=_SPEC,
         key_name=Name,
         admin_pass=LongText,
+        extra_disk_mb=sa.BigInteger,
         host=Name,  # to search by host, go through `claims`
         generation=sa.BigInteger,
         machine=Packed(Machine, shared=True),

@@ -315,6 +315,7 @@ class Server(Struct, frozen=True, kw_only=True):
     retry: Retry | None = None
     rebuild: Rebuild | None = None
     rescue: Rescue | None = None
+    extra_disk_mb: int | None = None  # of its claim, for its saved memory or its rescue disk
     move: Move | None = None
     unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
     snapshot: Snapshot | None = None

@@ -150,7 +150,7 @@ class LibvirtDriver(Driver):
     def rescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
         self._connection.check_settled(server_id)
         spec, own = self._with_mtus(spec), self._disks_of(server_id)
-        least = replace(spec, root_gb=0, ephemeral_gb=0, swap_mb=0)  # since no claim covers it
+        least = replace(spec, root_gb=0, ephemeral_gb=0, swap_mb=0)  # only that is claimed
         rescue = self._store.make(server_id, generation, least)
         self._power.power_off(server_id, self._options.shutdown_timeout)
         self._define(server_id, spec, own.behind(rescue))

@@ -107,6 +107,7 @@ def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
             "spec": s.spec,
             "rebuild": s.rebuild,
             "rescue": s.rescue,
+            "extra_disk_mb": s.extra_disk_mb,
             "unrestored": s.unrestored,
         }
         for s in changed

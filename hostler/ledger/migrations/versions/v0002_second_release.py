@@ -121,6 +121,7 @@ def _store_usage_by_resource() -> None:
 def _add_what_server_actions_keep() -> None:
     op.add_column("servers", sa.Column("admin_pass", _LONG_TEXT))
     op.add_column("servers", sa.Column("rescue", _LONG_TEXT))
+    op.add_column("servers", sa.Column("extra_disk_mb", sa.BigInteger()))
 
 
 def _prepare_for_snapshots() -> None:
