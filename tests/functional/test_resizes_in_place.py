@@ -1,8 +1,11 @@
 """A pinned server that is resized on its host holds both fits, which may overlap."""
 
+from unittest import mock
+
 import pytest
 
 from hostler.cli.client import Refused
+from hostler.model.allocations import Allocation
 from tests.functional.steps.moves import moved
 from tests.support.samples.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
 from tests.support.sizes import shape
@@ -123,3 +126,12 @@ def test_a_guest_that_does_not_start_with_its_new_pins_gets_its_old_ones_back(cl
     cloud.hypervisor(cloud.host("a")).fail("arrive")
     assert moved(cloud, server_id, "resize", {"flavorRef": flavor(cloud, "6c/2G")})[0] == "ACTIVE"
     assert (fit(cloud, server_id), held(cloud)) == (former, (2, 1024))
+
+
+def test_the_audit_finds_a_claim_that_lacks_the_former_guests_pins(cloud):
+    server_id = cloud.member.boot(flavorRef=flavor(cloud, "4c/1G")).id
+    with mock.patch.object(Allocation, "at_least", lambda new, _: new):
+        moved(cloud, server_id, "resize", {"flavorRef": flavor(cloud, "2c/1G")})
+    found = [each["message"] for each in cloud.violations()]
+    assert any("CPUs and pages that a revert would give it" in message for message in found)
+    decide(cloud, server_id, "confirmResize")
