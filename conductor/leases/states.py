@@ -24,6 +24,7 @@ STALLED_SAVE_SECONDS = 30.0
 
 # What a lease that closes, or goes back in the queue, forgets of its turn.
 _NO_TURN = {"eviction": None, "first_since": None, "holds_until": None}
+_AT_REST = (None, Task.SNAPSHOTTING, Task.BACKING_UP)  # of a suspended server, these need no room
 _SPENT = "Its lease was preempted, and a failed rebuild had left it with no guest to keep."
 
 
@@ -135,7 +136,7 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
             {server.id: destroy for server in undone if server.task is not Task.REQUEUEING},
         )
     else:
-        undone = [s for s in staying if s.state is not State.SUSPENDED or s.task]
+        undone = [s for s in staying if s.state is not State.SUSPENDED or s.task not in _AT_REST]
         transition = _suspend(lease, undone, now)
     if undone or len(staying) < len(servers):
         return transition
