@@ -6,11 +6,11 @@ import math
 from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from conductor.leases import server_changes, states
+from conductor.leases import saved_memory, server_changes, states
 from conductor.leases.states import LeaseTransition
 from conductor.lifecycle.events import DeletedByLease, Event, Preempted, ResizePreempted
 from conductor.lifecycle.transitions import ServerEvent, Transitions
@@ -126,6 +126,7 @@ class LeaseService:
         transitions = [
             _bounded(states.advance(each, members[each.id], tx.now), tx.now) for each in due
         ]
+        transitions = saved_memory.within_free_disk(tx, transitions, chain(*members.values()))
         return transitions, self._take(tx, transitions)
 
     def _take(self, tx: Transaction, transitions: list[LeaseTransition]) -> list[Server]:

@@ -1,34 +1,39 @@
-"""Disk that a server claims beyond its flavor's: for its saved memory, or for a rescue disk.
+"""Disk that a server claims beyond its flavor's: for its saved memory, and for a rescue disk.
 
-Only a request adds to it, since only a request can be refused. It goes with whatever step shows
-that the host no longer has those files.
+Whoever begins a suspension or a rescue checks that the host has room for it. It goes with whatever
+step shows that the host no longer has those files.
 """
 
 from msgspec.structs import replace
 
 from hostler.model.guests import Power
-from hostler.model.images import Image
 from hostler.model.servers import Server, Task
 
 _MIB = 2**20
 
 
-def for_suspend(server: Server) -> Server:
-    return _at_least(server, server.spec.flavor.memory_mb)
+def grown(server: Server) -> Server:
+    """For one that has just begun such a task. Files of an earlier one may still be there."""
+    return replace(server, extra_disk_mb=max(server.extra_disk_mb or 0, _due_mb(server)) or None)
 
 
-def for_rescue(server: Server, image: Image) -> Server:
-    return _at_least(server, -(-image.data.virtual_size // _MIB) if image.data else 0)
-
-
-def _at_least(server: Server, disk_mb: int) -> Server:
-    """Those of an earlier suspend or rescue go before the guest can write to the new."""
-    return replace(server, extra_disk_mb=max(server.extra_disk_mb or 0, disk_mb) or None)
+def growth_to_preempt(server: Server) -> int:
+    """The MiB that it would add by being suspended for a reservation."""
+    due = _due_mb(replace(server, task=Task.SUSPENDING))
+    return max(0, due - (server.extra_disk_mb or 0))
 
 
 def settled(before: Server, server: Server) -> Server:
-    """A move takes neither along, and its two claims must be of the flavors' sizes."""
-    needed = server.rescue or server.task is Task.SAVING or server.power is Power.SUSPENDED
-    if needed and server.host == before.host and server.move is None:
+    if server.host != before.host or server.move:  # a move takes neither file along
+        return replace(server, extra_disk_mb=None)
+    if server.rescue and not server.rescue.certain:  # an earlier one's disk may be in use
         return server
-    return replace(server, extra_disk_mb=None)
+    return replace(server, extra_disk_mb=min(server.extra_disk_mb or 0, _due_mb(server)) or None)
+
+
+def _due_mb(server: Server) -> int:
+    flavor, data = server.spec.flavor, server.rescue.image.data if server.rescue else None
+    saves = server.task in (Task.SAVING, Task.SUSPENDING) or server.power is Power.SUSPENDED
+    # With a disk of 0, the operator has chosen to keep the server's files out of the ledger.
+    memory_mb = flavor.memory_mb if saves and flavor.root_gb else 0
+    return memory_mb + (-(-data.virtual_size // _MIB) if data else 0)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import common
+from conductor.lifecycle import common, extra_disk
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
@@ -74,9 +74,11 @@ def stays_saved(server: Server) -> bool:
 
 def preempt(server: Server, save: bool, ctx: Context) -> Transition:
     # A guest that is saved already takes no time, and a shutdown would drop its memory.
-    save = save or (server.state, server.task) == (State.SAVED, None)
-    task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
+    keeps = save or (server.state, server.task) == (State.SAVED, None)
+    task = Task.SUSPENDING if keeps and server.state is not State.ERROR else Task.SHUTTING_DOWN
     step = _vacate(server, task, ctx)
+    if save and task is Task.SUSPENDING:
+        step = Transition(extra_disk.grown(step.server))
     if server.task in (None, Task.WAKING):
         return step
     too_slow = server.task is Task.SUSPENDING

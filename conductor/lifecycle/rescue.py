@@ -22,8 +22,8 @@ def begin(server: Server, image: Image, ctx: Context) -> Transition:
             f"Cannot rescue server {server.id}: its guest may have either flavor of a resize. "
             "Hard-reboot it first."
         )
-    server = extra_disk.for_rescue(server, image)
-    return Transition(server.begin_task(Task.RESCUING, ctx.now, rescue=Rescue(image=image)))
+    begun = server.begin_task(Task.RESCUING, ctx.now, rescue=Rescue(image=image))
+    return Transition(extra_disk.grown(begun))
 
 
 def leave(server: Server, ctx: Context) -> Transition:

@@ -174,9 +174,8 @@ def _requested(server: Server, request: events.Requested, ctx: Context) -> Trans
         return rescue.leave(server, ctx).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
         return steps.restore_again(server, ctx).after(accepted)
-    if row.task is Task.SAVING:
-        server = extra_disk.for_suspend(server)
-    return Transition(server.begin_task(row.task, ctx.now), (accepted,))
+    begun = server.begin_task(row.task, ctx.now)
+    return Transition(extra_disk.grown(begun) if row.task is Task.SAVING else begun, (accepted,))
 
 
 def _deleted_by_lease(server: Server, deletion: events.DeletedByLease, ctx: Context) -> Transition:

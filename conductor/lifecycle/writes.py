@@ -110,11 +110,8 @@ class Writes:
         events.add(tx, self._events)
         if self._shrunk:
             claims.shrink(tx, self._shrunk)
-        for server in self._rebuilt.values():
-            old = self._stored[server.id]
-            if old.host and server.extra_disk_mb != old.extra_disk_mb:
-                disk_mb = old.spec.flavor.amounts.disk_mb + (server.extra_disk_mb or 0)
-                disks.resize(tx, server.id, old.host, disk_mb)
+        if self._rebuilt:
+            self._resize_disks(tx)
         hosts.count_builds(tx, self._built_on, self._failed_on)
         leftovers.add(tx, self._left_behind)
         gone = leftovers.settle(tx, self.unawaited)
@@ -127,6 +124,16 @@ class Writes:
         config_drives.forget(tx, self._servers.values())
         if self._leased:
             server_changes.follow(tx, self._leased)
+
+    def _resize_disks(self, tx: Transaction) -> None:
+        pairs = ((self._stored[id_], new.extra_disk_mb) for id_, new in self._rebuilt.items())
+        sizes = {
+            (old.id, old.host): old.spec.flavor.amounts.disk_mb + (extra_mb or 0)
+            for old, extra_mb in pairs
+            if old.host and extra_mb != old.extra_disk_mb
+        }
+        if sizes:
+            disks.resize(tx, sizes)
 
 
 def _removal(server: Server, host: str, operation: Operation) -> ServerCommand:

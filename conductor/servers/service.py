@@ -16,7 +16,7 @@ from conductor.servers.create import ServerCreator
 from conductor.servers.validate import CreateRequest, Validator, other_machine_type
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts, servers
-from hostler.ledger.claims import disks
+from hostler.ledger.claims.disks import FreeDisk
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
@@ -127,7 +127,8 @@ class ServerService:
         """For a request that adds disk to the server's claim. A refusal undoes the transaction."""
         (server,) = self._transitions.apply_one(tx, server_id, event)
         assert server.host is not None
-        if server.extra_disk_mb and disks.free_mb(tx, server.host) < 0:
+        # Its claim has grown already, so it is enough that the host is not overdrawn.
+        if server.extra_disk_mb and not FreeDisk(tx, [server.host]).take(server.host, 0):
             raise Conflict(
                 f"{actions.cannot(actions.ACTIONS[event.operation], server)}: its {purpose} needs "
                 f"{server.extra_disk_mb} MiB of disk, and its host has less than that free."

@@ -72,3 +72,22 @@ def test_a_rescue_disk_is_claimed_until_the_unrescue(cloud):
     with pytest.raises(Refused, match=r"rescue disk needs 1 MiB of disk.*409"):
         cloud.member.act(server.id, "rescue", rescue)
     assert cloud.server(server.id).status == "ACTIVE"
+
+
+@pytest.mark.hosts(a=shape("2c/8G", disk_gb=5))
+def test_a_preemption_shuts_down_the_guests_for_whose_memory_there_is_no_disk(cloud):
+    batch = cloud.admin.lease(SIZE, count=2, start="best_effort", preemptible=True)
+    for server_id in batch["servers"]:
+        host = cloud.settled(server_id).host
+    urgent = cloud.admin.lease("2c/1G", start="+00:10:00", duration="01:00:00")
+    cloud.advance(600)
+    cloud.await_lease(batch, state="suspended")
+    assert cloud.settled(urgent["servers"][0]).status == "ACTIVE"
+    guests = cloud.hypervisor(host).guests()
+    assert sorted(guests[each] for each in batch["servers"]) == ["off", "suspended"]
+    assert (claimed_mb(cloud), cloud.violations()) == (5120, [])
+
+    cloud.admin.cancel(urgent)
+    cloud.await_lease(batch, state="running")
+    assert [cloud.settled(each).status for each in batch["servers"]] == ["ACTIVE"] * 2
+    assert claimed_mb(cloud) == 2048

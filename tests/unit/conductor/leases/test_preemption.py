@@ -53,7 +53,9 @@ def losses(cloud, server):
 
 def assert_keeps_only_its_disks(cloud, lease_id):
     assert get_lease(cloud, lease_id).state is LeaseState.SUSPENDED
-    assert (get_host(cloud, "a").used, get_host(cloud, "a").claims) == (Amounts(0, 0, 2048), 2)
+    saved = [s for s in servers_of(cloud, lease_id) if s.power is Power.SUSPENDED]
+    disk = Amounts(disk_mb=2048 + sum(server.spec.flavor.memory_mb for server in saved))
+    assert (get_host(cloud, "a").used, get_host(cloud, "a").claims) == (disk, 2)
     assert not any(losses(cloud, server) for server in servers_of(cloud, lease_id))
 
 
@@ -85,7 +87,7 @@ def test_a_suspended_lease_keeps_its_disks_and_the_rest_of_its_time(make_cloud, 
     lease = get_lease(cloud, lease_id)
     assert (lease.state, lease.time_left, lease.preemptions) == (LeaseState.SUSPENDED, 70, 1)
     assert (lease.eviction, lease.ends_at, lease.due_at) == (None, None, None)
-    assert (get_host(cloud, "a").used, get_host(cloud, "a").claims) == (Amounts(0, 0, 2048), 2)
+    assert (get_host(cloud, "a").used, get_host(cloud, "a").claims) == (Amounts(0, 0, 4096), 2)
 
     start_lease(cloud, lease_id)
     assert verbs(cloud, lease_id) == [Operation.WAKE] * 2
