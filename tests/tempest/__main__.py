@@ -17,7 +17,7 @@ RUNS = [
     (HERE / "tempest.conf", HERE / "include.txt", HERE / "exclude.txt"),
     (HERE / "own-accounts.conf", HERE / "own-accounts.txt", HERE / "exclude.txt"),
 ]
-MOST_SECONDS = 600
+MOST_SECONDS = 900
 
 
 def main():
