@@ -11,7 +11,7 @@ from hostler.cli.local.settings import REAL_HOST, Settings, new_password
 from hostler.ledger import checks, flavors, hosts, identity, images
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.migrations import migrate
+from hostler.ledger.migrations import migrate, version
 from hostler.ledger.session import Transaction
 from hostler.model.errors import ConfigError
 from hostler.model.flavors import Flavor
@@ -50,6 +50,7 @@ def prepared_ledger(conf: ConfigOpts, fleet: Container[str] = ()) -> Iterator[Le
     """Migrated and seeded, and ready for the agents of these hosts."""
     migrate.upgrade(conf.database.connection, down_time=0)  # none of its services runs yet
     with closing(Ledger(conf.database.connection)) as ledger:
+        version.require_current(ledger)
         with ledger.transaction() as tx:
             _seed_catalog(tx)
             _mark_departed_hosts_down(tx, fleet)

@@ -4,12 +4,15 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from hostler.cli.local.seed import prepared_ledger
 from hostler.ledger import change_log, claims, flavors, hosts, purge, schema, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate, version
@@ -36,6 +39,17 @@ def test_an_unmigrated_database_is_refused_with_the_fix(tmp_path):
         pytest.raises(ConfigError, match="hostler db sync"),
     ):
         version.require_current(ledger)
+
+
+def test_a_ledger_that_lacks_a_column_is_refused_at_once(tmp_path):
+    """A service would wait for ever, as it does for a database that is away."""
+    conf = SimpleNamespace(database=SimpleNamespace(connection=f"sqlite:///{tmp_path}/ledger.db"))
+    with prepared_ledger(conf) as ledger, ledger.transaction() as tx:
+        tx.execute(sa.text("ALTER TABLE servers DROP COLUMN shelf"))
+        tx.execute(sa.text("DROP TABLE fences"))
+    lacks = r"lacks the table fences, the column servers\.shelf\."
+    with pytest.raises(ConfigError, match=lacks), prepared_ledger(conf):
+        pass
 
 
 @pytest.mark.parametrize(
