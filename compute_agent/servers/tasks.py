@@ -21,7 +21,7 @@ from compute_agent.servers.late_check import Refusal
 from compute_agent.servers.power_reports import in_boot
 from compute_agent.tasks.commands import TaskHandler
 from compute_agent.tasks.locks import Lock, Locks
-from compute_agent.tasks.steps import Do, Slots, Steps
+from compute_agent.tasks.steps import Do, Signal, Slots, Steps
 from hostler.model.guest_specs import ImageTarget
 from hostler.model.guests import Operation, Power, ServerCommand, ServerResult
 from hostler.model.server_groups import GroupCheck
@@ -38,6 +38,7 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         self._builds = Slots(context.settings.max_concurrent_builds)
         self._snapshots = Slots(context.settings.max_concurrent_snapshots)
         self._uploads: dict[str, ImageUpload] = {}  # by server, while the driver has them
+        self._turns: dict[str, Signal] = {}  # by image, while its snapshot waits for a slot
 
     def received(self, command: ServerCommand) -> None:
         self._context.remember(command)
@@ -47,6 +48,8 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         upload = self._uploads.get(command.server_id)
         if upload and command.image and command.image.id == upload.target.id:
             upload.target = command.image
+        if command.image and command.image.deleted and command.image.id in self._turns:
+            self._snapshots.let_pass(command.image.project_id, self._turns[command.image.id])
 
     def ignored(self, record: ServerResult) -> None:
         # As a rule it was a late copy. If not, conductors must hear of the newer one.
@@ -113,7 +116,11 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         """It waits for a slot without its lock, so that a delete need not."""
         self._locks.release(lock)
         self._locks.check(lock)
-        yield from self._snapshots.take()
+        turn = self._turns[target.id] = Signal()
+        try:
+            yield from self._snapshots.take(target.project_id, turn)
+        finally:
+            self._turns.pop(target.id, None)
         try:
             yield from self._locks.acquire(lock)
             boot_id = yield Do(self._driver.boot_id)

@@ -50,23 +50,39 @@ class Runner(Protocol):
 
 
 class Slots:
-    """A limit on how many tasks do something at once. The first to ask is served first."""
+    """A limit on how many tasks do something at once.
+
+    Owners take turns, and of one owner's tasks the first to ask is served first.
+    """
 
     def __init__(self, count: int) -> None:
-        self._free = count
-        self._queue: deque[Signal] = deque()
+        self._free = count  # below 0 while a task that was let pass has one
+        self._queues: dict[str, deque[Signal]] = {}  # by owner, in the order of their turns
 
-    def take(self) -> Steps[bool]:
-        """Returns whether the task had to wait."""
-        if self._free:
+    def take(self, owner: str = "", turn: Signal | None = None) -> Steps[bool]:
+        """Returns whether the task had to wait. `turn` is for `let_pass`."""
+        if self._free > 0:
             self._free -= 1
             return False
-        self._queue.append(signal := Signal())
-        yield signal
+        self._queues.setdefault(owner, deque()).append(turn := turn or Signal())
+        yield turn
         return True
 
+    def let_pass(self, owner: str, turn: Signal) -> None:
+        """Beyond the limit, for a task that has nothing left to do but end."""
+        if turn in (queue := self._queues.get(owner, deque())):
+            queue.remove(turn)
+            if not queue:
+                del self._queues[owner]
+            self._free -= 1
+            turn.fire()
+
     def give_back(self) -> None:
-        if self._queue:
-            self._queue.popleft().fire()
-        else:
+        if self._free < 0 or not self._queues:
             self._free += 1
+            return
+        queue = self._queues.pop(owner := next(iter(self._queues)))
+        turn = queue.popleft()
+        if queue:
+            self._queues[owner] = queue
+        turn.fire()

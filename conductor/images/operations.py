@@ -139,12 +139,14 @@ def _check_edit(context: Context, old: Image, new: Image) -> None:
 
 
 def check_properties(image: Image, properties: dict[str, str]) -> None:
-    if len(properties) > MOST_PROPERTIES:
+    # A snapshot adds its own to those that it inherits, and must still take other edits.
+    if len(properties) > max(MOST_PROPERTIES, len(image.properties)):
         raise Invalid(f"An image may have at most {MOST_PROPERTIES} properties.")
     for key, text in properties.items() - image.properties.items():
         if key.startswith("os_glance"):  # tools take these for the service's own word
             raise Forbidden(f"The property {key} is reserved, like all that begin with os_glance.")
         check_property(key, text)
-    if image.data is None and image.status in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
+    is_ready = image.status in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED)
+    if is_ready and (image.data is None or image.data.simulated):
         for key, text in (SIMULATED_ONLY.items() & image.properties.items()) - properties.items():
-            raise Forbidden(f"Image {image.id} has no data, so its {key} must stay {text}.")
+            raise Forbidden(f"Image {image.id} holds no real disk, so its {key} must stay {text}.")

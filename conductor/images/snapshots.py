@@ -83,4 +83,6 @@ def expired_backups(db: Reader, server: Server, newest: Snapshot) -> list[str]:
         order=[("created_at", True), ("id", True)],
     )
     whole = [(image.id, image.protected) for image in search.find(db, series) if image.data]
+    # Its time is from one conductor's clock, which may be behind that of an earlier backup.
+    whole.sort(key=lambda each: each[0] != made.id)
     return [image_id for image_id, protected in whole[newest.rotation :] if not protected]

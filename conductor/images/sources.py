@@ -13,7 +13,7 @@ from hostler.ledger.images import snapshots
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import DiskKind, ImageSource, ImageTarget
 from hostler.model.images import Image
-from hostler.model.servers import Server, Snapshot
+from hostler.model.servers import Server
 
 _PURPOSE = b"image tickets"
 
@@ -86,9 +86,9 @@ class ImageSources:
             if image.data and image.disk_format
         }
 
-    def targets(self, db: Reader, wanted: Sequence[Snapshot]) -> dict[str, ImageTarget]:
-        """By image id."""
-        if not (ids := {each.image_id: each for each in wanted}):
+    def targets(self, db: Reader, some: Sequence[Server]) -> dict[str, ImageTarget]:
+        """By image id, for those that have a snapshot."""
+        if not (ids := {s.snapshot.image_id: (s, s.snapshot) for s in some if s.snapshot}):
             return {}
         keys, deleted = load_keys(self._key_repository), snapshots.deleted_images(db, ids)
         return {
@@ -96,11 +96,12 @@ class ImageSources:
                 id=image_id,
                 url=f"{self._uploads_url}/{image_id}",
                 ticket=issue_ticket(keys, upload_name(image_id), self._clock() + self._lifetime),
+                project_id=server.project_id,
                 deleted=image_id in deleted,
                 disk=snapshot.disk,
                 must_quiesce=snapshot.must_quiesce,
             )
-            for image_id, snapshot in ids.items()
+            for image_id, (server, snapshot) in ids.items()
         }
 
 

@@ -328,6 +328,7 @@ def _complete(
     if offer and offer.simulated:
         kept = {key: text for key, text in image.properties.items() if key != "hypervisor_type"}
         image = replace(image, properties=kept | SIMULATED_ONLY)
+        data = replace(data, simulated=True)
     images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data, snapshot_of=None))
     if image.shelf_of:  # a ledger that is restored to an earlier time could not tell
         LOG.info(

@@ -47,7 +47,7 @@ class CommandBuilder:
             db, {server.group_id for server in making if server.group_id}
         )
         specs = self._guest_specs(db, making, joined)
-        targets = self._images.targets(db, [s.snapshot for s in waiting if s.snapshot])
+        targets = self._images.targets(db, waiting)
         hard_groups = {group.id for group in joined.values() if group.policy.hard}
         commands = []
         for server in waiting:
@@ -123,7 +123,7 @@ class CommandBuilder:
                 devices=needs.devices,
                 limits=needs.limits,
                 realtime_vcpus=needs.realtime_vcpus,
-                image=sources.get(image_id),
+                image=None if _brings_its_base(server) else sources.get(image_id),
                 saved_disks=saved.get(server.id),
                 nics=nics,
                 seed=drive,
@@ -148,6 +148,11 @@ def _is_newcomer(server: Server) -> bool:
     if (move := server.move) is None:
         return server.task is Task.SPAWNING
     return server.task is Task.PREPARING and not (move.returning or move.in_place)
+
+
+def _brings_its_base(server: Server) -> bool:
+    """A destination fetches the image to spare the source, if the guest's disk rests on it."""
+    return server.spec.unshelved and server.task is Task.PREPARING
 
 
 def _stays_off(server: Server) -> bool:

@@ -1,5 +1,6 @@
 """Beginning a server's snapshot or backup, and what follows its result or its image's delete."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,6 +17,8 @@ from hostler.model.guests import ServerResult
 from hostler.model.identity import Caller
 from hostler.model.images import Image
 from hostler.model.servers import Server, Snapshot
+
+LOG = logging.getLogger(__name__)
 
 
 class SnapshotService:
@@ -51,6 +54,12 @@ class SnapshotService:
         for image_id in reversed(expired):
             with suppress(NotFound, Forbidden):  # its owner has just deleted or protected it
                 self._delete_image(image_id)
+                LOG.info(
+                    "Backup %s of server %s is deleted, by the rotation of request %s",
+                    image_id,
+                    server.id,
+                    server.request_id,
+                )
 
     def abort(self, server_id: str) -> None:
         """The image is deleted, so the server's command now tells its host to give up."""

@@ -40,6 +40,7 @@ class ImageTarget(Struct, frozen=True, kw_only=True):
     id: str
     url: str
     ticket: str  # lets its bearer give this image its data for a while; never logged
+    project_id: str = ""  # projects take turns at a host's slots for snapshots
     deleted: bool = False  # so the host is to give up
     disk: DiskKind | None = None  # for a shelve
     must_quiesce: bool = False

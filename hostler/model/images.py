@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 DISK_FORMATS = ("raw", "qcow2")
-# What keeps an image that has a name and no data off real hosts.
+# What keeps an image that has no real data off real hosts.
 SIMULATED_ONLY = {"img_hv_type": "simulated"}
 
 
@@ -39,7 +39,7 @@ class Member(Struct, frozen=True):
     updated_at: float
 
 
-class ImageData(Struct, frozen=True, kw_only=True):
+class ImageData(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An upload that was accepted. It never changes."""
 
     file_id: str
@@ -47,6 +47,7 @@ class ImageData(Struct, frozen=True, kw_only=True):
     virtual_size: int
     md5: str
     sha512: str
+    simulated: bool = False  # a simulated host sent it in place of a disk
 
 
 class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -117,6 +117,7 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hints: Hints = Hints()
     availability_zone: str | None = None
     networks: tuple[str, ...] = ()
+    unshelved: bool = False  # since its last rebuild, so its root disk does not rest on `image`
 
     def allocation(self, fit: Fit | None = None) -> Allocation:
         """What it takes of a host on which it has that fit."""

@@ -1,6 +1,7 @@
 """Snapshots and backups. Whatever happens meanwhile, the image ends whole or gone."""
 
 import shutil
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from compute_agent.images import upload
 from conductor.images import store
+from conductor.images.operations import MOST_PROPERTIES
 from hostler.cli.client import Refused
 from hostler.ledger import images
 from hostler.model.images import Image
@@ -30,10 +32,11 @@ def names(cloud):
     return sorted(image["name"] for image in cloud.member.images().values())
 
 
-def change(cloud, image_id, key, value):
+def change(cloud, image_id, key, value, expect=200):
     headers = {"Content-Type": "application/openstack-images-v2.1-json-patch"}
-    patch = [{"op": "add", "path": f"/{key}", "value": value}]
-    cloud.member.client.patch(f"/image/v2/images/{image_id}", patch, headers=headers, expect=200)
+    patch = {"op": "remove"} if value is None else {"op": "add", "value": value}
+    path = f"/image/v2/images/{image_id}"
+    cloud.member.client.patch(path, [patch | {"path": f"/{key}"}], headers=headers, expect=expect)
 
 
 def failure(cloud, server_id):
@@ -115,6 +118,20 @@ def test_properties_are_inherited_and_a_simulated_disk_is_kept_off_real_hosts(cl
     image = saved(cloud, cloud.member.boot(imageRef=base.id).id, cloud.admin)
     assert image.items() >= (kept | {"min_ram": 64, "img_hv_type": "simulated"}).items()
     assert (image["owner"], image.keys() & dropped.keys()) == (cloud.member.project_id, set())
+    for value in (None, "qemu"):
+        change(cloud, image["id"], "img_hv_type", value, expect=403)
+    change(cloud, image["id"], "os_distro", None)
+
+
+@on_sqlite
+def test_the_snapshot_of_an_image_with_the_most_properties_can_be_edited(cloud):
+    full = {f"note{number}": "" for number in range(MOST_PROPERTIES)}
+    base = Image(id=str(uuid.uuid4()), name="", properties=full)
+    cloud.ledger.write(lambda tx: images.add(tx, base))
+    image_id = saved(cloud, cloud.member.boot(imageRef=base.id).id)["id"]
+    change(cloud, image_id, "protected", True)
+    change(cloud, image_id, "note0", None)
+    change(cloud, image_id, "another", "", expect=400)
 
 
 @on_sqlite
@@ -144,6 +161,19 @@ def test_backups_rotate_by_server_and_type(cloud):
     change(cloud, newest["id"], "protected", True)
     assert saved(cloud, first, name="5", backup_type="daily", rotation=0) is None
     assert names(cloud) == ["2", "4", "of another", "snapshot"]
+
+
+@on_sqlite
+def test_a_backup_is_the_newest_whatever_the_clocks_say(cloud, caplog):
+    caplog.set_level("INFO", "conductor.servers.snapshots")
+    server = cloud.member.boot()
+    old_id = saved(cloud, server.id, name="old", **DAILY)["id"]
+    with cloud.ledger.transaction() as tx:
+        (old,) = images.get_many(tx, [old_id]).values()
+        images.save(tx, replace(old, created_at=old.created_at + 3600))
+    saved(cloud, server.id, name="new", **DAILY)
+    assert names(cloud) == ["new"]
+    assert f"Backup {old_id} of server {server.id} is deleted" in caplog.text
 
 
 @on_sqlite
@@ -186,6 +216,42 @@ def test_the_image_is_deleted_meanwhile(cloud, held):
     assert cloud.settled(server.id).status == "ACTIVE"
     assert failure(cloud, server.id) == upload.IMAGE_DELETED
     assert_nothing_is_left(cloud)
+
+
+@on_sqlite
+@pytest.mark.options(compute={"max_concurrent_snapshots": 1})
+def test_projects_take_turns_at_a_hosts_slots(cloud):
+    other = cloud.new_user()
+    *many, single = [user.boot() for user in [cloud.member] * 4 + [other]]
+    hypervisor = cloud.hypervisor(single.host)
+    hypervisor.hold("snapshot")
+    for user, server in zip([cloud.member] * 4 + [other], [*many, single], strict=True):
+        user.snapshot(server.id)
+        cloud.advance(1)
+    for server in (*many[:2], single, *many[2:]):
+        assert until(hypervisor.held, "the next copy") == [server.id]
+        hypervisor.let_pass(server.id)
+        cloud.settled(server.id)
+
+
+@on_sqlite
+@pytest.mark.options(compute={"max_concurrent_snapshots": 1})
+def test_deleting_the_image_frees_a_server_that_waits_for_a_slot(cloud):
+    busy, waiting, last = (cloud.member.boot() for _ in range(3))
+    hypervisor, ids = cloud.hypervisor(busy.host), {}
+    hypervisor.hold("snapshot")
+    for server in (busy, waiting, last):
+        ids[server.id] = cloud.member.snapshot(server.id)
+        cloud.advance(1)
+    cloud.member.client.image("DELETE", f"/v2/images/{ids[waiting.id]}")
+    cloud.advance(1)
+    assert cloud.server(waiting.id).task is None
+    assert failure(cloud, waiting.id) == upload.IMAGE_DELETED
+    cloud.advance(10)
+    assert hypervisor.held() == [busy.id]
+    hypervisor.release()
+    cloud.settled(last.id)
+    assert cloud.member.images()[ids[last.id]]["status"] == "active"
 
 
 @on_sqlite

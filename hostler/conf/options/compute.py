@@ -49,7 +49,7 @@ COMPUTE = [
         "max_concurrent_snapshots",
         types.integer(1),
         default=5,
-        help="The most snapshots and backups at once on each host.",
+        help="The most snapshots, backups and shelves that each host saves at once.",
     ),
     Opt(
         "packing_host_numa_cells_allocation_strategy",

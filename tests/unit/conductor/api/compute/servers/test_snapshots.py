@@ -6,11 +6,11 @@ import pytest
 
 from conductor.images.sources import ImageSources, issue_ticket
 from hostler.auth.keys import load_keys
-from hostler.ledger import images
+from hostler.ledger import images, servers
 from hostler.model.guest_specs import TICKET_HEADER, UploadOffer
 from hostler.model.guests import Power
 from hostler.model.images import Image
-from hostler.model.servers import Snapshot, State
+from hostler.model.servers import State
 
 BACKUP = {"name": "b", "backup_type": "daily", "rotation": 2}
 DISK = b"disk" * 128
@@ -94,9 +94,10 @@ def test_the_image_apis_rules_hold_too(make_api, land, tmp_path, rule, statuses)
 
 @pytest.fixture
 def target(api, land):
-    reply = ask(api, land(api, api.member.boot()), {"createImage": {"name": "a"}}, version="2.45")
-    wanted = [Snapshot(reply.json["image_id"])]
-    return api.cloud.read(ImageSources(api.conf).targets, wanted)[wanted[0].image_id]
+    server_id = land(api, api.member.boot())
+    reply = ask(api, server_id, {"createImage": {"name": "a"}}, version="2.45")
+    saving = api.cloud.read(servers.get_many, [server_id]).values()
+    return api.cloud.read(ImageSources(api.conf).targets, saving)[reply.json["image_id"]]
 
 
 def send(api, target, method="PUT", data=DISK, ticket=None, **offered):
