@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from conductor.context import Context, find_marker, read, walk
 from conductor.servers.queries import find
+from conductor.tasks.placement import PLACEMENT_SECONDS, refusal
 from hostler.ledger import hosts, moves
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Invalid, NotFound
@@ -13,7 +14,6 @@ from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server
 
-PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
 _UNDER_WAY = (MoveStatus.ACCEPTED, MoveStatus.PREPARING, MoveStatus.RUNNING)
 
 
@@ -30,8 +30,7 @@ def begin(
     on_begun()
     move = service.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
     if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
-        more = f" For each host's reason: hostler explain {server.id}" if context.is_admin else ""
-        raise Invalid(move.fault.message + more)
+        raise refusal(move.fault.message, server.id, context.is_admin)
 
 
 def search(context: Context, wanted: MoveSearch, marker: str | None) -> Iterator[Move]:

@@ -3,8 +3,6 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
-from concurrent.futures import Future
-from contextlib import suppress
 from random import Random
 
 from msgspec.structs import replace
@@ -18,6 +16,7 @@ from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.quotas import default_limits
 from conductor.servers.validate import CreateRequest, Validator, other_machine_type
 from conductor.tasks.dispatch import Dispatcher
+from conductor.tasks.placement import await_decision
 from hostler.ledger import hosts, leases, moves, quotas, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import blockers, guests
@@ -29,8 +28,6 @@ from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.quotas import Limits, Usage, allowance
 from hostler.model.servers import Action, Move, Server, Spec
-
-_FIRST_POLL_SECONDS, _MOST_POLL_SECONDS = 0.01, 0.25
 
 
 class MoveService:
@@ -130,15 +127,12 @@ class MoveService:
 
     def await_placement(self, server_id: str, move_uuid: str, seconds: float) -> Move:
         """The move is still ACCEPTED if no scheduler has decided in that time."""
-        pause = _FIRST_POLL_SECONDS
-        while True:
+
+        def look() -> Move:
             with self._ledger.read() as db:
-                move = _find(db, server_id, move_uuid)
-            if move.status is not MoveStatus.ACCEPTED or seconds <= 0:
-                return move
-            with suppress(TimeoutError):  # any conductor may have it placed, so only rows can tell
-                Future[None]().result(min(pause, seconds))
-            seconds, pause = seconds - pause, min(2 * pause, _MOST_POLL_SECONDS)
+                return _find(db, server_id, move_uuid)
+
+        return await_decision(look, lambda move: move.status is not MoveStatus.ACCEPTED, seconds)
 
     def _amend(self, server_id: str, move_uuid: str, verb: str, decided: MoveDecided) -> None:
         with self._ledger.transaction() as tx:

@@ -13,6 +13,7 @@ from conductor.lifecycle import actions, shelving
 from conductor.lifecycle.events import OffloadRequested, ShelveRequested, UnshelveRequested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
+from conductor.tasks.placement import await_decision
 from hostler.ledger import claims, hosts, images, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import guests, shelves
@@ -21,7 +22,7 @@ from hostler.model.errors import Conflict, Invalid, NotFound, OverQuota
 from hostler.model.guest_specs import DiskKind
 from hostler.model.hosts import Host
 from hostler.model.identity import Caller
-from hostler.model.servers import Server, Shelf, Spec, State
+from hostler.model.servers import Fault, Server, Shelf, Spec, State, Task
 
 _MOST_PER_TRANSACTION = 100
 _LONGEST_NAME = 255
@@ -77,7 +78,7 @@ class ShelvingService:
 
     def unshelve(
         self, caller: Caller, server_id: str, to: Destination = ANYWHERE, by_admin: bool = False
-    ) -> None:
+    ) -> Server:
         with self._ledger.transaction() as tx:
             server, host = _find(tx, server_id)
             shelving.check_may_unshelve(server, by_admin, bool(host and host.forced_down))
@@ -89,8 +90,20 @@ class ShelvingService:
             elif to != ANYWHERE:
                 raise Conflict(f"{refusal} to a zone or a host until it has been offloaded.")
             event = UnshelveRequested(spec, caller, by_admin)
-            waiting = self._transitions.apply_one(tx, server_id, event)
-        self._dispatcher.drive(waiting)
+            (begun,) = self._transitions.apply_one(tx, server_id, event)
+        self._dispatcher.drive([begun])
+        return begun
+
+    def await_refusal(self, begun: Server, seconds: float) -> Fault | None:
+        """Why a scheduler found no host for that unshelve, if it said so in that time."""
+
+        def look() -> Server | None:
+            with self._ledger.read() as db:
+                found = servers.get_many(db, [begun.id]).get(begun.id)
+            return found if found and found.generation == begun.generation else None
+
+        server = await_decision(look, lambda s: not s or s.task is not Task.SCHEDULING, seconds)
+        return server.fault if server and begun.task is Task.SCHEDULING else None
 
     def offload_due(self) -> None:
         """Offload the servers that have been shelved for `shelved_offload_time`."""
@@ -142,7 +155,7 @@ class ShelvingService:
         placed = {claim.server_id for claim in claims.of_servers(db, spec.hints.same_host)}
         companions = tuple(id_ for id_ in spec.hints.same_host if id_ in placed)
         hints = replace(spec.hints, host=to.host, same_host=companions)
-        return replace(spec, availability_zone=zone, hints=hints)
+        return replace(spec, availability_zone=zone, hints=hints, unshelved=True)
 
     def _new_id(self) -> str:
         return str(uuid.UUID(int=self._random.getrandbits(128), version=4))

@@ -125,7 +125,7 @@ class Validator:
         _check_image_suits(spec.flavor, image, "imageRef")
         if image.id != spec.image.id:
             _check_disk_is_claimed(request, spec.flavor, image)
-        return replace(spec, image=image, needs=needs_of(spec.flavor, image))
+        return replace(spec, image=image, needs=needs_of(spec.flavor, image), unshelved=False)
 
     def with_flavor_of(self, request: CreateRequest, spec: Spec) -> Spec:
         """For a resize: the spec's own image, which may since have been changed or deleted."""

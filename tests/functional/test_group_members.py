@@ -157,7 +157,8 @@ def test_a_shelved_server_joins_and_is_placed_by_its_group(cloud):
     cloud.member.act(server, "shelve")
     cloud.until(lambda: cloud.server(server).status == "SHELVED_OFFLOADED", "the offload")
     cloud.member.join(group, server)
-    cloud.member.act(server, "unshelve")
+    with pytest.raises(Refused, match="anti-affinity"):
+        cloud.member.act(server, "unshelve")
     assert cloud.settled(server).host is None
 
 

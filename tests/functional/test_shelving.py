@@ -2,6 +2,7 @@
 
 import pytest
 
+from compute_agent.drivers.simulated import SimulatedDriver
 from conductor.lifecycle.events import PowerReported
 from hostler.cli.client import Refused
 from hostler.cli.local.seed import IMAGE_NAMES
@@ -44,6 +45,20 @@ def refusal(action, *arguments):
 def offloaded(cloud, server_id):
     assert moved(cloud, server_id, "shelve") == OFFLOADED
     return server_id
+
+
+def refused_unshelve(cloud, server_id, where=None):
+    """The reason, which the answer and the server's fault both give."""
+    status, message = refusal(cloud.admin.act, server_id, "unshelve", where)
+    server = cloud.server(server_id)
+    assert (status, server.status, server.task, server.host) == (
+        400,
+        "SHELVED_OFFLOADED",
+        None,
+        None,
+    )
+    assert server.fault in message
+    return server.fault
 
 
 def failures(cloud, server_id):
@@ -174,8 +189,7 @@ def test_with_no_room_it_stays_offloaded_with_the_reason(cloud):
     user = cloud.new_user()
     server_id = offloaded(cloud, user.boot("2c/6G").id)
     other = cloud.member.boot("2c/6G")
-    assert moved(cloud, server_id, "unshelve") == OFFLOADED
-    fault = cloud.server(server_id).fault
+    fault = refused_unshelve(cloud, server_id)
     assert fault.startswith("No valid host was found")
     assert "Last attempt" not in fault
     assert cloud.unmet(server_id)[cloud.host("a")][0]["need"] == 6144
@@ -220,8 +234,7 @@ def test_an_unshelve_keeps_to_its_group(cloud):
     first = offloaded(cloud, cloud.member.boot(group=group).id)
     with cloud.only(a):
         second = cloud.member.boot(group=group)
-        assert moved(cloud, first, "unshelve") == OFFLOADED
-    assert "anti-affinity" in cloud.server(first).fault
+        assert "anti-affinity" in refused_unshelve(cloud, first)
 
     cloud.hypervisor(a).move(second.id, cloud.hypervisor(b))
     assert moved(cloud, first, "unshelve", {"host": b}) == OFFLOADED
@@ -249,8 +262,8 @@ def test_a_pinned_server_gets_the_cpus_that_are_free_now(cloud):
 )
 def test_it_needs_a_host_with_its_machine_type(cloud):
     server_id = offloaded(cloud, cloud.admin.boot(host=cloud.host("a")).id)
-    assert moved(cloud, server_id, "unshelve", {"host": cloud.host("b")}) == OFFLOADED
-    assert "machine type pc-q35-8.2" in cloud.server(server_id).fault
+    reason = refused_unshelve(cloud, server_id, {"host": cloud.host("b")})
+    assert "machine type pc-q35-8.2" in reason
 
 
 @pytest.mark.hosts(a="4c/8G")
@@ -294,6 +307,25 @@ def test_it_needs_neither_its_first_image_nor_its_companion(cloud):
     cloud.member.remove(companion.id)
     cloud.admin.client.image("DELETE", f"/v2/images/{IMAGE}")
     assert moved(cloud, server_id, "unshelve")[0] == "ACTIVE"
+
+
+@TWO_HOSTS
+def test_a_destination_fetches_only_an_image_that_the_disk_rests_on(cloud, monkeypatch):
+    offered, prepare = [], SimulatedDriver.prepare
+
+    def watched(driver, server_id, spec, transfer):
+        offered.append(spec.image and spec.image.id)
+        return prepare(driver, server_id, spec, transfer)
+
+    monkeypatch.setattr(SimulatedDriver, "prepare", watched)
+    server_id = cloud.member.boot().id
+    image_id = cloud.member.snapshot(server_id)
+    cloud.settled(server_id)
+    rebuild = ("rebuild", {"imageRef": image_id})
+    for steps in ([rebuild], [("shelve",), ("unshelve",)], [rebuild]):
+        for step in (*steps, ("os-migrateLive", LIVE)):
+            moved(cloud, server_id, *step)
+    assert offered == [image_id, None, image_id]
 
 
 @pytest.mark.options(DEFAULT={"shelved_offload_time": 100})
@@ -371,8 +403,7 @@ def test_it_is_offloaded_from_a_dead_host_and_keeps_away_from_its_old_copy(cloud
     assert "offload" in refusal(cloud.member.act, server_id, "unshelve")[1]
     assert moved(cloud, server_id, "shelveOffload") == OFFLOADED
     cloud.update_service(a, forced_down=False)
-    assert moved(cloud, server_id, "unshelve", {"host": a}) == OFFLOADED
-    assert "old copy" in cloud.server(server_id).fault
+    assert "old copy" in refused_unshelve(cloud, server_id, {"host": a})
     assert moved(cloud, server_id, "unshelve") == ("ACTIVE", b)
     cloud.hypervisor(a).mend()
     until(lambda: cloud.guests() == {b: [server_id]}, "the old copy to go", timeout=120)

@@ -2,11 +2,13 @@
 
 from conductor.api.framework import fields
 from conductor.api.framework.fields import Schema
+from conductor.api.framework.limiter import only_waits
 from conductor.api.framework.routes import Request, action
 from conductor.lifecycle.actions import OFFLOAD, SHELVE, UNSHELVE
 from conductor.policy import ADMIN, MEMBER, family
 from conductor.servers import queries
 from conductor.servers.shelving import Destination, Pin
+from conductor.tasks.placement import PLACEMENT_SECONDS, refusal
 
 _rule = family("os_compute_api")
 _ONE = "/servers/{server_id}"
@@ -28,7 +30,10 @@ def unshelve(request: Request, server_id: str) -> None:
     to = Destination(given.get("availability_zone", Pin.KEEP), given.get("host"))
     if to.host is not None:
         request.require(_TO_HOST_RULE, server.project_id, server.user_id)
-    request.manager.shelving.unshelve(request.caller, server.id, to, request.is_admin)
+    begun = request.manager.shelving.unshelve(request.caller, server.id, to, request.is_admin)
+    only_waits(request.permit)
+    if fault := request.manager.shelving.await_refusal(begun, PLACEMENT_SECONDS):
+        raise refusal(fault.message, server.id, request.is_admin)
 
 
 def _arguments(version: int) -> Schema:
