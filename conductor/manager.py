@@ -35,15 +35,15 @@ class ConductorManager:
         self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
         self.snapshots = SnapshotService(conf, ledger, transitions, dispatcher, self.delete_image)
         dispatcher.handlers[SERVER] = ServerTasks(conf, ledger, transitions, self.snapshots)
+        self.image_store = store = ImageStore(conf, ledger)
         self.trimmer = Trimmer(conf, ledger)
         self.admin_passwords = AdminPasswords(conf)
 
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
-        self.shelving = ShelvingService(conf, ledger, transitions, dispatcher, random)
+        self.shelving = ShelvingService(conf, ledger, transitions, dispatcher, store, random)
         self.group_members = GroupMemberService(conf, ledger, dispatcher)
         self.hosts = HostService(ledger, transitions, dispatcher)
-        self.image_store = ImageStore(conf, ledger)
         self.leases = LeaseService(ledger, transitions, dispatcher)
         self.plans = PlanService(ledger, dispatcher, random)
 

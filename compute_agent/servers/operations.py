@@ -38,7 +38,11 @@ def driver_call(
     target = server_id, command.generation
     match command.operation:
         case Operation.SPAWN:
-            return Do(driver.spawn, *target, _given(command.guest, "guest"))
+            spec = _given(command.guest, "guest")
+            if spec.saved_disks and type(driver).save_disk is Driver.save_disk:
+                # It would make fresh disks, and on that success the saved ones would be deleted.
+                raise Conflict("The host's driver cannot make a guest from shelved disks.")
+            return Do(driver.spawn, *target, spec)
         case Operation.REBUILD:
             return Do(driver.rebuild, *target, _given(command.guest, "guest"), running)
         case Operation.DESTROY:

@@ -10,7 +10,7 @@ import os
 import shutil
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -110,6 +110,16 @@ class ImageStore:
             except FileNotFoundError:
                 LOG.warning("[images] store_path %s has no file %s", self._folder, file_id)
                 raise NotFound("The image's data is missing from the image store.") from None
+
+    def has_data_of(self, image_ids: Collection[str]) -> bool:
+        """Whether the files are there, which a restored ledger or folder may leave untrue."""
+        with self._ledger.read() as db:
+            stored = [image.data for image in images.get_many(db, image_ids).values() if image.data]
+        with self._failures(), suppress(FileNotFoundError):
+            return len(stored) == len(image_ids) and all(
+                blocking((self._folder / data.file_id).stat).st_size == data.size for data in stored
+            )
+        return False
 
     def make_room_to_delete(self, image: Image) -> None:
         """On a disk too full to record a delete, the image's own files go first."""

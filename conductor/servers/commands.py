@@ -123,7 +123,7 @@ class CommandBuilder:
                 devices=needs.devices,
                 limits=needs.limits,
                 realtime_vcpus=needs.realtime_vcpus,
-                image=None if _brings_its_base(server) else sources.get(image_id),
+                image=sources.get(image_id) if _rests_on_its_image(server) else None,
                 saved_disks=saved.get(server.id),
                 nics=nics,
                 seed=drive,
@@ -150,9 +150,9 @@ def _is_newcomer(server: Server) -> bool:
     return server.task is Task.PREPARING and not (move.returning or move.in_place)
 
 
-def _brings_its_base(server: Server) -> bool:
-    """A destination fetches the image to spare the source, if the guest's disk rests on it."""
-    return server.spec.unshelved and server.task is Task.PREPARING
+def _rests_on_its_image(server: Server) -> bool:
+    """If not, its host has no use for that image, and gets no ticket to it."""
+    return not server.shelf and not (server.spec.unshelved and server.task is Task.PREPARING)
 
 
 def _stays_off(server: Server) -> bool:

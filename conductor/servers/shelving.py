@@ -1,5 +1,6 @@
 """What may be asked about shelving, and the offloading that comes with time."""
 
+import logging
 import uuid
 from enum import Enum
 from random import Random
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.images import snapshots
+from conductor.images.store import ImageStore
 from conductor.lifecycle import actions, shelving
 from conductor.lifecycle.events import OffloadRequested, ShelveRequested, UnshelveRequested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
@@ -24,6 +26,12 @@ from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.servers import Fault, Server, Shelf, Spec, State, Task
 
+LOG = logging.getLogger(__name__)
+
+_NOT_STORED = (
+    "the image store lacks a file of its disks, so its host has the only copy. "
+    "Put the file back, or unshelve it."
+)
 _MOST_PER_TRANSACTION = 100
 _LONGEST_NAME = 255
 
@@ -49,10 +57,13 @@ class ShelvingService:
         ledger: Ledger,
         transitions: Transitions,
         dispatcher: Dispatcher,
+        store: ImageStore,
         random: Random,
     ) -> None:
         self._conf, self._ledger, self._random = conf, ledger, random
         self._transitions, self._dispatcher = transitions, dispatcher
+        self._store = store
+        self._warned_of = set[str]()
 
     def shelve(self, caller: Caller, server_id: str, by_admin: bool = False) -> None:
         with self._ledger.transaction() as tx:
@@ -72,6 +83,10 @@ class ShelvingService:
         self._dispatcher.drive(waiting)
 
     def offload(self, caller: Caller, server_id: str, by_admin: bool = False) -> None:
+        with self._ledger.read() as db:
+            server, _ = _find(db, server_id)
+        if self._is_only_on_its_host(server):
+            raise Conflict(f"{actions.cannot(actions.OFFLOAD, server)}: {_NOT_STORED}")
         event = OffloadRequested(caller.request_id, caller, by_admin)
         waiting = self._ledger.write(lambda tx: self._transitions.apply_one(tx, server_id, event))
         self._dispatcher.drive(waiting)
@@ -111,7 +126,11 @@ class ShelvingService:
             return
         before = self._ledger.clock() - seconds
         with self._ledger.read() as db:  # an idle cloud takes no lock
-            due = shelves.on_hosts_since(db, before)
+            on_hosts = servers.get_many(db, shelves.on_hosts_since(db, before))
+        staying = {id_ for id_, server in on_hosts.items() if self._is_only_on_its_host(server)}
+        for id_ in sorted(staying - self._warned_of):
+            LOG.warning("Server %s is not offloaded: %s", id_, _NOT_STORED)
+        self._warned_of, due = staying, sorted(on_hosts.keys() - staying)
         for first in range(0, len(due), _MOST_PER_TRANSACTION):
             with self._ledger.transaction() as tx:
                 found = servers.get_many(tx, due[first : first + _MOST_PER_TRANSACTION])
@@ -122,6 +141,10 @@ class ShelvingService:
                 ]
                 waiting = self._transitions.apply_all(tx, events)
             self._dispatcher.drive(waiting)
+
+    def _is_only_on_its_host(self, server: Server) -> bool:
+        waits = (server.state, server.task) == (State.SHELVED, None)
+        return waits and not self._store.has_data_of(shelves.image_ids(server))
 
     def _add_images(self, tx: Transaction, server: Server, caller: Caller) -> dict[DiskKind, str]:
         """One for each of its disks, and all still empty. Returns their ids."""

@@ -1,13 +1,16 @@
 """Shelving, offloading and unshelving, through the API."""
 
+from pathlib import Path
+
 import pytest
 
 from compute_agent.drivers.simulated import SimulatedDriver
+from compute_agent.servers import operations
 from conductor.lifecycle.events import PowerReported
 from hostler.cli.client import Refused
 from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.ledger import servers
-from hostler.model.guests import Power, PowerReport
+from hostler.model.guests import Operation, Power, PowerReport
 from tests.functional.steps.moves import LIVE, boot_on, moved
 from tests.support.samples.capabilities import capabilities_xml
 from tests.support.sizes import shape
@@ -310,22 +313,23 @@ def test_it_needs_neither_its_first_image_nor_its_companion(cloud):
 
 
 @TWO_HOSTS
-def test_a_destination_fetches_only_an_image_that_the_disk_rests_on(cloud, monkeypatch):
-    offered, prepare = [], SimulatedDriver.prepare
+def test_a_host_is_offered_only_an_image_that_the_disk_rests_on(cloud, monkeypatch):
+    offered, driver_call = [], operations.driver_call
 
-    def watched(driver, server_id, spec, transfer):
-        offered.append(spec.image and spec.image.id)
-        return prepare(driver, server_id, spec, transfer)
+    def watched(driver, command, *rest):
+        if command.operation in (Operation.SPAWN, Operation.PREPARE):
+            offered.append(command.guest.image and command.guest.image.id)
+        return driver_call(driver, command, *rest)
 
-    monkeypatch.setattr(SimulatedDriver, "prepare", watched)
     server_id = cloud.member.boot().id
     image_id = cloud.member.snapshot(server_id)
     cloud.settled(server_id)
+    monkeypatch.setattr(operations, "driver_call", watched)
     rebuild = ("rebuild", {"imageRef": image_id})
     for steps in ([rebuild], [("shelve",), ("unshelve",)], [rebuild]):
         for step in (*steps, ("os-migrateLive", LIVE)):
             moved(cloud, server_id, *step)
-    assert offered == [image_id, None, image_id]
+    assert offered == [image_id, None, None, image_id]
 
 
 @pytest.mark.options(DEFAULT={"shelved_offload_time": 100})
@@ -343,6 +347,35 @@ def test_it_stays_on_its_host_for_the_offload_time(cloud):
     assert (cloud.server(server.id).status, cloud.claims()) == ("SHELVED", {server.host: 1})
     cloud.advance(50)
     assert (cloud.server(server.id).status, cloud.claims()) == ("SHELVED_OFFLOADED", {})
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, Path.touch], ids=["gone", "cut short"])
+@pytest.mark.options(DEFAULT={"shelved_offload_time": 100})
+@TWO_HOSTS
+def test_its_host_keeps_the_disks_that_the_store_has_lost(cloud, caplog, damage):
+    server = cloud.member.boot()
+    moved(cloud, server.id, "shelve")
+    (file,) = stored_files(cloud)
+    data = file.read_bytes()
+    file.write_bytes(data[:100])
+    damage(file)
+    cloud.advance(200)
+    status, message = refusal(cloud.admin.act, server.id, "shelveOffload")
+    assert (status, "the only copy" in message) == (409, True)
+    assert cloud.guests() == {server.host: [server.id]}
+    assert caplog.text.count(f"Server {server.id} is not offloaded") == 1
+    file.write_bytes(data)
+    until(lambda: cloud.server(server.id).status == "SHELVED_OFFLOADED", "the offload")
+
+
+@pytest.mark.hosts(a="4c/8G")
+def test_a_driver_that_knows_no_shelving_makes_no_fresh_guest_of_it(cloud, monkeypatch):
+    server_id = offloaded(cloud, cloud.member.boot().id)
+    with monkeypatch.context() as patched:
+        patched.delattr(SimulatedDriver, "save_disk")
+        assert moved(cloud, server_id, "unshelve") == OFFLOADED
+    assert (cloud.guests(), images_of(cloud)) == ({}, {"-shelved": "active"})
+    assert moved(cloud, server_id, "unshelve")[0] == "ACTIVE"
 
 
 @ON_REQUEST
