@@ -77,13 +77,22 @@ def _disagreement(rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow], live:
             where = f" on {server.host}" if server.host else ""
             return f"its server {server.id} is {server.state}{task}{where}"
     if lease.state is LeaseState.RUNNING and lease.terms.preemptible and len(sound) == live:
-        powers = {
-            None if s.task or s.state is State.SAVED else rows.powers.get((s.id, s.host or ""))
-            for s in sound
-        }
-        if powers - {Power.OFF} == {Power.SUSPENDED}:
-            return "its guests are saved"
+        return "its guests are saved" if _missed_a_preemption(rows, sound) else None
     return None
+
+
+def _missed_a_preemption(rows: Rows, servers: Sequence[ServerRow]) -> bool:
+    """Only a ledger that has gone back in time can have, and its hosts are then on hold.
+
+    At any other time a stopped server may have saved memory, as after a wake that failed.
+    """
+    if not any(host.on_hold for s in servers if (host := rows.hosts.get(s.host or ""))):
+        return False
+    powers = {
+        None if s.task or s.state is State.SAVED else rows.powers.get((s.id, s.host or ""))
+        for s in servers
+    }
+    return powers - {Power.OFF} == {Power.SUSPENDED}
 
 
 def _suits(state: LeaseState, server: ServerRow) -> bool:

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from conductor.audit.report import audit
 from conductor.lifecycle.events import TimedOut
 from conductor.lifecycle.transitions import ServerEvent
 from conductor.servers.commands import CommandBuilder
@@ -191,6 +192,27 @@ def test_a_guest_that_does_not_wake_is_booted_from_its_disks(cloud, answered):
         [Operation.HARD_REBOOT],
         "running",
     )
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_a_guest_that_neither_wakes_nor_boots_splits_no_lease(cloud, answered):
+    lease_id = start_lease(cloud, suspended_lease(cloud))
+    peer, stuck = servers_of(cloud, lease_id)
+    finish_task(cloud, peer, power=Power.RUNNING)
+    finish_task(cloud, stuck, ResultStatus.FAILED, Power.SUSPENDED)
+    if answered:
+        finish_task(cloud, get_server(cloud, stuck), ResultStatus.FAILED, Power.SUSPENDED)
+    else:
+        overdue = [ServerEvent(stuck.id, TimedOut())]
+        cloud.ledger.write(lambda tx: cloud.operations.transitions.apply(tx, overdue))
+    cloud.operations.servers.act(MEMBER, peer.id, Operation.STOP)
+    finish_task(cloud, get_server(cloud, peer), power=Power.OFF)
+    assert get_server(cloud, stuck).state is State.STOPPED
+    assert audit(cloud.ledger, cloud.conf).violations == []
+
+    cloud.operations.servers.act(MEMBER, stuck.id, Operation.START)
+    finish_task(cloud, get_server(cloud, stuck), power=Power.RUNNING)
+    assert get_server(cloud, stuck).state is State.ACTIVE
 
 
 @pytest.mark.parametrize("result", [ResultStatus.DONE, ResultStatus.FAILED])
