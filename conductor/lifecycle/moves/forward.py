@@ -56,7 +56,8 @@ def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if not move.aborting:
         message = result.message or "The guest did not leave its host."
         server = steps.record_fault(server, message, result.detail, ctx)
-    if move.forced and result.power is Power.PAUSED and steps.may_retry(server, ctx):
+    may_retry = not move.failures or steps.may_retry(server, ctx)
+    if move.forced and result.power is Power.PAUSED and may_retry:
         # As when an agent that paused it died, and the next had a copy of the send from before.
         return steps.retry(steps.change_move(server, ctx, aborting=True), result, ctx)
     server = rollback.give_up(server, ctx)

@@ -299,7 +299,11 @@ def test_a_sighting_waits_for_the_outcome_that_it_follows(cloud):
     assert end_of_move(cloud, x) == ("completed", "b", "stopped")
 
 
-def test_a_forced_send_that_fails_with_its_guest_paused_is_sent_again_to_run_it(cloud):
+@each("max_attempts", [1, 3])
+def test_a_forced_send_that_fails_with_its_guest_paused_is_sent_again_to_run_it(
+    cloud, max_attempts
+):
+    cloud.operations.transitions._max_attempts = max_attempts
     x = run_to(cloud, begin_move(cloud, boot(cloud), LIVE), Task.SENDING)
     cloud.operations.moves.force(MEMBER, x, last_move(cloud, x).uuid)
     take_step(cloud, x, fail=True, power=Power.PAUSED)
