@@ -12,7 +12,13 @@ from msgspec.structs import replace
 
 from conductor.leases import saved_memory, server_changes, states
 from conductor.leases.states import LeaseTransition
-from conductor.lifecycle.events import DeletedByLease, Event, Preempted, ResizePreempted
+from conductor.lifecycle.events import (
+    DeletedByLease,
+    Event,
+    MoveDecided,
+    Preempted,
+    ResizePreempted,
+)
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
 from conductor.trigger import Trigger
@@ -29,7 +35,7 @@ from hostler.model.leases import (
     Lease,
     LeaseState,
 )
-from hostler.model.servers import Server
+from hostler.model.servers import Action, Server
 
 LOG = logging.getLogger(__name__)
 
@@ -238,6 +244,8 @@ def _log_fields(event: Event) -> tuple[str, str, str, str, str]:
             action = "suspend" if suspend else "shut-down"
         case ResizePreempted():
             action = "cancel-resize"
+        case MoveDecided(Action.REVERT_RESIZE):
+            action = "revert-resize"
         case _:  # a resize must end before its server can be suspended
             action = "confirm-resize"
     return "-", "-", "-", action, json.dumps(_PREEMPTED)

@@ -12,10 +12,11 @@ from conductor.lifecycle.events import (
     ResizePreempted,
 )
 from conductor.lifecycle.moves import rollback
+from hostler.model.guests import Power
 from hostler.model.identity import Caller
 from hostler.model.ids import request_id_for
 from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
-from hostler.model.servers import Action, Fault, Server, State, Task
+from hostler.model.servers import Action, Fault, Move, Server, State, Task
 
 # A suspension is given up after twice its planned time, and this much more.
 SUSPENSION_GRACE_SECONDS = 10.0
@@ -153,7 +154,7 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:
     deadlines = []
     for server in undone:
         if server.move and server.state is State.RESIZED and server.task is None:
-            events[server.id] = MoveDecided(Action.CONFIRM_RESIZE, server.move.caller, True)
+            events[server.id] = _decision(server.move, server.power)
         elif rollback.is_early_resize(server):
             events[server.id] = ResizePreempted()
         elif power.is_busy(server) or server.task is Task.SHUTTING_DOWN:
@@ -165,6 +166,13 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:
         else:
             events[server.id] = Preempted(suspend=False)
     return LeaseTransition(replace(lease, due_at=min(deadlines, default=None)), events)
+
+
+def _decision(move: Move, guest: Power | None) -> MoveDecided:
+    """A confirm is refused while the new guest is missing, and the reservation would wait."""
+    reverts = guest is None and not move.revert_failed
+    action = Action.REVERT_RESIZE if reverts else Action.CONFIRM_RESIZE
+    return MoveDecided(action, move.caller, True)
 
 
 def _deadline_to_save(server: Server, allowed: float) -> float:

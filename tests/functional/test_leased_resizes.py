@@ -183,6 +183,18 @@ def test_a_preemption_waits_for_no_copy(cloud, step, status, gib):
 
 
 @pytest.mark.hosts(a="8c/8G", b="8c/8G")
+def test_a_preemption_reverts_a_resize_whose_new_guest_is_gone(cloud):
+    lease, server_id = running(cloud, "1c/1G", preemptible=True)
+    source = cloud.server(server_id).host
+    resize(cloud, server_id, "2c/2G", decision=None)
+    cloud.hypervisor(cloud.server(server_id).host).remove(server_id)
+    when(cloud, reserve(cloud, "8c/8G", count=2), "running")
+    assert (ending(cloud, server_id), cloud.server(server_id).host) == ("reverted", source)
+    when(cloud, lease, "running")
+    assert cloud.settled(server_id).status == "ACTIVE"
+
+
+@pytest.mark.hosts(a="8c/8G", b="8c/8G")
 @pytest.mark.parametrize("step", ["send", None])
 def test_the_leases_end_removes_both_copies(cloud, step):
     lease, server_id = running(cloud, "1c/1G", duration="00:01:00")
