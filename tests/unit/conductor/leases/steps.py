@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from hostler.ledger import claims, leases
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers.states import save_states
-from hostler.model.allocations import Claim
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Power
 from hostler.model.leases import Booking, Eviction, LeaseKind, LeaseState, Terms
 from hostler.model.servers import Task
@@ -89,4 +89,6 @@ def run_due(cloud, after=0):
 
 
 def _claim(server):
-    return Claim(server.id, "a", server.spec.flavor.amounts)
+    """With any disk that its saved memory takes."""
+    claim = Claim(server.id, "a", server.spec.flavor.amounts)
+    return replace(claim, amounts=claim.amounts + Amounts(disk_mb=server.extra_disk_mb or 0))
