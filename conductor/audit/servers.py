@@ -38,7 +38,9 @@ def check_confirms(
     """A move is left to its owner while its new guest is in doubt."""
     for server in rows.servers.values() if window else ():
         move, host = server.move, server.host or ""
-        if move is None or server.task or move.revert_failed or is_away(rows.hosts.get(host)):
+        if move is None or server.task or is_away(rows.hosts.get(host)):
+            continue
+        if move.revert_failed or move.predates_restore:
             continue
         late = now - move.updated_at - window
         if late > overdue_after and rows.powers.get((server.id, host)) not in (None, Power.CRASHED):

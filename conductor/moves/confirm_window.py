@@ -50,6 +50,8 @@ def held_back_by(server: Server) -> str | None:
     """A confirm destroys the old copy, so none is made unasked while that may be the better one."""
     if server.move and server.move.revert_failed:
         return "a revert was tried, and failed"
+    if server.move and server.move.predates_restore:
+        return "the ledger was restored while it waited"
     if server.power is None:
         return "its new host shows no guest for it"
     return "its guest has crashed" if server.power is Power.CRASHED else None

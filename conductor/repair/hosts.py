@@ -19,7 +19,8 @@ def record_rebuilds(
     answer = evidence.of_host(name)
     done = []
     for server in servers.on_hosts(tx, [name]):
-        at_home = server.host == name and not server.move and server.id in answer
+        settled = server.move is None or (server.move.in_place and server.task is None)
+        at_home = server.host == name and settled and server.id in answer
         if at_home and evidence.is_current(name, server.id, server):
             try:
                 done += server_repair.record_rebuild(tx, server, answer[server.id])

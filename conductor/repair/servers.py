@@ -19,7 +19,7 @@ from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
 from hostler.model.networks import bare
 from hostler.model.recovery import GuestDetails
-from hostler.model.servers import BOOTABLE_STATES, SHELVED_STATES, Server, State
+from hostler.model.servers import BOOTABLE_STATES, SHELVED_STATES, Move, Server, State
 from hostler.model.topology import Fit
 
 _REMEDY = "Make room there or move the guest away, and run the repair again."
@@ -87,7 +87,11 @@ class ServerRepair:
     ) -> list[RepairStep]:
         """And what no audit can see either: a resize on the same host, an unshelve, a rescue."""
         host, suspended = server.host or "", server.state is State.SUSPENDED
-        server, done = _record_resize(tx, server, host, examined, suspended)
+        server, done = _end_resize_in_place(tx, server, examined)
+        if server.move:
+            return done
+        server, resized = _record_resize(tx, server, host, examined, suspended)
+        done += resized
         if _is_newer_than_its_images(server, examined):
             server = repairs.adopt(tx, server, host, examined, False, self._caller)
             message = f"Server {server.id} was unshelved on {host}. It is {server.state}."
@@ -232,8 +236,25 @@ def _end_move(
         status = MoveStatus.CONFIRMED
     elif homes == {move.source}:
         status = MoveStatus.REVERTED
+    return _end_as(tx, server, move, status)
+
+
+def _end_resize_in_place(
+    tx: Transaction, server: Server, examined: GuestDetails
+) -> tuple[Server, list[RepairStep]]:
+    """It has only one guest whatever was decided, so only that guest's flavor can tell."""
+    move, metadata = server.move, recovery_metadata.read(server.id, examined.papers.server)
+    if move is None or metadata is None or metadata.spec.flavor == move.new_spec.flavor:
+        return server, []
+    reverted = metadata.spec.flavor == move.old_spec.flavor
+    return _end_as(tx, server, move, MoveStatus.REVERTED if reverted else MoveStatus.ERROR)
+
+
+def _end_as(
+    tx: Transaction, server: Server, move: Move, status: MoveStatus
+) -> tuple[Server, list[RepairStep]]:
     message = f"The move of server {server.id} is over, and is listed as {status}."
-    done = RepairAction.END_MOVE.done(message, [server.id], move.ends)
+    done = RepairAction.END_MOVE.done(message, [server.id], [*dict.fromkeys(move.ends)])
     return repairs.end_move(tx, server, status), done
 
 

@@ -243,6 +243,7 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_STORED
     forced: bool = False  # a live migration that is to pause its running guest, and so complete
     ending: MoveStatus | None = None  # what it ends as, once it has been undone
     revert_failed: bool = False  # so it has stayed on its destination unasked
+    predates_restore: bool = False  # of the ledger, so it may have been decided long ago
     abandoned: bool = False  # its server is being deleted or requeued
     returning: bool = False  # it takes back a live migration whose group move failed
     resume: bool = False  # a host has rebooted under it, so its guest may need starting

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger import hosts as host_rows
-from hostler.ledger import leases, plans
+from hostler.ledger import leases, moves, plans
 from hostler.ledger import servers as server_rows
 from hostler.ledger.backup import holds
 from hostler.ledger.records import among, execute_for
@@ -78,6 +78,7 @@ def _make_safe(
     """`dropping` are the servers whose tasks end."""
     dropped = [(server.id, server.task) for server in dropping if server.task]
     _drop_moves(tx, [server for server in dropping if server.move])
+    _mark_undecided_moves(tx)
     # Its images may have become the only copy of its disks, so they stay.
     shelves.let_go(tx, [s for s in dropping if s.shelf and s.state not in SHELVED_STATES])
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
@@ -101,6 +102,14 @@ def _drop_moves(tx: Transaction, moving: list[Server]) -> None:
     for plan in plans.get_open(tx):
         plans.save(tx, replace(plan, state=PlanState.CANCELLED, note=_UNDER_WAY, closed_at=tx.now))
     tx.delete(fences)
+
+
+def _mark_undecided_moves(tx: Transaction) -> None:
+    """Its server may have moved back since, so that a confirm would destroy the newer copy."""
+    waiting = server_rows.get_many(tx, moves.undecided_since(tx, tx.now)).values()
+    moves.save(
+        tx, [replace(s, move=replace(s.move, predates_restore=True)) for s in waiting if s.move]
+    )
 
 
 def _busy_servers(db: Reader) -> list[Server]:

@@ -3,6 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from conductor.audit.report import audit
+from conductor.moves.confirm_window import ConfirmWindow
 from hostler.ledger import claims, flavors, moves, schema
 from hostler.ledger import servers as server_labels
 from hostler.model.guests import Operation, Power
@@ -120,6 +122,45 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(cloud):
     assert set(repair_actions(cloud)) == {"end-hold", "recount-quota"}
     assert (get_server(cloud, server).state, quota_usage(cloud).cores) == ("resized", 2)
     cloud.operations.moves.confirm(MEMBER, server.id)
+
+
+def test_no_window_confirms_a_move_that_a_restore_found_waiting(cloud):
+    """It may have been confirmed since, and moved back. Its source then has the newer copy."""
+    server = boot(cloud, "a")
+    resize(cloud, server, "b", None)
+    power_off(cloud, server)
+    build_guest(cloud, replace(get_server(cloud, server), generation=0))
+    back_up(cloud)
+    restore_backup(cloud)
+    report_guests(cloud)
+    conf = cloud.conf_with(DEFAULT={"resize_confirm_window": 10})
+    window = ConfirmWindow(conf, cloud.ledger, cloud.operations.transitions, cloud.dispatcher)
+    window.confirm_overdue()
+    assert get_server(cloud, server).task is None
+    assert set(repair_actions(cloud)) == {"end-hold"}
+    window.confirm_overdue()
+    assert (get_server(cloud, server).task, audit(cloud.ledger, conf, 1).violations) == (None, [])
+
+
+@pytest.mark.parametrize(("vcpus", "status"), [(1, "reverted"), (3, "error")])
+def test_a_resize_in_place_follows_a_guest_that_has_another_flavor_by_now(cloud, vcpus, status):
+    server = boot(cloud, "a")
+    resize(cloud, server, "a", None)
+    back_up(cloud)
+    flavor = server.spec.flavor if vcpus == 1 else values.flavor(vcpus, 2048)
+    assert restored(cloud, server, "a", flavor) == ["end-move", "record-resize"]
+    assert [move.status for move in cloud.read(moves.of_server, server.id)] == [status]
+
+
+def test_a_resize_in_place_whose_guest_has_the_new_flavor_still_waits(cloud):
+    server = boot(cloud, "a")
+    resize(cloud, server, "a", None)
+    back_up(cloud)
+    restore_backup(cloud)
+    guest_is(cloud, server, "a", WIDE)
+    report_guests(cloud)
+    assert set(repair_actions(cloud)) == {"end-hold"}
+    assert get_server(cloud, server).state == "resized"
 
 
 def half_resized(cloud):
