@@ -49,6 +49,8 @@ R = TypeVar("R")
 BatchWrite = Callable[[Transaction, list[T]], Sequence[R | HostlerError]]
 
 _MOST_JOBS = 500
+# Under load, callers that a commit has just answered get this long to join the next one.
+_MOST_REST_SECONDS = 0.002
 # Work of many items looks at the time after each step, and commits once it has had this long.
 HOLD_SECONDS = 0.05
 _JOBS_PER_STEP = 100
@@ -83,7 +85,7 @@ class Ledger:
         self.signing_key = ""  # likewise
         self._rewinds = rewinds.RewindDetector()
         self._turns = 0  # that this process has had with the write lock
-        self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
+        self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS, _MOST_REST_SECONDS)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
