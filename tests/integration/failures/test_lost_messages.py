@@ -132,6 +132,8 @@ def test_a_create_repeated_across_its_conductors_death(cloud):
         cloud.plane.halt("conductor-1")
     cloud.plane.revive()
     repeats = at_once(lambda _: raw_create(cloud, user, key="once"), range(4))
-    assert [(each.status_code, each.json()) for each in repeats] == [(202, first.json())] * 4
+    answer = first.json()
+    del answer["server"]["adminPass"]  # it is given once, and is not kept
+    assert [(each.status_code, each.json()) for each in repeats] == [(202, answer)] * 4
     assert statuses(cloud.all_settled()) == {"ACTIVE": 1}
     assert cloud.guests() == {cloud.host("a"): [first.json()["server"]["id"]]}

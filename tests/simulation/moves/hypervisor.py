@@ -6,7 +6,7 @@ from compute_agent.drivers import DriverError
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
 from tests.simulation.hypervisor import IN_MEMORY, WORK_SECONDS, Hypervisor
-from tests.support.virtual.kernel import current_process
+from tests.support.virtual.kernel import Violation, current_process
 
 _POLL_SECONDS = 0.5
 _FORCED_SECONDS = 12.0  # long enough for an abort to come, even if it must be sent again
@@ -114,7 +114,8 @@ class MovingHypervisor(Hypervisor):
 
     def _peer(self, transfer):
         peer = self._world.hypervisors[transfer.destination]
-        assert transfer.handoff == f"{peer.name}/{transfer.move_id}", transfer
+        if transfer.handoff != f"{peer.name}/{transfer.move_id}":
+            raise Violation("a send follows its own prepare", str(transfer))
         return peer
 
     def _hand_over(self, server_id, transfer, peer):

@@ -11,6 +11,7 @@ CHANGES = {
         ("POST", row.name): {row.name: None}
         for row in (*ACTIONS.values(), *MOVES.values(), CONFIRM, REVERT)
     },
+    **{("POST", name): {name: None} for name in ("shelve", "unshelve")},
     ("PUT", ""): {"server": {"name": "new"}},
     ("DELETE", ""): None,
     ("POST", "/metadata"): {"metadata": {"k": "v"}},
@@ -25,8 +26,8 @@ CHANGES = {
     ("POST", "rebuild"): {"rebuild": {"imageRef": IMAGE.id}},
     ("POST", "resize"): {"resize": {"flavorRef": "2"}},
 }
-FOR_ADMINS = {"migrate", "os-migrateLive", "evacuate"}
-HARMLESS = {"lock", "unlock", "os-getConsoleOutput"}
+FOR_ADMINS = {"migrate", "os-migrateLive", "evacuate", "os-resetState", "shelveOffload"}
+HARMLESS = {"lock", "unlock", "os-getConsoleOutput", "restore", "createImage", "createBackup"}
 
 
 def act(client, server_id, action, arguments=None, expect=202, version="2.96"):

@@ -22,13 +22,17 @@ def test_another_projects_server_is_missing_on_every_route(api, path):
         "reboot": {"reboot": {"type": "SOFT"}},
         "rebuild": {"rebuild": {"imageRef": IMAGE.id}},
         "resize": {"resize": {"flavorRef": "2"}},
+        "create_image": {"createImage": {"name": "a"}},
+        "os-create-backup": {"createBackup": {"name": "a", "backup_type": "daily", "rotation": 1}},
         "server-metadata:create": {"metadata": {}},
         "server-metadata:update_all": {"metadata": {}},
         "server-metadata:update": {"meta": {"x": ""}},
         "os-server-tags:update_all": {"tags": []},
     }
-    for_admins = ("migrate", "os-migrateLive", "evacuate")
+    for_admins = ("migrate", "os-migrateLive", "evacuate", "os-resetState", "shelveOffload")
     for route in (r for r in ROUTES if "{server_id}" in r.path and r.action not in for_admins):
+        if route.path.endswith("/diagnostics"):  # for admins too
+            continue
         rule = route.rule.removeprefix("os_compute_api:").removeprefix("servers:")
         body = bodies.get(rule) or (route.action and {route.action: None})
         url = re.sub(r"\{\w+\}", "x", route.path.replace("/servers/{server_id}", path))
