@@ -15,6 +15,7 @@ from benchmarks.peers import Outcome, compare
 from benchmarks.results import Results
 from benchmarks.table import amount, markdown, number, table, verdict
 
+_BAR = re.compile(r"(?<!\\)\|")
 _TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 _MACHINE = re.compile(r"^Measured on .*", re.MULTILINE)
 
@@ -92,12 +93,12 @@ def _cells(ours: Results, peers: Sequence[Results]) -> dict[str, str]:
 
 
 def _refreshed(table: str, cells: dict[str, str]) -> str:
-    rows = [line[2:-2].split(" | ") for line in table.splitlines()]
+    rows = [[cell.strip() for cell in _BAR.split(line[1:-1])] for line in table.splitlines()]
     for row in rows[2:]:
         for column, heading in enumerate(rows[0][1:], start=1):
             name = f"{row[0]}: {heading}".replace("`", "").lower()
             row[column] = cells.get(name, row[column])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows).replace("  |", " |")
 
 
 def main() -> int:

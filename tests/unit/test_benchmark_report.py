@@ -64,3 +64,8 @@ def test_a_page_keeps_its_prose_and_gets_figures_and_a_chart(tmp_path):
     assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "stale" not in text
     assert f"| {RATE} | 300 | 2 (<tuned>) | 150 |\n| Not in this run | 1 | 2 | 3 |\n" in text
     assert "<tuned>" in ElementTree.parse(tmp_path / "speed.svg").getroot().itertext()
+
+
+def test_a_table_with_empty_cells_and_escaped_bars_is_kept_as_it_is():
+    table = "| Plan | Alone | Beside |\n| --- | --- | --- |\n| None | | 5 ms |\n| a\\|b | | |\n"
+    assert report._refreshed(table, {}) == table
