@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from conductor.api.compute.metadata import Metadata, MetadataHandlers
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.query import Query
 from conductor.api.framework.routes import Json, Request, Route
@@ -14,12 +15,9 @@ from conductor.api.image.images import (
     with_properties,
 )
 from conductor.images import operations as images
-from hostler.model.errors import NotFound, bad_field
 from hostler.model.images import Image, ImageStatus
 from hostler.model.searches import ImageSearch, Range
 from hostler.model.text.times import iso_time
-
-Properties = dict[str, str]
 
 # Each with its progress in percent.
 _STATUSES = {
@@ -87,49 +85,18 @@ def _detail(request: Request, image: Image) -> Json:
     return view
 
 
-def show_metadata(request: Request, image_id: str, key: str | None = None) -> Json:
-    properties = images.get(request, image_id).properties
-    if key is None:
-        return {"metadata": properties}
-    return {"meta": {key: _item(properties, key)}}
+def _properties(request: Request, image_id: str) -> Metadata:
+    return images.get(request, image_id).properties
 
 
-def update_metadata(request: Request, image_id: str, merge: bool = False) -> Json:
-    given = request.body["metadata"]
-    return {"metadata": _change(request, image_id, lambda old: old | given if merge else given)}
-
-
-def set_item(request: Request, image_id: str, key: str) -> Json:
-    item = request.body["meta"]
-    if list(item) != [key]:
-        raise bad_field("meta", "one item, with the key that the path names")
-    _change(request, image_id, lambda old: old | item)
-    return {"meta": item}
-
-
-def delete_item(request: Request, image_id: str, key: str) -> None:
-    def without_item(old: Properties) -> Properties:
-        _item(old, key)
-        return {name: value for name, value in old.items() if name != key}
-
-    _change(request, image_id, without_item)
-
-
-def _item(properties: Properties, key: str) -> str:
-    if key not in properties:
-        raise NotFound(f"The image has no metadata item {key}.")
-    return properties[key]
-
-
-def _change(
-    request: Request, image_id: str, change: Callable[[Properties], Properties]
-) -> Properties:
+def _change(request: Request, image_id: str, change: Callable[[Metadata], Metadata]) -> Metadata:
     def edited(image: Image) -> Image:
         return with_properties(image, change(image.properties))
 
     return images.update(request, image_id, edited).properties
 
 
+_items = MetadataHandlers("image", _properties, _change)
 _ONE = "/images/{image_id}"
 _ITEMS, _ITEM = f"{_ONE}/metadata", _ONE + "/metadata/{key}"
 _METADATA = fields.mapping(fields.text(1), fields.text(), images.MOST_PROPERTIES)
@@ -142,10 +109,10 @@ ROUTES = [
     _list("GET", "/images/detail", LIST_RULE, partial(index, _detail)),
     _route("GET", _ONE, SHOW_RULE, show),
     _route("DELETE", _ONE, DELETE_RULE, images.delete, status=204),
-    _metadata_route("GET", _ITEMS, SHOW_RULE, show_metadata),
-    _metadata_route("POST", _ITEMS, MODIFY_RULE, partial(update_metadata, merge=True), body=_MANY),
-    _metadata_route("PUT", _ITEMS, MODIFY_RULE, update_metadata, body=_MANY),
-    _metadata_route("GET", _ITEM, SHOW_RULE, show_metadata),
-    _metadata_route("PUT", _ITEM, MODIFY_RULE, set_item, body=_SINGLE),
-    _metadata_route("DELETE", _ITEM, MODIFY_RULE, delete_item, status=204),
+    _metadata_route("GET", _ITEMS, SHOW_RULE, _items.show),
+    _metadata_route("POST", _ITEMS, MODIFY_RULE, _items.merge, body=_MANY),
+    _metadata_route("PUT", _ITEMS, MODIFY_RULE, _items.replace, body=_MANY),
+    _metadata_route("GET", _ITEM, SHOW_RULE, _items.show),
+    _metadata_route("PUT", _ITEM, MODIFY_RULE, _items.set_item, body=_SINGLE),
+    _metadata_route("DELETE", _ITEM, MODIFY_RULE, _items.delete_item, status=204),
 ]

@@ -4,6 +4,7 @@ from collections.abc import Container
 from functools import partial
 from urllib.parse import quote
 
+from conductor.api.compute.metadata import Metadata, MetadataHandlers
 from conductor.api.compute.servers import labels
 from conductor.api.framework import fields
 from conductor.api.framework.routes import Json, Reply, Request, Route
@@ -13,33 +14,8 @@ from conductor.servers import queries
 from hostler.model.errors import NotFound, bad_field
 
 
-def show(request: Request, server_id: str, key: str | None = None) -> Json:
-    metadata = queries.get(request, server_id).labels.metadata
-    if key is None:
-        return {"metadata": metadata}
-    return {"meta": {key: metadata[_present("metadata item", key, metadata)]}}
-
-
-def update(request: Request, server_id: str, merge: bool = False) -> Json:
-    given = request.body["metadata"]
-    new = servers.change_metadata(request, server_id, lambda old: old | given if merge else given)
-    return {"metadata": new}
-
-
-def set_item(request: Request, server_id: str, key: str) -> Json:
-    item = request.body["meta"]
-    if list(item) != [key]:
-        raise bad_field("meta", "one item, with the key that the path names")
-    servers.change_metadata(request, server_id, lambda old: old | item)
-    return {"meta": item}
-
-
-def delete_item(request: Request, server_id: str, key: str) -> None:
-    def without_item(old: dict[str, str]) -> dict[str, str]:
-        _present("metadata item", key, old)
-        return {name: value for name, value in old.items() if name != key}
-
-    servers.change_metadata(request, server_id, without_item)
+def _metadata(request: Request, server_id: str) -> Metadata:
+    return queries.get(request, server_id).labels.metadata
 
 
 def list_tags(request: Request, server_id: str) -> Json:
@@ -56,7 +32,7 @@ def delete_tags(request: Request, server_id: str) -> None:
 
 
 def check_tag(request: Request, server_id: str, tag: str) -> None:
-    _present("tag", tag, queries.show(request, server_id).tags)
+    _present(tag, queries.show(request, server_id).tags)
 
 
 def add_tag(request: Request, server_id: str, tag: str) -> Reply:
@@ -69,15 +45,16 @@ def add_tag(request: Request, server_id: str, tag: str) -> Reply:
 
 
 def delete_tag(request: Request, server_id: str, tag: str) -> None:
-    servers.change_tags(request, server_id, lambda old: old - {_present("tag", tag, old)})
+    servers.change_tags(request, server_id, lambda old: old - {_present(tag, old)})
 
 
-def _present(kind: str, name: str, names: Container[str]) -> str:
-    if name not in names:
-        raise NotFound(f"The server has no {kind} {name}.")
-    return name
+def _present(tag: str, tags: Container[str]) -> str:
+    if tag not in tags:
+        raise NotFound(f"The server has no tag {tag}.")
+    return tag
 
 
+_items = MetadataHandlers("server", _metadata, servers.change_metadata)
 _rule, _tag_rule = family("os_compute_api:server-metadata"), family("os_compute_api:os-server-tags")
 _MAY_MERGE = bound_by(MEMBER, "server-metadata:update")
 _MAY_REPLACE = bound_by(MEMBER, *(f"server-metadata:{x}" for x in ("create", "update", "delete")))
@@ -90,12 +67,12 @@ _TAGS_BODY = fields.wrapped("tags", labels.TAGS)
 _tag_route = partial(Route, since=26)
 
 ROUTES = [
-    Route("GET", _ITEMS, _rule("index", READER), show),
-    Route("POST", _ITEMS, _rule("create", _MAY_MERGE), partial(update, merge=True), body=_MANY),
-    Route("PUT", _ITEMS, _rule("update_all", _MAY_REPLACE), update, body=_MANY),
-    Route("GET", _ITEM, _rule("show", READER), show),
-    Route("PUT", _ITEM, _rule("update", MEMBER), set_item, body=_ONE),
-    Route("DELETE", _ITEM, _rule("delete", MEMBER), delete_item, status=204),
+    Route("GET", _ITEMS, _rule("index", READER), _items.show),
+    Route("POST", _ITEMS, _rule("create", _MAY_MERGE), _items.merge, body=_MANY),
+    Route("PUT", _ITEMS, _rule("update_all", _MAY_REPLACE), _items.replace, body=_MANY),
+    Route("GET", _ITEM, _rule("show", READER), _items.show),
+    Route("PUT", _ITEM, _rule("update", MEMBER), _items.set_item, body=_ONE),
+    Route("DELETE", _ITEM, _rule("delete", MEMBER), _items.delete_item, status=204),
     _tag_route("GET", _TAGS, _tag_rule("index", READER), list_tags),
     _tag_route("PUT", _TAGS, _tag_rule("update_all", _MAY_RETAG), replace_tags, body=_TAGS_BODY),
     _tag_route("DELETE", _TAGS, _tag_rule("delete_all", _MAY_UNTAG), delete_tags, status=204),
