@@ -211,7 +211,7 @@ for _kind in (MoveKind.COLD, MoveKind.LIVE):
     define(f"os_compute_api:{MOVES[_kind].rule}:host", ADMIN)
 
 
-def _route(
+def route_of(
     row: ActionRow,
     handler: Handler,
     arguments: Schema | Callable[[int], Schema] = fields.NO_ARGUMENTS,
@@ -231,11 +231,11 @@ _CONSOLE_RULE = _rule("os-console-output", MEMBER)
 
 ROUTES = [
     Route("DELETE", _ONE, _rule("servers:delete", MEMBER), _delete, status=204, load=Load.BATCHED),
-    _route(ACTIONS[Operation.REBOOT], reboot, _REBOOT, load=Load.BATCHED),
-    _route(ACTIONS[Operation.REBUILD], rebuild, _rebuild_schema),
-    _route(ACTIONS[Operation.RESCUE], rescue, _RESCUE, status=200),
+    route_of(ACTIONS[Operation.REBOOT], reboot, _REBOOT, load=Load.BATCHED),
+    route_of(ACTIONS[Operation.REBUILD], rebuild, _rebuild_schema),
+    route_of(ACTIONS[Operation.RESCUE], rescue, _RESCUE, status=200),
     *(
-        _route(row, partial(act, operation), load=Load.BATCHED)
+        route_of(row, partial(act, operation), load=Load.BATCHED)
         for operation, row in ACTIONS.items()
         if operation not in _WITH_ARGUMENTS
     ),
@@ -244,10 +244,10 @@ ROUTES = [
     action(_ONE, "lock", _rule("os-lock-server:lock", MEMBER), lock, _LOCK, status=202),
     action(_ONE, "unlock", _rule("os-lock-server:unlock", MEMBER), servers.unlock, status=202),
     action(_ONE, "os-getConsoleOutput", _CONSOLE_RULE, show_console, _CONSOLE, load=Load.BATCHED),
-    _route(MOVES[MoveKind.COLD], migrate, _MIGRATE),
-    _route(MOVES[MoveKind.RESIZE], resize, _RESIZE),
-    _route(CONFIRM, confirm, status=204),
-    _route(REVERT, revert),
-    _route(MOVES[MoveKind.LIVE], migrate_live, _migrate_live),
-    _route(MOVES[MoveKind.EVACUATION], evacuate, _EVACUATE, status=200),
+    route_of(MOVES[MoveKind.COLD], migrate, _MIGRATE),
+    route_of(MOVES[MoveKind.RESIZE], resize, _RESIZE),
+    route_of(CONFIRM, confirm, status=204),
+    route_of(REVERT, revert),
+    route_of(MOVES[MoveKind.LIVE], migrate_live, _migrate_live),
+    route_of(MOVES[MoveKind.EVACUATION], evacuate, _EVACUATE, status=200),
 ]

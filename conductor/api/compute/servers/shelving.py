@@ -1,18 +1,17 @@
 """The actions that shelve a server, offload it and unshelve it."""
 
+from conductor.api.compute.servers.actions import route_of
 from conductor.api.framework import fields
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
-from conductor.api.framework.routes import Request, action
+from conductor.api.framework.routes import Request
 from conductor.lifecycle.actions import OFFLOAD, SHELVE, UNSHELVE
-from conductor.policy import ADMIN, MEMBER, family
+from conductor.policy import ADMIN, define
 from conductor.servers import queries
 from conductor.servers.shelving import Destination, Pin
 from conductor.tasks.placement import PLACEMENT_SECONDS, refusal
 
-_rule = family("os_compute_api")
-_ONE = "/servers/{server_id}"
-_TO_HOST_RULE = _rule("os-shelve:unshelve_to_host", ADMIN)
+_TO_HOST_RULE = define("os_compute_api:os-shelve:unshelve_to_host", ADMIN)
 
 
 def shelve(request: Request, server_id: str) -> None:
@@ -43,7 +42,7 @@ def _arguments(version: int) -> Schema:
 
 
 ROUTES = [
-    action(_ONE, SHELVE.name, _rule(SHELVE.rule, MEMBER), shelve, status=202),
-    action(_ONE, OFFLOAD.name, _rule(OFFLOAD.rule, ADMIN), offload, status=202),
-    action(_ONE, UNSHELVE.name, _rule(UNSHELVE.rule, MEMBER), unshelve, _arguments, status=202),
+    route_of(SHELVE, shelve),
+    route_of(OFFLOAD, offload),
+    route_of(UNSHELVE, unshelve, _arguments),
 ]

@@ -1,11 +1,11 @@
 """Saving a server as an image: `createImage` and `createBackup`."""
 
 from conductor.api.compute.servers import labels
+from conductor.api.compute.servers.actions import route_of
 from conductor.api.framework import fields
-from conductor.api.framework.routes import Json, Reply, Request, action
+from conductor.api.framework.routes import Json, Reply, Request
 from conductor.api.image.images import with_properties
 from conductor.lifecycle.actions import BACKUP, SNAPSHOT
-from conductor.policy import MEMBER, family
 from conductor.servers import operations as servers
 from conductor.servers import queries
 
@@ -52,9 +52,8 @@ _BACKUP = fields.record(
     _IMAGE | {"backup_type": fields.text(), "rotation": fields.integer()},
     ["name", "backup_type", "rotation"],
 )
-_ONE, _rule = "/servers/{server_id}", family("os_compute_api")
 
 ROUTES = [
-    action(_ONE, SNAPSHOT.name, _rule(SNAPSHOT.rule, MEMBER), create_image, _SNAPSHOT, status=202),
-    action(_ONE, BACKUP.name, _rule(BACKUP.rule, MEMBER), create_backup, _BACKUP, status=202),
+    route_of(SNAPSHOT, create_image, _SNAPSHOT),
+    route_of(BACKUP, create_backup, _BACKUP),
 ]
