@@ -22,6 +22,8 @@ def among(column: sa.ColumnElement[Any]) -> Condition:
 
 
 def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Any]:
+    if not keys:  # as for most of the lookups of a plain create
+        return []
     return [row for chunk in _chunks(keys) for row in prepared.fetch(db.connection, query, chunk)]
 
 
