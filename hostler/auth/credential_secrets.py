@@ -9,6 +9,8 @@ import hmac
 import secrets
 import threading
 
+from cachetools import LRUCache
+
 from hostler.auth.passwords import hash_password, verify_password
 
 _QUICK = "sha256$"
@@ -42,14 +44,12 @@ class ProvenSecrets:
 
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
-        self._digests: dict[tuple[str, str], bytes] = {}  # the least recently used is first
+        self._digests: LRUCache[tuple[str, str], bytes] = LRUCache(_MOST_REMEMBERED)
         self._lock = threading.Lock()
 
     def remember(self, address: str, stored: str, secret: str) -> None:
         with self._lock:
             self._digests[address, stored] = self._digest(secret)
-            if len(self._digests) > _MOST_REMEMBERED:
-                del self._digests[next(iter(self._digests))]
 
     def recognise(self, address: str, stored: str, secret: str) -> bool:
         """A wrong guess makes it forget, or guesses here would escape the throttle."""
