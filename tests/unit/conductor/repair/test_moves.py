@@ -108,7 +108,7 @@ def test_a_decision_after_the_backup_is_found_again(cloud, host, status):
     assert [move.status for move in cloud.read(moves.of_server, server.id)] == [status]
 
 
-def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(cloud):
+def restored_before_its_confirm(cloud):
     server = boot(cloud, "a")
     resize(cloud, server, "b", None)
     power_off(cloud, server)
@@ -116,6 +116,11 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(cloud):
     back_up(cloud)
     restore_backup(cloud)
     report_guests(cloud)
+    return server
+
+
+def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(cloud):
+    server = restored_before_its_confirm(cloud)
     wrong = schema.quota_usage.update().filter_by(resource="cores").values(amount=9)
     cloud.ledger.write(lambda tx: tx.execute(wrong))
 
@@ -126,13 +131,7 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(cloud):
 
 def test_no_window_confirms_a_move_that_a_restore_found_waiting(cloud):
     """It may have been confirmed since, and moved back. Its source then has the newer copy."""
-    server = boot(cloud, "a")
-    resize(cloud, server, "b", None)
-    power_off(cloud, server)
-    build_guest(cloud, replace(get_server(cloud, server), generation=0))
-    back_up(cloud)
-    restore_backup(cloud)
-    report_guests(cloud)
+    server = restored_before_its_confirm(cloud)
     conf = cloud.conf_with(DEFAULT={"resize_confirm_window": 10})
     window = ConfirmWindow(conf, cloud.ledger, cloud.operations.transitions, cloud.dispatcher)
     window.confirm_overdue()
