@@ -11,7 +11,7 @@ from hostler.ledger import servers
 from hostler.ledger.servers import addresses, guests
 from hostler.ledger.session import Reader
 from hostler.model.guests import ResyncReport
-from hostler.model.networks import believable
+from hostler.model.networking.addresses import believable
 
 
 def differences(db: Reader, reports: list[ResyncReport]) -> dict[str, list[str]]:

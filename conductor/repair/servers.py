@@ -17,7 +17,7 @@ from hostler.model.guests import Operation, Power, ServerCommand
 from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
-from hostler.model.networks import bare
+from hostler.model.networking.addresses import bare
 from hostler.model.recovery import GuestDetails
 from hostler.model.servers import BOOTABLE_STATES, SHELVED_STATES, Move, Server, State
 from hostler.model.topology import Fit

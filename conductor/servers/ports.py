@@ -11,7 +11,8 @@ from hostler.ledger.servers import addresses
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict, Invalid, Recovering
 from hostler.model.guest_specs import Nic
-from hostler.model.networks import Address, AddressRange, Network, address_of, number_of
+from hostler.model.networking.addresses import Address, address_of, number_of
+from hostler.model.networking.declared import AddressRange, DeclaredNetwork
 from hostler.model.recovery import Recovery
 
 _MAC_CURSOR = "mac"
@@ -31,7 +32,7 @@ class _AddressRequest(NamedTuple):
     """For an address from one range."""
 
     nic: int
-    network: Network
+    network: DeclaredNetwork
     range: AddressRange
     fixed: int | None
 
@@ -50,7 +51,9 @@ class PortAllocator:
     therefore the last to be given again, when neighbours' ARP caches have forgotten it.
     """
 
-    def __init__(self, tx: Transaction, networks: Mapping[str, Network], random: Random) -> None:
+    def __init__(
+        self, tx: Transaction, networks: Mapping[str, DeclaredNetwork], random: Random
+    ) -> None:
         self._tx, self._networks, self._random = tx, networks, random
         self._taken: set[int] = set()  # by this batch, and not yet in the ledger
         self._cursors: dict[str, int] = {}
@@ -157,7 +160,7 @@ def _too_few(want: _AddressRequest, needed: int, free: int) -> Conflict:
     )
 
 
-def _not_offered(network: Network, address: Address) -> Invalid:
+def _not_offered(network: DeclaredNetwork, address: Address) -> Invalid:
     ranges = " and ".join(map(str, network.ranges))
     gives = f"{ranges}, less its gateway and DNS servers" if ranges else "no addresses"
     return Invalid(f"fixed_ip: {address} cannot be had; the network {network.name} gives {gives}.")

@@ -17,7 +17,7 @@ from hostler.model.identity import Caller
 from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints, Needs
-from hostler.model.networks import Address
+from hostler.model.networking.addresses import Address
 from hostler.model.servers import Labels, Server, Spec, State
 from hostler.model.specs import needs_of
 from hostler.model.specs.devices import family_of, wanted_machine_type

@@ -8,7 +8,8 @@ from oslo_config import cfg
 
 from hostler.conf import types
 from hostler.model.errors import ConfigError
-from hostler.model.networks import Address, AddressRange, Network, number_of
+from hostler.model.networking.addresses import Address, number_of
+from hostler.model.networking.declared import AddressRange, DeclaredNetwork
 from hostler.runtime.text import suggestion
 
 PREFIX = "network."
@@ -99,7 +100,7 @@ OPTIONS = [
 _ID_NAMESPACE = uuid.UUID("6d1f0b52-8c1e-4f0a-9a57-3b7e2c94d0a1")
 
 
-def declared_networks(conf: cfg.ConfigOpts) -> list[Network]:
+def declared_networks(conf: cfg.ConfigOpts) -> list[DeclaredNetwork]:
     names = [section.removeprefix(PREFIX) for section in conf if section.startswith(PREFIX)]
     return [_network(name, conf[PREFIX + name]) for name in names]
 
@@ -116,7 +117,7 @@ def ids_of(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
-def _network(name: str, section: Any) -> Network:
+def _network(name: str, section: Any) -> DeclaredNetwork:
     if section.bridge and section.libvirt_network:
         raise ConfigError(f"[{PREFIX}{name}] may set bridge or libvirt_network, not both")
     dns = section.dns or ()
@@ -126,7 +127,7 @@ def _network(name: str, section: Any) -> Network:
         raise ConfigError(f"[{PREFIX}{name}] {error}") from None
     if dns and not ranges:
         raise ConfigError(f"[{PREFIX}{name}] dns needs cidr or cidr_v6; without them, DHCP sets it")
-    return Network(
+    return DeclaredNetwork(
         id=section.id or str(uuid.uuid5(_ID_NAMESPACE, name)),
         name=name,
         bridge=section.bridge,

@@ -1,5 +1,7 @@
 """The change log: one row for each revision, without gaps."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
@@ -13,13 +15,14 @@ _SINCE = sa.select(changes.c.change).where(changes.c.revision > sa.bindparam("se
 
 
 def append(tx: Transaction) -> None:
-    """Take the next revision, if the transaction changed anything that a rule reads."""
-    touched = tx.changed_hosts, tx.changed_leases, tx.changed_blockers
+    """Take the next revision, if the transaction changed anything that a rule or OVN reads."""
+    touched = tx.changed_hosts, tx.changed_leases, tx.changed_blockers, tx.changed_networking
     if not any(touched):
         return
     tx.revision += 1
     tx.execute(_ADVANCE, {"next": tx.revision})
-    change = Change(*(tuple(sorted(each)) for each in touched))
+    parts: list[Any] = [tuple(sorted(each)) for each in touched]
+    change = Change(*parts)
     tx.execute(_APPEND, {"revision": tx.revision, "change": change, "committed_at": tx.now})
 
 

@@ -20,7 +20,7 @@ from hostler.model.aggregates import FLAVORS, PROJECTS, RATIOS, ZONE, merge
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
-from hostler.model.networks import Network
+from hostler.model.networking.declared import DeclaredNetwork
 from hostler.runtime.checks import Check, Status
 from hostler.runtime.text import suggestion
 
@@ -79,7 +79,7 @@ def undeclared_networks(db: Reader, conf: ConfigOpts) -> list[str]:
     return [f"{lack} (servers on it: {number})" for lack, number in sorted(lacking.items())]
 
 
-def _lacks(nic: Nic, network: Network | None) -> Iterator[str]:
+def _lacks(nic: Nic, network: DeclaredNetwork | None) -> Iterator[str]:
     if network is None:
         yield f"No [network.NAME] section declares the network {nic.network_id}"
         return

@@ -55,6 +55,7 @@ class Transaction(Reader):
         self.changed_hosts: set[str] = set()
         self.changed_leases: set[str] = set()
         self.changed_blockers: set[str] = set()
+        self.changed_networking: set[tuple[str, str]] = set()
 
     def update(self, table: sa.Table, *conditions: Condition, **values: Any) -> int:
         """Returns how many rows matched."""
@@ -75,6 +76,10 @@ class Transaction(Reader):
         """Note that this image or project may have begun, or ceased, to block leases."""
         self.changed_blockers.add(id_)
 
+    def touch_networking(self, kind: str, ids: Iterable[str]) -> None:
+        """Note that what OVN must be told of these resources may have changed."""
+        self.changed_networking.update((kind, id_) for id_ in ids)
+
 
 class Change(Struct, frozen=True, omit_defaults=True):
     """What one revision touched. A reader fetches the named things afresh."""
@@ -82,3 +87,4 @@ class Change(Struct, frozen=True, omit_defaults=True):
     hosts: tuple[str, ...] = ()
     leases: tuple[str, ...] = ()
     blockers: tuple[str, ...] = ()  # ids of images and projects
+    networking: tuple[tuple[str, str], ...] = ()  # each a resource's kind and its id

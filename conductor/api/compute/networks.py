@@ -3,7 +3,7 @@
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.policy import READER, family
 from hostler.model.errors import NotFound
-from hostler.model.networks import Network
+from hostler.model.networking.declared import DeclaredNetwork
 
 # Nova has given these as null ever since it stopped managing networks itself.
 _UNMANAGED_FIELDS = (
@@ -24,7 +24,7 @@ def show(request: Request, network_id: str) -> Json:
     raise NotFound(f"Network {network_id} could not be found.")
 
 
-def _view(network: Network) -> Json:
+def _view(network: DeclaredNetwork) -> Json:
     return {"id": network.id, "label": network.name, **dict.fromkeys(_UNMANAGED_FIELDS.split())}
 
 

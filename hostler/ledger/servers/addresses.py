@@ -10,7 +10,7 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import addresses, cursors, hosts, leftovers, seen_addresses, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.networks import bare, believable, number_of
+from hostler.model.networking.addresses import bare, believable, number_of
 from hostler.model.servers import Server
 
 Pairs = Iterable[tuple[str, str]]  # of a MAC and an address

@@ -20,7 +20,7 @@ from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
 from hostler.conf.options.hosts import CAPACITY
 from hostler.model.errors import ConfigError
-from hostler.model.networks import Network
+from hostler.model.networking.declared import DeclaredNetwork
 
 INTERFACES = Path("/sys/class/net")
 
@@ -92,7 +92,7 @@ class InventoryReader:
                     yield key, domain.blockInfo(path)[0]
 
 
-def mtus_of(connection: libvirt.virConnect, networks: Iterable[Network]) -> dict[str, int]:
+def mtus_of(connection: libvirt.virConnect, networks: Iterable[DeclaredNetwork]) -> dict[str, int]:
     """By ID, for those that are a bridge."""
     found = {}
     for network in networks:

@@ -13,7 +13,7 @@ from compute_agent.drivers.libvirt.disks import Disk, Disks
 from compute_agent.drivers.libvirt.xml import add, child, limits
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf.cpu_sets import spell_cpu_set
-from hostler.model.networks import Network
+from hostler.model.networking.declared import DeclaredNetwork
 from hostler.model.specs import devices as properties
 from hostler.model.specs.devices import OFF, ON
 from hostler.model.topology import KIB_PER_MB
@@ -41,7 +41,7 @@ class HostSettings(Struct, frozen=True, kw_only=True):
     virt_type: str
     machine: Machine
     shared_cpus: tuple[int, ...]
-    networks: Mapping[str, Network]  # by ID
+    networks: Mapping[str, DeclaredNetwork]  # by ID
     disks: Disks
     move: str | None = None  # as in its metadata
     former_disks: str | None = None
@@ -97,7 +97,7 @@ def cache_mode(direct_io: bool) -> str:
     return "none" if direct_io else "writeback"
 
 
-def network_of(nic: Nic, networks: Mapping[str, Network]) -> Network:
+def network_of(nic: Nic, networks: Mapping[str, DeclaredNetwork]) -> DeclaredNetwork:
     if (network := networks.get(nic.network_id)) is None:
         raise DriverError(f"No [network.NAME] section of this host has the ID {nic.network_id}.")
     return network
@@ -203,7 +203,7 @@ def _yes_if(condition: bool) -> str:
 
 
 def _devices(
-    spec: GuestSpec, machine: Machine, disks: Disks, networks: Mapping[str, Network]
+    spec: GuestSpec, machine: Machine, disks: Disks, networks: Mapping[str, DeclaredNetwork]
 ) -> Element:
     built_in_bus = "sata" if properties.family_of(machine.machine_type) == "q35" else "ide"
     chosen = _USUAL | dict(spec.devices)
@@ -272,7 +272,7 @@ def _add_disk(parent: Element, disk: Disk, direct_io: bool) -> Element:
 def _add_nic(
     parent: Element,
     nic: Nic,
-    networks: Mapping[str, Network],
+    networks: Mapping[str, DeclaredNetwork],
     chosen: Mapping[str, str],
     vcpus: int,
 ) -> None:

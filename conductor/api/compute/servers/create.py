@@ -14,7 +14,7 @@ from hostler.model.errors import Conflict, bad_field
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 from hostler.model.needs import Hints
-from hostler.model.networks import Address
+from hostler.model.networking.addresses import Address
 from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000

@@ -13,7 +13,7 @@ from conductor.servers.queries import Details
 from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveStage, stage_of
-from hostler.model.networks import bare
+from hostler.model.networking.addresses import bare
 from hostler.model.servers import (
     BOOTABLE_STATES,
     LIVE_STATES,

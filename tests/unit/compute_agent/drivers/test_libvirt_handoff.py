@@ -17,7 +17,7 @@ from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import defaults
 from hostler.conf.options.compute import LIBVIRT
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
-from hostler.model.networks import Network
+from hostler.model.networking.declared import DeclaredNetwork
 from hostler.model.topology import CellFit, Fit
 
 SERVER, MAC = "0a0a0a0a-0000-4000-8000-000000000001", "52:54:00:00:00:01"
@@ -55,7 +55,7 @@ def definition(its_fit, **fields):
         virt_type="kvm",
         machine=Machine(machine_type="pc-q35-7.2", cpu_mode="host-model"),
         shared_cpus=(0,),
-        networks={"n": Network("n", "lan", bridge="br0")},
+        networks={"n": DeclaredNetwork("n", "lan", bridge="br0")},
         disks=Disks(OLD, (root,), direct_io=True),
     )
     return domain.render(SERVER, replace(spec, **fields), setting)

@@ -1,9 +1,7 @@
-"""Networks that the operator has declared, and the addresses that they give out."""
+"""IP addresses as numbers, and those that a hypervisor claims to have seen."""
 
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address
-
-from msgspec import Struct
 
 from hostler.model.guest_specs import Nic
 
@@ -22,40 +20,6 @@ def number_of(address: Address) -> int:
 def address_of(number: int) -> Address:
     address = IPv6Address(number)
     return address.ipv4_mapped or address
-
-
-class AddressRange(Struct, frozen=True, kw_only=True):
-    first: Address
-    last: Address
-    prefix_length: int
-    gateway: Address | None = None
-    kept_back: frozenset[int] = frozenset()  # the numbers of a gateway or DNS server within it
-
-    @property
-    def numbers(self) -> range:
-        return range(number_of(self.first), number_of(self.last) + 1)
-
-    @property
-    def size(self) -> int:
-        return int(self.last) - int(self.first) + 1 - len(self.kept_back)
-
-    def offers(self, address: Address) -> bool:
-        number = number_of(address)
-        in_range = address.version == self.first.version and number in self.numbers
-        return in_range and number not in self.kept_back
-
-    def __str__(self) -> str:
-        return f"{self.first}-{self.last}"
-
-
-class Network(Struct, frozen=True):
-    id: str
-    name: str
-    # What a NIC joins on a real host: one of the two.
-    bridge: str | None = None
-    libvirt_network: str | None = None
-    ranges: tuple[AddressRange, ...] = ()  # at most one of each family; a NIC gets one from each
-    dns: tuple[str, ...] = ()
 
 
 def bare(address: str) -> str:

@@ -1,0 +1,73 @@
+"""Writing ports, together with the rows of their addresses and their security groups."""
+
+from collections.abc import Collection, Mapping
+from ipaddress import ip_address
+
+import sqlalchemy as sa
+
+from hostler.ledger.engine import bulk
+from hostler.ledger.networking import resources
+from hostler.ledger.records import among, execute_for
+from hostler.ledger.schema.networking import fixed_ips, port_security_groups
+from hostler.ledger.session import Transaction
+from hostler.model.networking.addresses import number_of
+from hostler.model.networking.networks import Network
+from hostler.model.networking.ports import Port
+
+_FREE_ADDRESSES = fixed_ips.delete().where(among(fixed_ips.c.port_id))
+_LEAVE_GROUP = port_security_groups.delete().filter_by(
+    security_group_id=sa.bindparam("group"), port_id=sa.bindparam("port")
+)
+
+
+def add(tx: Transaction, new: Collection[Port], networks: Mapping[str, Network]) -> None:
+    """A key refuses an address that is already held."""
+    resources.ports.add(tx, new)
+    _hold(tx, new, networks)
+
+
+def save(tx: Transaction, stored: Port, changed: Port, network: Network) -> None:
+    resources.ports.save(tx, [changed])
+    _let_go(tx, [stored])
+    _hold(tx, [changed], {network.id: network})
+
+
+def delete(tx: Transaction, stored: Collection[Port]) -> None:
+    resources.ports.delete(tx, stored)
+    _let_go(tx, stored)
+
+
+def scope_of(network: Network) -> str:
+    return "" if network.is_declared else network.id
+
+
+def key_of(number: int) -> str:
+    return f"{number:032x}"
+
+
+def _hold(tx: Transaction, some: Collection[Port], networks: Mapping[str, Network]) -> None:
+    addresses = [
+        {
+            "scope": scope_of(networks[port.network_id]),
+            "number": key_of(number_of(ip_address(fixed.ip_address))),
+            "subnet_id": fixed.subnet_id,
+            "port_id": port.id,
+        }
+        for port in some
+        for fixed in port.fixed_ips
+    ]
+    memberships = [
+        {"security_group_id": group_id, "port_id": port.id}
+        for port in some
+        for group_id in port.security_group_ids
+    ]
+    bulk.insert(tx, fixed_ips, addresses)
+    bulk.insert(tx, port_security_groups, memberships)
+
+
+def _let_go(tx: Transaction, some: Collection[Port]) -> None:
+    execute_for(tx, _FREE_ADDRESSES, [port.id for port in some if port.fixed_ips])
+    tx.execute_many(
+        _LEAVE_GROUP,
+        [{"group": id_, "port": port.id} for port in some for id_ in port.security_group_ids],
+    )

@@ -1,0 +1,57 @@
+"""Networks, and the policies that share them with other projects."""
+
+from enum import StrEnum
+
+from hostler.model.networking.resources import Resource
+
+ALL_PROJECTS = "*"
+
+
+class NetworkType(StrEnum):
+    GENEVE = "geneve"
+    FLAT = "flat"
+    VLAN = "vlan"
+    BRIDGE = "bridge"  # declared by a [network.NAME] section, and unknown to OVN
+
+
+class Network(Resource, frozen=True, kw_only=True):
+    kind = "network"
+
+    network_type: NetworkType = NetworkType.GENEVE
+    physical_network: str | None = None  # of a flat or VLAN network
+    segmentation_id: int | None = None  # of a VLAN network
+    mtu: int
+    admin_state_up: bool = True
+    port_security_enabled: bool = True  # the default of its new ports
+    shared: bool = False  # with all projects
+    external: bool = False  # for all projects
+    is_default: bool = False  # among external networks
+
+    @property
+    def is_declared(self) -> bool:
+        return self.network_type is NetworkType.BRIDGE
+
+    @property
+    def segment(self) -> str:
+        """What a host must reach to carry it, as `Inventory.networks` names it."""
+        if self.is_declared:
+            return self.id
+        return segment_of(self.physical_network)
+
+
+def segment_of(physical_network: str | None) -> str:
+    """Of a network on OVN. One with no physical network is reached through tunnels."""
+    return f"physnet:{physical_network}" if physical_network else NetworkType.GENEVE.value
+
+
+class Access(StrEnum):
+    SHARED = "access_as_shared"
+    EXTERNAL = "access_as_external"
+
+
+class RbacPolicy(Resource, frozen=True, kw_only=True):
+    kind = "rbac_policy"
+
+    network_id: str
+    action: Access
+    target_project_id: str  # or ALL_PROJECTS
