@@ -45,3 +45,11 @@ class Port(Resource, frozen=True, kw_only=True):
     server_id: str | None = None  # unlike `device_id`, no caller can write it
     delete_with_server: bool = False  # it was made for its server, and not given to it
     host: str | None = None  # to which an admin has bound a port that no server has
+
+
+class Binding(Struct, frozen=True):
+    """Where a port is plugged in."""
+
+    host: str | None = None
+    migrating_to: str | None = None  # during a live migration, in which both hosts have it
+    active: bool = False

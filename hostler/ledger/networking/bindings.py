@@ -1,0 +1,90 @@
+"""Where ports are bound. That of a server's port follows from the server's row and its move."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.networking import resources
+from hostler.ledger.records import among, rows_for
+from hostler.ledger.schema import claims, moves, servers
+from hostler.ledger.schema.networking import ports
+from hostler.ledger.session import Condition, Reader, Transaction
+from hostler.model.guests import PAUSES, Power
+from hostler.model.moves import MoveKind
+from hostler.model.networking.nics import nic_of
+from hostler.model.networking.ports import ROUTER_GATEWAY, ROUTER_INTERFACE, Binding, Port
+from hostler.model.servers import Task
+
+_OF_ROUTERS = (ROUTER_GATEWAY, ROUTER_INTERFACE)
+
+_WITH_MOVES = servers.outerjoin(
+    moves, (moves.c.server_id == servers.c.id) & moves.c.ended_at.is_(None)
+)
+_LIVE = moves.c.kind == MoveKind.LIVE
+# A cold move starts a guest on a host before that is its server's, and it needs its ports to start.
+_HOST = sa.case(
+    (~_LIVE & (servers.c.task == Task.ARRIVING), moves.c.destination),
+    (~_LIVE & (servers.c.task == Task.RESTORING), moves.c.source),
+    else_=servers.c.host,
+)
+_MIGRATING_TO = sa.case(
+    (
+        _LIVE & (servers.c.host == moves.c.source) & (servers.c.task != Task.DISCARDING),
+        moves.c.destination,
+    )
+)
+_IN_MEMORY = servers.c.host.is_not(None) & sa.or_(
+    *(servers.c.power == power for power in (Power.RUNNING, *sorted(PAUSES)))
+)
+_OF_SERVERS = (
+    sa.select(servers.c.id, _HOST, _MIGRATING_TO, sa.case((_IN_MEMORY, 1), else_=0))
+    .select_from(_WITH_MOVES)
+    .where(among(servers.c.id))
+)
+_PORT_IDS = sa.select(ports.c.id).where(among(ports.c.server_id))
+_NICS = sa.select(servers.c.nics).where(servers.c.id == sa.bindparam("server_id"))
+
+
+def of(db: Reader, some: Collection[Port]) -> dict[str, Binding]:
+    """By the id of each port, in one statement."""
+    rows = rows_for(db, _OF_SERVERS, {port.server_id for port in some if port.server_id})
+    by_server = {id_: rest for id_, *rest in rows}
+    found = {}
+    for port in some:
+        unplugged = port.host, None, port.device_owner in _OF_ROUTERS
+        host, migrating_to, up = by_server.get(port.server_id, unplugged)
+        found[port.id] = Binding(host, migrating_to, bool(up) and port.admin_state_up)
+    return found
+
+
+def on_hosts(names: Collection[str]) -> Condition:
+    """For a search of ports by `Binding.host`."""
+    claimants = sa.select(claims.c.server_id).where(claims.c.host.in_(names))
+    there = (
+        sa.select(servers.c.id)
+        .select_from(_WITH_MOVES)
+        .where(servers.c.id.in_(claimants), _HOST.in_(names))
+    )
+    return ports.c.server_id.in_(there) | (ports.c.server_id.is_(None) & ports.c.host.in_(names))
+
+
+def is_active() -> Condition:
+    """For a search of ports by `Binding.active`. It may be negated."""
+    running = sa.exists().where(servers.c.id == ports.c.server_id, _IN_MEMORY)
+    return ports.c.admin_state_up & (running | ports.c.device_owner.in_(_OF_ROUTERS))
+
+
+def touch(tx: Transaction, server_ids: Collection[str]) -> None:
+    """Note that the ports of these servers may be bound elsewhere now."""
+    tx.touch_networking(Port.kind, (id_ for (id_,) in rows_for(tx, _PORT_IDS, server_ids)))
+
+
+def refresh_nics(tx: Transaction, port: Port) -> None:
+    """Bring a server's copy of this port up to date, if a server has it."""
+    if port.server_id is None:
+        return
+    subnets = resources.subnets.get_many(tx, {fixed.subnet_id for fixed in port.fixed_ips})
+    stored = tx.scalar(_NICS, server_id=port.server_id) or ()
+    nics = tuple(nic_of(port, subnets) if nic.port_id == port.id else nic for nic in stored)
+    if nics != stored:
+        tx.update(servers, servers.c.id == port.server_id, nics=nics, updated_at=tx.now)
