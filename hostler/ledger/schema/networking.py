@@ -68,7 +68,11 @@ security_group_rules = new_table(
 
 routers = new_table("routers", *_columns(Router))
 
-floating_ips = new_table("floating_ips", *_columns(FloatingIp), *indexes("port_id", "router_id"))
+floating_ips = new_table(
+    "floating_ips",
+    *_columns(FloatingIp),
+    *indexes("floating_network_id", "floating_ip_address", "port_id", "router_id"),
+)
 
 # How many of each resource a project has, so that a quota is checked without counting rows.
 networking_usage = new_table(

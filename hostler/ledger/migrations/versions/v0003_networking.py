@@ -132,6 +132,8 @@ def _create_tables() -> None:
         sa.Column("fixed_ip_address", _ID),
         sa.Column("router_id", _ID),
     )
+    _index("floating_ips", "floating_ip_address")
+    _index("floating_ips", "floating_network_id")
     _index("floating_ips", "port_id")
     _index("floating_ips", "router_id")
     _create_table(
