@@ -12,7 +12,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.model.diagnostics import Diagnostics
 from hostler.model.errors import HostlerError
-from hostler.model.guest_specs import DiskKind, GuestSpec, ImageSource, Machine
+from hostler.model.guest_specs import DiskKind, GuestSpec, ImageSource, Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import Transfer
@@ -22,6 +22,7 @@ LOG = logging.getLogger(__name__)
 
 _CANNOT_MOVE = "This host's driver does not move guests."
 _CANNOT_PAUSE = "This host's driver does not pause guests."
+_CANNOT_PLUG = "This host's driver does not attach or detach interfaces."
 
 
 class DriverError(HostlerError):
@@ -181,6 +182,20 @@ class Driver(ABC):
         It also follows a rescue that failed, so the default serves a driver that has none.
         """
         self.reboot(server_id, generation, True)
+
+    def attach_interface(self, server_id: str, generation: int, nic: Nic, spec: GuestSpec) -> None:
+        """Give the guest one more NIC, now and at every later start. The guest keeps its power.
+
+        `spec` has the NIC already. If it raises, the guest must not have it.
+        """
+        raise DriverError(_CANNOT_PLUG)
+
+    def detach_interface(self, server_id: str, generation: int, nic: Nic, spec: GuestSpec) -> None:
+        """Take away the NIC with that MAC, if the guest has it. `spec` lacks it already.
+
+        Once it returns, the NIC's addresses may be given to another guest.
+        """
+        raise DriverError(_CANNOT_PLUG)
 
     def diagnostics(self, server_id: str) -> Diagnostics | None:
         """None unless the guest is running or paused. It may be called as `console_log` is."""

@@ -20,6 +20,10 @@ MOVE_STEPS = {
     Operation.COMMIT: "The hypervisor could not drop what it kept for a revert.",
     Operation.DISCARD: "The hypervisor could not remove its copy of the server's guest.",
 }
+_FAILURES = MOVE_STEPS | {
+    Operation.ATTACH_INTERFACE: "The hypervisor could not attach the interface.",
+    Operation.DETACH_INTERFACE: "The hypervisor could not detach the interface.",
+}
 # In a move, only the driver can tell whether a guest has left, has yet to come, or is missing.
 _MAY_LACK_A_GUEST = {Operation.SPAWN, Operation.REBUILD, Operation.DESTROY, *MOVE_STEPS} - {
     Operation.COMMIT
@@ -69,6 +73,10 @@ def driver_call(
             return Do(driver.save_disk, *target, command.image.disk, _given(upload, "image"))
         case Operation.SNAPSHOT:
             return Do(driver.snapshot, *target, _given(upload, "image"))
+        case Operation.ATTACH_INTERFACE | Operation.DETACH_INTERFACE:
+            attach = command.operation is Operation.ATTACH_INTERFACE
+            plug = driver.attach_interface if attach else driver.detach_interface
+            return Do(plug, *target, _given(command.nic, "NIC"), _given(command.guest, "guest"))
         case Operation.PREPARE:
             transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
             if guest and not transfer.in_place:
@@ -93,6 +101,11 @@ def driver_call(
             return Do(driver.discard, server_id)
         case _:
             assert_never(command.operation)
+
+
+def failure_of(operation: Operation) -> str:
+    """What the server's owner is told."""
+    return _FAILURES.get(operation, f"The hypervisor could not {operation} the server's guest.")
 
 
 def is_done(command: ServerCommand, guest: Guest | None) -> bool:

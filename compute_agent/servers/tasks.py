@@ -184,14 +184,12 @@ class ServerTasks(TaskHandler[ServerCommand, Guest]):
         else:
             handoff = returned if operation is Operation.PREPARE else None
             return _result(command, ResultStatus.DONE, guest, handoff=handoff)
-        message = f"The hypervisor could not {operation} the server's guest."
+        message = operations.failure_of(operation)
         if isinstance(error, UploadRefused | CannotQuiesce):
             message, detail = str(error), ""
         unsure = isinstance(error, MayHaveLeft) and guest and guest.power is not Power.RUNNING
         status = ResultStatus.UNSURE if unsure else ResultStatus.FAILED
-        return _result(
-            command, status, guest, operations.MOVE_STEPS.get(operation, message), detail
-        )
+        return _result(command, status, guest, message, detail)
 
 
 def _unless_timed_out(error: Exception) -> Exception:

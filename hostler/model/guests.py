@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from hostler.model.guest_specs import GuestSpec, ImageTarget, Machine
+from hostler.model.guest_specs import GuestSpec, ImageTarget, Machine, Nic
 from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.model.moves import Transfer
 from hostler.model.tasks import (
@@ -46,6 +46,8 @@ class Operation(StrEnum):
     SUSPEND = "suspend"
     WAKE = "wake"
     SNAPSHOT = "snapshot"
+    ATTACH_INTERFACE = "attach-interface"
+    DETACH_INTERFACE = "detach-interface"
     # The steps of a move.
     PREPARE = "prepare"
     SEND = "send"
@@ -63,6 +65,7 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
     guest: GuestSpec | None = None  # for a build or a rebuild
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
     image: ImageTarget | None = None  # for a snapshot
+    nic: Nic | None = None  # to attach or detach; `guest` is then the guest as it will be
     # A rebuild leaves the guest powered off, and a wake leaves it saved.
     # A discard is refused if the guest is not off.
     stay_off: bool = False

@@ -45,7 +45,8 @@ class Inventory(Struct, frozen=True, kw_only=True, cache_hash=True):
     rack: str | None = None
     traits: tuple[str, ...] = ()  # sorted
     resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes and their counts, sorted
-    networks: tuple[str, ...] | None = None  # the ids of those it has, sorted; if None, all
+    networks: tuple[str, ...] | None = None  # the segments that it reaches, sorted; if None, all
+    ovn_chassis: str | None = None  # its name in OVN, which is Open vSwitch's system-id
     cpu_info: CpuInfo = CpuInfo()
     storage: str | None = None  # equal for hosts that share their guests' disks
     machine_types: tuple[str, ...] | None = None  # that it can run, sorted; if None, all

@@ -129,6 +129,12 @@ class Hypervisor(Driver):
     def save_disk(self, server_id, generation, disk, upload):
         self.snapshot(server_id, generation, upload)
 
+    def attach_interface(self, server_id, generation, nic, spec):
+        self._plug(server_id, generation, nic, attach=True)
+
+    def detach_interface(self, server_id, generation, nic, spec):
+        self._plug(server_id, generation, nic, attach=False)
+
     # What happens with no command.
 
     def set_power(self, server_id, power):
@@ -147,6 +153,14 @@ class Hypervisor(Driver):
         self._begin(server_id, generation)
         if self._power(server_id) not in IN_MEMORY:
             raise DriverError("The guest is neither running nor paused.")
+        self._complete(server_id, generation, power)
+
+    def _plug(self, server_id, generation, nic, attach):
+        self._begin(server_id, generation)
+        power, spec = self._power(server_id), self.specs[server_id]
+        others = tuple(each for each in spec.nics if each.mac != nic.mac)
+        self.specs[server_id] = replace(spec, nics=(*others, nic) if attach else others)
+        current_process().step()
         self._complete(server_id, generation, power)
 
     def _check_room(self, server_id, spec):

@@ -24,7 +24,7 @@ from compute_agent.drivers.simulated.guest_folder import Expected, GuestFolder
 from compute_agent.drivers.simulated.hardware import check_machine, check_room, default_machine
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.model.errors import ConfigError
-from hostler.model.guest_specs import GuestSpec
+from hostler.model.guest_specs import GuestSpec, Nic
 from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import MoveKind, Transfer
@@ -159,11 +159,16 @@ class SimulatedDriver(Driver):
         self._controls.obey("snapshot", server_id, upload.aborted)
         disk = f"This stands for the disk of the simulated server {server_id}.\n"
         upload.send(io.BytesIO(disk.encode().ljust(512, b"\0")), "raw", simulated=True)
-        guest, paused = self._existing(server_id), self._folder.was_saved_paused(server_id)
-        self._folder.write(server_id, replace(guest, generation=generation), paused)
+        self._record(server_id, generation)
 
     def save_disk(self, server_id: str, generation: int, disk: DiskKind, upload: Upload) -> None:
         self.snapshot(server_id, generation, upload)
+
+    def attach_interface(self, server_id: str, generation: int, nic: Nic, spec: GuestSpec) -> None:
+        self._plug("attach", server_id, generation, spec)
+
+    def detach_interface(self, server_id: str, generation: int, nic: Nic, spec: GuestSpec) -> None:
+        self._plug("detach", server_id, generation, spec)
 
     def resume_if_room(self, server_id: str) -> None:
         guest = self._existing(server_id)
@@ -290,6 +295,18 @@ class SimulatedDriver(Driver):
         if self._host.build_seconds:
             time.sleep(self._host.build_seconds)
         self._controls.obey(BUILD, server_id)
+
+    def _plug(self, step: str, server_id: str, generation: int, spec: GuestSpec) -> None:
+        """A simulated guest has its NICs only on paper."""
+        self._existing(server_id)
+        self._controls.obey(step, server_id)
+        if spec.papers:
+            self._folder.papers.write(server_id, spec.papers)
+        self._record(server_id, generation)
+
+    def _record(self, server_id: str, generation: int) -> None:
+        guest, paused = self._existing(server_id), self._folder.was_saved_paused(server_id)
+        self._folder.write(server_id, replace(guest, generation=generation), paused)
 
     def _redefine(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         if spec.fit is None:

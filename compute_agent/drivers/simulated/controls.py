@@ -20,6 +20,8 @@ STEPS = (
     "rescue",
     "unrescue",
     "snapshot",
+    "attach",
+    "detach",
     "prepare",
     "send",
     "arrive",

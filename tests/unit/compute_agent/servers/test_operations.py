@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from compute_agent.drivers import Guest
+from compute_agent.drivers import Guest, Nic
 from compute_agent.servers import operations
 from compute_agent.servers.power_reports import report_of
 from compute_agent.tasks.commands import Action, decide
@@ -12,6 +12,7 @@ from hostler.model.tasks import ResultStatus
 from tests.unit.compute_agent.node import SPEC, command
 
 CALL = "the operation's own method of the driver"
+NIC = Nic(network_id="n", mac="fa:16:3e:00:00:01")
 TRANSFER = Transfer(kind=MoveKind.COLD, move_id="m", source="a", destination="b")
 
 
@@ -63,8 +64,8 @@ def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
         **dict.fromkeys(("destroy", "discard"), destroy),
     }
     for operation in Operation:
-        method = {"build": "spawn", "hard-reboot": "reboot"}.get(operation, operation)
-        order = command(operation, 5, guest=SPEC, transfer=TRANSFER)
+        method = {"build": "spawn", "hard-reboot": "reboot"}.get(operation, operation.name.lower())
+        order = command(operation, 5, guest=SPEC, transfer=TRANSFER, nic=NIC)
         found = what_follows(*state(recorded, applied), order)
         assert found == expected.get(operation, power).replace(CALL, method), operation
 
