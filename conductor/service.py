@@ -38,6 +38,7 @@ from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.engine import postgresql, sqlite_space
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
+from hostler.ledger.networking import declared
 from hostler.model.hosts import DEFAULT_CELL, Role
 from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc import sealed_bus
@@ -67,7 +68,7 @@ class ConductorService(Service):
         controller = Controller(ledger, Role.CONDUCTOR, conf.host)
         controller.sign_on()
         running.callback(controller.sign_off)
-        wait_for_service(self._log_undeclared_networks)
+        wait_for_service(self._declare_networks)
         sealed = sealed_bus.for_controller(conf)
         bus = sealed(running.enter_context(closing(connect_default(conf))))
         cells = {cell: sealed(each) for cell, each in connect_cells(conf, running).items()}
@@ -103,7 +104,8 @@ class ConductorService(Service):
     def gauges(self) -> Iterable[Metric]:
         return metrics.of_the_cloud(self._ledger, self._conf.default_availability_zone)
 
-    def _log_undeclared_networks(self) -> None:
+    def _declare_networks(self) -> None:
+        self._ledger.write(lambda tx: declared.store(tx, self._conf))
         with self._ledger.snapshot() as db:
             for problem in checks.undeclared_networks(db, self._conf):
                 LOG.warning("%s", problem)

@@ -14,6 +14,7 @@ from conductor.policy import ANY
 from hostler.auth.passwords import hash_password, verify_password
 from hostler.auth.tokens import Token
 from hostler.ledger import identity, user_groups
+from hostler.ledger.networking import declared
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound, Unauthorized, bad_field
 from hostler.model.identity import Project, User, UserGroup
@@ -93,6 +94,8 @@ def save_project(context: Context, project_id: str | None, changes: Fields) -> P
         if project.name != old.name and identity.find_projects(tx, name=project.name):
             raise Conflict(f"There is already a project named {project.name}.")
         (identity.add_project if old is blank else identity.save_project)(tx, project)
+        if project.name != old.name:
+            declared.share(tx, context.conf)
     if project_id and not project.enabled:
         context.manager.servers.cancel_builds(project_id)
     return project

@@ -10,6 +10,7 @@ from hostler.conf import types
 from hostler.model.errors import ConfigError
 from hostler.model.networking.addresses import Address, number_of
 from hostler.model.networking.declared import AddressRange, DeclaredNetwork
+from hostler.model.networking.networks import AntiSpoofing
 from hostler.runtime.text import suggestion
 
 PREFIX = "network."
@@ -94,6 +95,18 @@ OPTIONS = [
         types.Checked(f"up to {MOST_DNS_SERVERS} addresses, with commas", _dns_servers),
         help="The DNS servers of guests that are given an address.",
     ),
+    cfg.Opt(
+        "projects",
+        types.LABELS,
+        help="The projects that may join it, by name or ID. If unset, all.",
+    ),
+    cfg.Opt(
+        "anti_spoofing",
+        types.one_of(*AntiSpoofing),
+        default=AntiSpoofing.NEW.value,
+        help="Which NICs with an address may send from no other MAC or address: those that are "
+        "new since Hostler 0.1.0, all, or none, with off.",
+    ),
 ]
 
 # Servers store network IDs, so this can never change.
@@ -134,6 +147,8 @@ def _network(name: str, section: Any) -> DeclaredNetwork:
         libvirt_network=None if section.bridge else section.libvirt_network or name,
         ranges=tuple(ranges),
         dns=tuple(map(str, dns)),
+        projects=None if section.projects is None else tuple(section.projects),
+        anti_spoofing=AntiSpoofing(section.anti_spoofing),
     )
 
 

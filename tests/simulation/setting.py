@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from hostler import conf
 from hostler.auth.keys import ensure_keys
 from hostler.ledger import flavors, identity, images, server_groups
+from hostler.ledger.networking import declared
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Project
 from hostler.model.images import Image
@@ -140,4 +141,5 @@ def storage():
             images.add(tx, image)
         for group in GROUPS:
             server_groups.add(tx, group)
+        declared.store(tx, conf.defaults(**_OPTIONS))
     return made

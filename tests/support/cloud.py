@@ -25,6 +25,7 @@ from hostler import conf
 from hostler.auth.keys import ensure_keys
 from hostler.cli import plans
 from hostler.cli.local import seed
+from hostler.ledger.networking import declared
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import health
 from scheduler.placement.scoring import load_rules
@@ -254,6 +255,7 @@ class _ControlPlane:
     def _start_conductor(self, number, bus):
         cloud, random = self._cloud, self._random
         if number == 1:
+            self.ledger.write(lambda tx: declared.store(tx, cloud.conf))
             cloud.operations, tasks = services.start_conductor(cloud.conf, self.ledger, bus, random)
             self.periodic_tasks, self._app = tasks, None
         else:

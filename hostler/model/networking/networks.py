@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from hostler.model.networking.ports import Port
 from hostler.model.networking.resources import Resource
 
 ALL_PROJECTS = "*"
@@ -12,6 +13,14 @@ class NetworkType(StrEnum):
     FLAT = "flat"
     VLAN = "vlan"
     BRIDGE = "bridge"  # declared by a [network.NAME] section, and unknown to OVN
+
+
+class AntiSpoofing(StrEnum):
+    """Which NICs of a declared network may send only from their own MAC and addresses."""
+
+    NEW = "new"  # all but those of ports that predate it
+    ALL = "all"
+    OFF = "off"
 
 
 class Network(Resource, frozen=True, kw_only=True):
@@ -26,6 +35,7 @@ class Network(Resource, frozen=True, kw_only=True):
     shared: bool = False  # with all projects
     external: bool = False  # for all projects
     is_default: bool = False  # among external networks
+    anti_spoofing: AntiSpoofing = AntiSpoofing.OFF  # OVN's networks have port security instead
 
     @property
     def is_declared(self) -> bool:
@@ -37,6 +47,17 @@ class Network(Resource, frozen=True, kw_only=True):
         if self.is_declared:
             return self.id
         return segment_of(self.physical_network)
+
+    @property
+    def is_retired(self) -> bool:
+        """Its section is gone. It keeps the ports that it has, and takes no more."""
+        return self.is_declared and not self.admin_state_up
+
+    def stops_spoofing_by(self, port: Port) -> bool:
+        """The value of `Nic.anti_spoofing`. A filter must know the guest's addresses."""
+        if self.anti_spoofing is AntiSpoofing.OFF or not port.fixed_ips:
+            return False
+        return self.anti_spoofing is AntiSpoofing.ALL or not port.predates_anti_spoofing
 
 
 def segment_of(physical_network: str | None) -> str:

@@ -45,6 +45,7 @@ class Port(Resource, frozen=True, kw_only=True):
     server_id: str | None = None  # unlike `device_id`, no caller can write it
     delete_with_server: bool = False  # it was made for its server, and not given to it
     host: str | None = None  # to which an admin has bound a port that no server has
+    predates_anti_spoofing: bool = False  # so its guest may rely on addresses of its own
 
 
 class Binding(Struct, frozen=True):

@@ -32,6 +32,7 @@ def _create_tables() -> None:
         _required("shared", sa.Boolean()),
         _required("external", sa.Boolean()),
         _required("is_default", sa.Boolean()),
+        _required("anti_spoofing", sa.String(32)),
     )
     _create_resource(
         "rbac_policies",
@@ -83,6 +84,7 @@ def _create_tables() -> None:
         sa.Column("server_id", _ID),
         _required("delete_with_server", sa.Boolean()),
         sa.Column("host", _NAME),
+        _required("predates_anti_spoofing", sa.Boolean()),
         sa.UniqueConstraint("mac_address", "network_id", name="uq_ports_mac_address_network_id"),
     )
     _index("ports", "device_id")

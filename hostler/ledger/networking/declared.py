@@ -1,0 +1,155 @@
+"""Keeps the rows of declared networks as the `[network.NAME]` sections have them.
+
+Ids follow from the sections, and only a difference is written, so any conductor may do it at any
+time. What a section no longer names is deleted, unless a port needs it. It is then *retired*: a
+network is down and shared with nobody, and a subnet has no allocation pools.
+"""
+
+from collections.abc import Collection, Iterable
+from ipaddress import ip_network
+from typing import Any
+
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from hostler.conf.networks import PREFIX, declared_networks
+from hostler.ledger import identity
+from hostler.ledger.networking import resources
+from hostler.ledger.networking.resources import R, Resources
+from hostler.ledger.schema.networking import fixed_ips, ports
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import ConfigError
+from hostler.model.networking.declared import OPERATOR, AddressRange, DeclaredNetwork, id_within
+from hostler.model.networking.networks import Access, Network, NetworkType, RbacPolicy
+from hostler.model.networking.subnets import Subnet
+
+_MTU = 1500  # the API must show one. Guests get that of their host's bridge
+
+
+def store(tx: Transaction, conf: ConfigOpts) -> None:
+    sections = {section.id: section for section in declared_networks(conf)}
+    for taken in resources.networks.get_many(tx, sections).values():
+        if not taken.is_declared:
+            raise ConfigError(
+                f"[{PREFIX}{sections[taken.id].name}] has the ID of the {taken.network_type} "
+                f"network {taken.id}; give the section another id, or delete that network"
+            )
+    stored = stored_networks(tx)
+    retired = [
+        replace(network, admin_state_up=False, shared=False)
+        for network in stored
+        if network.id not in sections and tx.exists(ports, network_id=network.id)
+    ]
+    wanted = [_network(tx, section) for section in sections.values()]
+    _replace_all(tx, resources.networks, stored, [*wanted, *retired])
+    _store_subnets(tx, sections, [network.id for network in stored])
+    share(tx, conf, [network.id for network in stored if network.id not in sections])
+
+
+def share(tx: Transaction, conf: ConfigOpts, undeclared: Iterable[str] = ()) -> None:
+    """Share each network with those of its section's projects that exist by now."""
+    sections = {section.id: section for section in declared_networks(conf)}
+    present = resources.networks.get_many(tx, sections)
+    wanted = [
+        RbacPolicy(
+            **_new(tx, id_within(network_id, project_id)),
+            network_id=network_id,
+            action=Access.SHARED,
+            target_project_id=project_id,
+        )
+        for network_id in present
+        for project_id in _project_ids(tx, conf, sections[network_id].projects or ())
+    ]
+    stored = resources.rbac_policies.having(tx, "network_id", [*present, *undeclared])
+    _replace_all(tx, resources.rbac_policies, stored, wanted)
+
+
+def stored_networks(db: Reader) -> list[Network]:
+    return [n for n in resources.networks.having(db, "project_id", [OPERATOR]) if n.is_declared]
+
+
+def _project_ids(db: Reader, conf: ConfigOpts, listed: Collection[str]) -> list[str]:
+    if conf.api.auth_strategy == "keystone":  # whose projects go by id alone
+        return sorted(set(listed))
+    found = (
+        identity.find_projects(db, id=word) or identity.find_projects(db, name=word)
+        for word in listed
+    )
+    return sorted({project.id for projects in found for project in projects})
+
+
+def _store_subnets(
+    tx: Transaction, sections: dict[str, DeclaredNetwork], network_ids: list[str]
+) -> None:
+    wanted = [
+        _subnet(tx, section, each) for section in sections.values() for each in section.ranges
+    ]
+    current = {subnet.id for subnet in wanted}
+    stored = resources.subnets.having(tx, "network_id", network_ids)
+    retired = [
+        _retired(subnet, sections.get(subnet.network_id))
+        for subnet in stored
+        if subnet.id not in current and tx.exists(fixed_ips, scope="", subnet_id=subnet.id)
+    ]
+    _replace_all(tx, resources.subnets, stored, [*wanted, *retired])
+
+
+def _network(tx: Transaction, section: DeclaredNetwork) -> Network:
+    return Network(
+        **_new(tx, section.id),
+        name=section.name,
+        network_type=NetworkType.BRIDGE,
+        mtu=_MTU,
+        port_security_enabled=False,
+        shared=section.projects is None,
+        anti_spoofing=section.anti_spoofing,
+    )
+
+
+def _subnet(tx: Transaction, section: DeclaredNetwork, span: AddressRange) -> Subnet:
+    return Subnet(
+        **_new(tx, id_within(section.id, span.cidr)),
+        name=f"{section.name}-v{span.first.version}",
+        network_id=section.id,
+        ip_version=span.first.version,
+        cidr=span.cidr,
+        gateway_ip=str(span.gateway) if span.gateway else None,
+        allocation_pools=span.allocation_pools,
+        enable_dhcp=False,
+        dns_nameservers=section.dns,
+    )
+
+
+def _retired(subnet: Subnet, section: DeclaredNetwork | None) -> Subnet:
+    """Its guests still get the section's DNS servers, and its gateway if they can reach that."""
+    subnet = replace(subnet, name="", allocation_pools=())
+    if section is None or not section.ranges:
+        return subnet
+    prefix = ip_network(subnet.cidr)
+    for gateway in (each.gateway for each in section.ranges if each.gateway):
+        if gateway in prefix or (gateway.version == prefix.version == 6 and gateway.is_link_local):
+            subnet = replace(subnet, gateway_ip=str(gateway))
+    return replace(subnet, dns_nameservers=section.dns)
+
+
+def _new(tx: Transaction, id_: str) -> dict[str, Any]:
+    return {"id": id_, "project_id": OPERATOR, "created_at": tx.now, "updated_at": tx.now}
+
+
+def _replace_all(tx: Transaction, rows: Resources[R], stored: list[R], wanted: list[R]) -> None:
+    left = {each.id: each for each in stored}
+    new, changed = [], []
+    for each in wanted:
+        if (old := left.pop(each.id, None)) is None:
+            new.append(each)
+        elif (same_history := _with_history_of(old, each)) != old:
+            changed.append(same_history.revised(tx.now))
+    rows.delete(tx, list(left.values()))
+    rows.save(tx, changed)
+    rows.add(tx, new)
+
+
+def _with_history_of(old: R, new: R) -> R:
+    """A section has no say in these."""
+    kept = ("description", "tags", "created_at", "updated_at", "revision_number")
+    return replace(new, **{field: getattr(old, field) for field in kept})
