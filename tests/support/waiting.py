@@ -14,6 +14,11 @@ def until(condition, what, timeout=PATIENCE):
     """Return the first true result. `what` may be a function, to describe the last state."""
     if virtual_clouds:
         return virtual_clouds[-1].until(condition, what, timeout)
+    return until_really(condition, what, timeout)
+
+
+def until_really(condition, what, timeout=PATIENCE):
+    """As `until`, but on the real clock even while an in-process cloud is open."""
     deadline, pause = time.monotonic() + timeout, 0.005
     while not (result := condition()):
         if time.monotonic() > deadline:

@@ -1,13 +1,15 @@
-"""Two network namespaces and the cable between them. Nothing of the machine's own is touched."""
+"""Network namespaces and the cables between them. Nothing of the machine's own is touched."""
 
+import ctypes
 import os
+import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
-
-import pytest
+from pathlib import Path
 
 from tests.support.private_servers.base import find_program
 from tests.support.private_servers.brokers import PASSWORD, PrivateRedis
+from tests.support.services import require
 
 NEAR_ADDRESS, FAR_ADDRESS = "192.0.2.1", "192.0.2.2"
 
@@ -16,12 +18,13 @@ class Namespace:
     """It has no name, and ends with its last process."""
 
     def __init__(self, held):
+        require(os.geteuid() == 0, "network namespaces need root")
         # The holder ends when its input closes, so also when the tests are killed.
         command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         holder = held.enter_context(subprocess.Popen(command, **pipes))
         if not holder.stdout.readline():
-            pytest.skip(f"cannot make a network namespace: {holder.stderr.read().decode()}")
+            require(False, f"cannot make a network namespace: {holder.stderr.read().decode()}")
         self.pid = holder.pid
         self.ip("link set lo up")
 
@@ -30,6 +33,24 @@ class Namespace:
 
     def ip(self, arguments):
         subprocess.run(self.command(find_program("ip"), *arguments.split()), check=True)
+
+    def socket(self, *arguments):
+        """A socket stays in the namespace where it was made, so the test itself can use it."""
+        with _net_of("thread-self") as home, _net_of(self.pid) as there:
+            _enter(there)
+            try:
+                return socket.socket(*arguments)
+            finally:
+                _enter(home)
+
+
+def _net_of(process):
+    return Path(f"/proc/{process}/ns/net").open()
+
+
+def _enter(namespace):
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
+        raise OSError(ctypes.get_errno(), f"cannot enter {namespace.name}")
 
 
 class Cable:
@@ -52,8 +73,6 @@ class Cable:
 
 @contextmanager
 def two_namespaces():
-    if os.geteuid() != 0:
-        pytest.skip("network namespaces need root")
     with ExitStack() as held:
         yield Cable(Namespace(held), Namespace(held))
 
