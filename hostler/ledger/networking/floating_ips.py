@@ -7,15 +7,6 @@ from hostler.ledger.session import Transaction
 from hostler.model.networking.routers import FloatingIp
 
 
-def disassociate(tx: Transaction, port_ids: Collection[str]) -> None:
-    """Free the floating IPs that point at these ports. Their projects keep them."""
-    freed = [
-        floating_ip.revised(tx.now, port_id=None, fixed_ip_address=None, router_id=None)
-        for floating_ip in resources.floating_ips.having(tx, "port_id", port_ids)
-    ]
-    resources.floating_ips.save(tx, freed)
-
-
 def delete(tx: Transaction, stored: Collection[FloatingIp]) -> None:
     """Together with the ports that hold their addresses."""
     holders = resources.ports.get_many(tx, [each.floating_port_id for each in stored])

@@ -33,8 +33,14 @@ def save(tx: Transaction, stored: Port, changed: Port, network: Network) -> None
 
 
 def delete(tx: Transaction, stored: Collection[Port]) -> None:
+    """With all that hangs on them. Projects keep the floating IPs that pointed at them."""
     resources.ports.delete(tx, stored)
     _let_go(tx, stored)
+    freed = [
+        floating_ip.revised(tx.now, port_id=None, fixed_ip_address=None, router_id=None)
+        for floating_ip in resources.floating_ips.having(tx, "port_id", [p.id for p in stored])
+    ]
+    resources.floating_ips.save(tx, freed)
 
 
 def scope_of(network: Network) -> str:

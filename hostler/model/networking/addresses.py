@@ -1,11 +1,12 @@
 """IP addresses as numbers, and those that a hypervisor claims to have seen."""
 
 from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 from hostler.model.guest_specs import Nic
 
 Address = IPv4Address | IPv6Address
+Prefix = IPv4Network | IPv6Network
 
 MOST_SEEN_ADDRESSES = 64  # for one server
 
@@ -42,3 +43,17 @@ def believable(nics: Iterable[Nic], seen: Iterable[tuple[str, str]]) -> set[tupl
         if mac.lower() in macs and not (address.is_link_local or address.is_unspecified):
             pairs.add((mac.lower(), str(address)))
     return set(sorted(pairs)[:MOST_SEEN_ADDRESSES])
+
+
+def eui64(prefix: int, mac: str) -> int:
+    """The address that a guest with this MAC gives itself in that /64 (RFC 4291, appendix A)."""
+    maker, serial = divmod(int(mac.replace(":", ""), 16), 1 << 24)
+    return prefix | (maker ^ 0x020000) << 40 | 0xFFFE << 24 | serial
+
+
+def usable_numbers(cidr: Prefix) -> range:
+    """Those that a port may have: all but the first address and IPv4's broadcast address."""
+    numbers = range(number_of(cidr[0]), number_of(cidr[-1]) + 1)
+    if cidr.num_addresses <= 2:  # a link between two has neither (RFC 3021 and RFC 6164)
+        return numbers
+    return numbers[1:-1] if cidr.version == 4 else numbers[1:]
