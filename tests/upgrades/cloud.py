@@ -8,6 +8,7 @@ from conductor.api.app import build_app
 from conductor.service import assemble
 from hostler.conf import defaults
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.networking import declared
 from hostler.runtime.periodic import Periodic
 from scheduler.service import SchedulerService
 from tests.support.api import Client
@@ -57,6 +58,7 @@ class ThreadedCloud(ExitStack):
         )
         issue_key(folder / "keys", AGENT, folder / "host.key", ["plain-1", "plain-2", "numa-1"])
         self.ledger = self.enter_context(closing(Ledger(connection)))
+        self.ledger.write(lambda tx: declared.store(tx, self.conf))
         self.bus = self.enter_context(controller_bus(self.conf))
         self.operations, self._periodic_tasks = assemble(
             self.conf, self.ledger, self.bus, Random(0), self

@@ -1,6 +1,12 @@
 """Networks, subnets, ports, security groups, routers and floating IPs become rows."""
 
+import json
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
+from ipaddress import ip_interface
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,10 +20,12 @@ _ID, _NAME = sa.String(64), sa.String(255)
 _LONG_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 _key = partial(sa.Column, primary_key=True)
 _required = partial(sa.Column, nullable=False)
+_PAGE = 500  # servers
 
 
 def upgrade() -> None:
     _create_tables()
+    _turn_nics_into_ports()
 
 
 def _create_tables() -> None:
@@ -174,3 +182,111 @@ def _create_table(table: str, *columns: sa.Column[Any] | sa.Constraint) -> None:
 
 def _index(table: str, *columns: str) -> None:
     op.create_index("_".join(("ix", table, *columns)), table, list(columns))
+
+
+def _turn_nics_into_ports() -> None:
+    """Networks and subnets get what NICs tell of them. A conductor adds what their sections say."""
+    subnets: dict[str, dict[str, Any]] = {}
+    macs: set[tuple[str, str]] = set()
+    usage: Counter[tuple[str, str]] = Counter()
+    servers = _table("servers", "id", "nics")
+    relink = servers.update().where(servers.c.id == sa.bindparam("server"))
+    for page in _servers_with_nics():
+        claims = _claimed_addresses([server.id for server in page])
+        ports, fixed_ips, linked = [], [], []
+        for server in page:
+            for nic in (nics := json.loads(server.nics)):
+                # What was given twice stays with one holder, and the audit reports the other.
+                if (nic["network_id"], nic["mac"]) in macs:
+                    continue
+                macs.add((nic["network_id"], nic["mac"]))
+                # It begins as its server's does, and so sorts by age.
+                nic["port_id"] = f"{server.id[:18]}-8000-{nic['mac'].replace(':', '')}"
+                fixed = []
+                for address in map(ip_interface, nic.get("addresses", ())):
+                    subnet = _subnet(nic["network_id"], str(address.network), address.version)
+                    subnets[subnet["id"]] = subnet
+                    fixed.append({"subnet_id": subnet["id"], "ip_address": str(address.ip)})
+                    if number := claims.pop((server.id, str(address.ip)), None):
+                        holder = {"subnet_id": subnet["id"], "port_id": nic["port_id"]}
+                        fixed_ips.append({"scope": "", "number": number, **holder})
+                ports.append(_port(server, nic, fixed))
+                usage[server.project_id, "port"] += 1
+            linked.append({"server": server.id, "nics": _packed(nics)})
+        _insert("ports", ports)
+        _insert("fixed_ips", fixed_ips)
+        op.get_bind().execute(relink, linked)
+    networks = [_network(id_) for id_ in sorted({network_id for network_id, _ in macs})]
+    _insert("networks", networks)
+    _insert("subnets", list(subnets.values()))
+    usage.update({("", "network"): len(networks), ("", "subnet"): len(subnets)})
+    _insert(
+        "networking_usage",
+        [{"project_id": id_, "kind": kind, "amount": n} for (id_, kind), n in usage.items() if n],
+    )
+
+
+def _servers_with_nics() -> Iterator[list[Any]]:
+    """Those that hold theirs, as a deleted one does while a host that is away has its guest."""
+    servers = _table("servers", "id", "project_id", "created_at", "nics", "host", "holds_quota")
+    left_behind = sa.exists().where(_table("leftovers", "server_id").c.server_id == servers.c.id)
+    holds = (servers.c.holds_quota == sa.true()) | servers.c.host.is_not(None) | left_behind
+    query = sa.select(servers).where(holds, servers.c.nics != "[]").order_by(servers.c.id)
+    last = ""
+    while page := op.get_bind().execute(query.where(servers.c.id > last).limit(_PAGE)).all():
+        yield list(page)
+        last = page[-1].id
+
+
+def _claimed_addresses(server_ids: list[str]) -> dict[tuple[str, str], str]:
+    addresses = _table("addresses", "server_id", "address", "number")
+    rows = op.get_bind().execute(sa.select(addresses).where(addresses.c.server_id.in_(server_ids)))
+    return {(server_id, address): number for server_id, address, number in rows}
+
+
+def _port(server: Any, nic: dict[str, Any], fixed_ips: list[dict[str, str]]) -> dict[str, Any]:
+    return _resource(nic["port_id"], server.project_id, server.created_at) | {
+        "network_id": nic["network_id"],
+        "mac_address": nic["mac"],
+        "fixed_ips": _packed(fixed_ips),
+        **dict.fromkeys(("security_group_ids", "allowed_address_pairs", "extra_dhcp_opts"), "[]"),
+        **dict.fromkeys(("admin_state_up", "delete_with_server", "predates_anti_spoofing"), True),
+        **dict.fromkeys(("device_id", "server_id"), server.id),
+        "device_owner": "compute:nova",
+        "port_security_enabled": False,
+    }
+
+
+def _network(id_: str) -> dict[str, Any]:
+    flags = "admin_state_up", "port_security_enabled", "shared", "external", "is_default"
+    known = {"name": id_, "network_type": "bridge", "mtu": 1500, "anti_spoofing": "new"}
+    return _resource(id_, "", time.time()) | known | dict.fromkeys(flags, False)
+
+
+def _subnet(network_id: str, cidr: str, version: int) -> dict[str, Any]:
+    return _resource(str(uuid.uuid5(uuid.UUID(network_id), cidr)), "", time.time()) | {
+        "network_id": network_id,
+        "ip_version": version,
+        "cidr": cidr,
+        "enable_dhcp": False,
+        **dict.fromkeys(("allocation_pools", "dns_nameservers", "host_routes"), "[]"),
+    }
+
+
+def _resource(id_: str, project_id: str, created_at: float) -> dict[str, Any]:
+    blank = {"name": "", "description": "", "tags": "[]", "revision_number": 1}
+    times = {"created_at": created_at, "updated_at": created_at}
+    return {"id": id_, "project_id": project_id} | blank | times
+
+
+def _packed(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _table(name: str, *columns: str) -> sa.TableClause:
+    return sa.table(name, *map(sa.column, columns))
+
+
+def _insert(table: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        op.get_bind().execute(_table(table, *rows[0]).insert(), rows)

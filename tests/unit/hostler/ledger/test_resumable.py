@@ -14,8 +14,10 @@ from hostler.ledger import schema
 from hostler.ledger.engine import open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate, resumable, version
+from hostler.ledger.schema import networking
 from hostler.model.errors import Unavailable
 from tests.support import services
+from tests.upgrades import releases
 
 
 class Interrupted(BaseException):
@@ -61,6 +63,20 @@ def test_every_migration_goes_on_from_where_it_was_interrupted(url, monkeypatch)
             pytest.fail(f"No statement has {stop}")
     migrate.upgrade(url)
     assert_whole(url)
+
+
+def test_nics_become_ports_once_wherever_that_is_interrupted(url, monkeypatch, tmp_path):
+    releases.copy_ledger(releases.write_ledger(releases.RELEASES[0], tmp_path / "old.db"), url)
+    for stop in "INSERT INTO fixed_ips", "INSERT INTO networking_usage", "version_num='0003'":
+        with interrupted(monkeypatch, lambda statement, stop=stop: stop in str(statement)):
+            migrate.upgrade(url, down_time=0)
+            pytest.fail(f"No statement has {stop}")
+    migrate.upgrade(url, down_time=0)
+    assert_whole(url)
+    with closing(Ledger(url)) as ledger, ledger.read() as db:
+        assert db.count(networking.ports) == db.count(networking.fixed_ips) == 8
+        usage = db.execute(sa.select(*networking.networking_usage.c["kind", "amount"]))
+        assert sorted(usage) == [("network", 1), ("port", 1), ("port", 7), ("subnet", 1)]
 
 
 def test_a_first_sync_that_0_1_0_left_unfinished_is_finished(url):
