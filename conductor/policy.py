@@ -1,6 +1,6 @@
 """Who may do what. Each rule is defined beside the route or the operation that it guards.
 
-The rules' names are Nova's, Keystone's and Glance's.
+The rules' names are Nova's, Keystone's, Glance's and Neutron's.
 """
 
 import re
@@ -32,11 +32,21 @@ class Service(StrEnum):
     NOVA = "nova"
     GLANCE = "glance"
     KEYSTONE = "keystone"
+    NEUTRON = "neutron"
+
+
+# Glance's rules also begin with a verb, but none goes on with one of these.
+_OF_NEUTRON = re.compile(
+    r"[a-z]+_(network|subnet|port|router|extraroutes|floatingip|security_group|rbac_policy|quota"
+    r"|extension)"
+)
 
 
 def service_of(rule: str) -> Service:
     if rule.startswith("identity:"):
         return Service.KEYSTONE
+    if _OF_NEUTRON.match(rule):
+        return Service.NEUTRON
     return Service.NOVA if ":" in rule else Service.GLANCE
 
 

@@ -1,4 +1,4 @@
-"""The WSGI application: the Identity, Compute and Image APIs on one port."""
+"""The WSGI application: the Identity, Compute, Image and Networking APIs on one port."""
 
 import logging
 from functools import partial

@@ -1,10 +1,10 @@
-"""The three APIs. Each serves the `ROUTES` of every module in its package."""
+"""The APIs. Each serves the `ROUTES` of every module in its package."""
 
 import importlib
 import pkgutil
 from types import ModuleType
 
-from conductor.api import compute, identity, image
+from conductor.api import compute, identity, image, network
 from conductor.api.compute import versions
 from conductor.api.framework import faults
 from conductor.api.framework.routes import Api, Route
@@ -73,5 +73,6 @@ APIS = (
     Api("/compute", versions.DISCOVERY_ROUTES, faults.compute_shape),
     IDENTITY,
     Api("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items(), exact_paths=True),
+    Api("/network", _routes_in(network), faults.network_shape, over_quota_status=409),
     Api("", (), faults.compute_shape),
 )

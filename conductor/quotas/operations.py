@@ -64,14 +64,18 @@ def update(context: Context, project_id: str, user_id: str, new: Limits, force: 
 def reset(context: Context, project_id: str, user_id: str) -> None:
     with transaction(context) as tx:
         _check_project(context, tx, project_id)
-        quotas.clear_limits(tx, project_id=project_id, **{"user_id": user_id} if user_id else {})
+        owner = {"project_id": project_id} | ({"user_id": user_id} if user_id else {})
+        quotas.clear_limits(tx, _defaults(context), **owner)
 
 
 def limits_of(
     context: Context, db: Reader, project_id: str, user_id: str = quotas.ALL_USERS
 ) -> Limits:
-    defaults = {**FILES, **NETWORK, **default_limits(context.conf)}
-    return quotas.limits_on_user(db, project_id, user_id, defaults)
+    return quotas.limits_on_user(db, project_id, user_id, _defaults(context))
+
+
+def _defaults(context: Context) -> Limits:
+    return {**FILES, **NETWORK, **default_limits(context.conf)}
 
 
 def _usage_of(db: Reader, project_id: str, user_id: str = quotas.ALL_USERS) -> dict[str, int]:

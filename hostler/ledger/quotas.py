@@ -24,6 +24,10 @@ _LIMITS_OF_OWNER = sa.select(quota_limits).where(
     quota_limits.c.project_id.in_([sa.literal(ALL_PROJECTS), sa.bindparam("project")]),
     quota_limits.c.user_id.in_([sa.literal(ALL_USERS), sa.bindparam("user")]),
 )
+_OF_PROJECTS = sa.select(*quota_limits.c["project_id", "name", "value"]).where(
+    quota_limits.c.user_id == sa.literal_column("''")
+)
+_OWN_LIMITS = _OF_PROJECTS.where(among(quota_limits.c.project_id))
 _OF_OWNER = sa.and_(
     quota_usage.c.project_id == sa.bindparam("project"),
     quota_usage.c.user_id == sa.bindparam("user"),
@@ -72,6 +76,23 @@ def limits_on_user(db: Reader, project_id: str, user_id: str, defaults: Limits) 
     return tighter(of_project[project_id], of_user[project_id, user_id])
 
 
+def own_limits(db: Reader, project_ids: Collection[str]) -> dict[str, dict[str, int]]:
+    """Those that were set for each of these projects."""
+    found: dict[str, dict[str, int]] = {project_id: {} for project_id in project_ids}
+    for project_id, name, value in rows_for(db, _OWN_LIMITS, project_ids):
+        found[project_id][name] = value
+    return found
+
+
+def limits_named(db: Reader, names: Collection[str]) -> dict[str, dict[str, int]]:
+    """By project, for those that have any."""
+    query = _OF_PROJECTS.where(quota_limits.c.name.in_(names)).order_by(quota_limits.c.project_id)
+    found: dict[str, dict[str, int]] = {}
+    for project_id, name, value in db.execute(query):
+        found.setdefault(project_id, {})[name] = value
+    return found
+
+
 def has_own_limit(db: Reader, project_id: str, user_id: str, name: str) -> bool:
     """Whether the project, or that user within it, has one that is not a default."""
     theirs = quota_limits.c.user_id.in_([ALL_USERS, user_id])
@@ -87,9 +108,9 @@ def set_limits(tx: Transaction, project_id: str, new: Limits, user_id: str = ALL
     )
 
 
-def clear_limits(tx: Transaction, **owner: str) -> None:
+def clear_limits(tx: Transaction, names: Collection[str], **owner: str) -> None:
     """Takes `project_id`, `user_id` or both. A project's users' limits go with its own."""
-    tx.delete(quota_limits, **owner)
+    tx.delete(quota_limits, quota_limits.c.name.in_(names), **owner)
 
 
 def user_usage(db: Reader, project_id: str, user_id: str) -> Usage:

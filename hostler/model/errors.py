@@ -8,6 +8,13 @@ from typing import Self
 class HostlerError(Exception):
     """The base of every expected failure."""
 
+    type_name: str | None = None
+
+    def named(self, type_name: str) -> Self:
+        """Gives it Neutron's name for the error, by which clients of the Networking API act."""
+        self.type_name = type_name
+        return self
+
 
 class ConfigError(HostlerError):
     """A file, option or flag is wrong. The message names it."""
@@ -75,6 +82,8 @@ class Forbidden(HostlerError):
 class OverQuota(Forbidden):
     """The request would take a project past a quota."""
 
+    type_name = "OverQuota"
+
 
 class NotFound(HostlerError):
     """There is no such thing, as far as the caller may know."""
@@ -82,6 +91,10 @@ class NotFound(HostlerError):
 
 class Conflict(HostlerError):
     """The request does not suit the present state."""
+
+
+class PreconditionFailed(Conflict):
+    """The thing is not at the revision that the request was made for."""
 
 
 class Unavailable(HostlerError):

@@ -38,7 +38,7 @@ class Response(NamedTuple):
 
 
 class Client:
-    """Paths are relative to Compute unless they begin with /compute, /identity or /image/."""
+    """Paths are relative to Compute unless they begin with an API's prefix."""
 
     def __init__(self, app, token=None, user_id=None, project_id=None, address="192.0.2.1"):
         self.address = address
@@ -46,7 +46,7 @@ class Client:
 
     def request(self, method, path, body=None, *, version=None, headers=None, expect=None):
         """`version` is text such as "2.64". A body of bytes is sent as it is."""
-        if not f"{path}/".startswith(("/compute", "/identity", "/image/")):
+        if not f"{path}/".startswith(("/compute", "/identity", "/image/", "/network/")):
             path = f"/compute/v2.1{path}"
         path, _, query = path.partition("?")
         data = (
@@ -104,6 +104,9 @@ class Client:
 
     def image(self, method, path, body=None, **query):
         return self._call(method, f"/image{path}", body, query)
+
+    def network(self, method, path, body=None, **query):
+        return self._call(method, f"/network/v2.0{path}", body, query)
 
     def _call(self, method, path, body, query):
         if query := {name: value for name, value in query.items() if value is not None}:

@@ -53,8 +53,8 @@ class Endpoint:
         try:
             self._serve(raw, response, path, request_id)
         except Exception as error:
-            fault = faults.to_http(error, request_id)
-            body = self._api.error_shape(fault.status, str(fault))
+            fault = faults.to_http(error, request_id, self._api.over_quota_status)
+            body = self._api.error_shape(fault)
             _send(response, Reply(body, fault.headers), fault.status)
             timeslice.trickle()  # no share bounds a flood of requests that are refused
 

@@ -14,7 +14,7 @@ from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)
 
-ErrorShape = Callable[[int, str], dict[str, Any]]
+ErrorShape = Callable[["HttpError"], dict[str, Any]]
 
 _MOST_MESSAGE_CHARACTERS = 2000  # a message may quote the request
 _OVERLOAD_RETRY_SECONDS = 5
@@ -24,6 +24,7 @@ _STATUSES = (
     (errors.Unauthorized, 401),
     (errors.Forbidden, 403),
     (errors.NotFound, 404),
+    (errors.PreconditionFailed, 412),
     (errors.Conflict, 409),
 )
 _COMPUTE_NAMES = {
@@ -48,6 +49,10 @@ class HttpError(errors.HostlerError):
         self.status = status
         self.headers = headers or {}
 
+    @property
+    def title(self) -> str:
+        return HTTPStatus(self.status).phrase
+
 
 def not_served(feature: str) -> HttpError:
     return HttpError(501, f"Hostler does not support {feature}.")
@@ -66,14 +71,14 @@ def no_valid_token(keystone_url: str) -> HttpError:
     return HttpError(401, "This request needs a valid token in X-Auth-Token.", challenge)
 
 
-def to_http(error: Exception, request_id: str) -> HttpError:
+def to_http(error: Exception, request_id: str, over_quota: int = 403) -> HttpError:
     """Causes that are not the caller's go to the log, and the caller gets the request's id."""
     message = str(error)[:_MOST_MESSAGE_CHARACTERS]
     if isinstance(error, HttpError):
         return HttpError(error.status, message, error.headers)
-    for kind, status in _STATUSES:
+    for kind, status in ((errors.OverQuota, over_quota), *_STATUSES):
         if isinstance(error, kind):
-            return HttpError(status, message)
+            return HttpError(status, message).named(error.type_name or "")
     if isinstance(error, Throttled):
         seconds = math.ceil(error.seconds)
         return HttpError(429, f"{message} Try again in {seconds} s.", {"Retry-After": str(seconds)})
@@ -96,14 +101,19 @@ def to_http(error: Exception, request_id: str) -> HttpError:
     return HttpError(500, f"Hostler failed. The log gives the cause under {request_id}.")
 
 
-def compute_shape(status: int, message: str) -> dict[str, Any]:
-    return {_COMPUTE_NAMES.get(status, "computeFault"): {"code": status, "message": message}}
+def compute_shape(fault: HttpError) -> dict[str, Any]:
+    name = _COMPUTE_NAMES.get(fault.status, "computeFault")
+    return {name: {"code": fault.status, "message": str(fault)}}
 
 
-def identity_shape(status: int, message: str) -> dict[str, Any]:
-    return {"error": {"code": status, "title": HTTPStatus(status).phrase, "message": message}}
+def identity_shape(fault: HttpError) -> dict[str, Any]:
+    return {"error": {"code": fault.status, "title": fault.title, "message": str(fault)}}
 
 
-def image_shape(status: int, message: str) -> dict[str, Any]:
-    title = HTTPStatus(status).phrase
-    return {"code": f"{status} {title}", "title": title, "message": message}
+def image_shape(fault: HttpError) -> dict[str, Any]:
+    return {"code": f"{fault.status} {fault.title}", "title": fault.title, "message": str(fault)}
+
+
+def network_shape(fault: HttpError) -> dict[str, Any]:
+    type_name = fault.type_name or f"HTTP{fault.title.replace(' ', '')}"
+    return {"NeutronError": {"type": type_name, "message": str(fault), "detail": ""}}

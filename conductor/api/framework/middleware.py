@@ -22,7 +22,7 @@ from hostler.runtime.monitor import LATENCY_BUCKETS, healthcheck
 
 LOG = logging.getLogger(__name__)
 
-_APIS = frozenset({"compute", "identity", "image"})
+_APIS = frozenset({"compute", "identity", "image", "network"})
 READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _METHODS = READS | {"POST", "PUT", "PATCH", "DELETE"}
 

@@ -135,6 +135,7 @@ class Api:
     unsupported: Collection[tuple[str, str]] = ()
     microversioned: bool = False
     exact_paths: bool = False  # a slash at the end stands for an empty id, except in discovery
+    over_quota_status: int = 403
 
     def refuse_if_unsupported(self, *words: str) -> None:
         for word in words:

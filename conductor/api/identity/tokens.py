@@ -20,6 +20,7 @@ _CATALOG = (
     ("identity", "keystone", "/identity/v3"),
     ("compute", "nova", "/compute/v2.1"),
     ("image", "glance", "/image"),
+    ("network", "neutron", "/network"),
 )
 
 _NAMED = {"id": fields.text(1), "name": fields.text(1)}

@@ -22,6 +22,7 @@ _BASE_RULES = {
         "domain_managed_target_role": "!",
     },
     Service.GLANCE: {"default": "@", "service_api": f"role:service or {ADMIN}"},
+    Service.NEUTRON: {},
     Service.NOVA: {
         "admin_api": ADMIN,
         "admin_or_owner": f"{ADMIN} or {OWN_PROJECT}",

@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-from hostler.conf.options import api, common, compute, conductor, scheduler
+from hostler.conf.options import api, common, compute, conductor, networking, scheduler
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT],
@@ -18,6 +18,8 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "conductor": conductor.CONDUCTOR,
     "images": conductor.IMAGES,
     "quota": conductor.QUOTA,
+    "networking": networking.NETWORKING,
+    "network_quota": networking.QUOTA,
     "retention": conductor.RETENTION,
     "scheduler": scheduler.SCHEDULER,
     "filter_scheduler": scheduler.FILTER_SCHEDULER,

@@ -81,7 +81,12 @@ POLICY = [
             types.PATH,
             help=f"A policy file that was {service}'s. It holds for the {api} API alone.",
         )
-        for service, api in (("Nova", "Compute"), ("Glance", "Image"), ("Keystone", "Identity"))
+        for service, api in (
+            ("Nova", "Compute"),
+            ("Glance", "Image"),
+            ("Keystone", "Identity"),
+            ("Neutron", "Networking"),
+        )
     ),
 ]
 

@@ -76,19 +76,19 @@ CONDUCTOR = [
 ]
 
 
-def _quota(name: str, what: str, default: int = -1) -> Opt:
+def quota(name: str, what: str, default: int = -1) -> Opt:
     return Opt(name, types.integer(-1), default=default, help=f"The most {what}; -1 for no limit.")
 
 
 QUOTA = [
-    _quota("instances", "servers in a project"),
-    _quota("cores", "vCPUs in a project"),
-    _quota("ram", "MiB of memory in a project"),
-    _quota("disk", "GiB of root, ephemeral and swap disks in a project"),
-    _quota("server_groups", "server groups in a project"),
-    _quota("server_group_members", "servers in a group"),
-    _quota("metadata_items", "metadata items on a server", default=128),
-    _quota("key_pairs", "key pairs of a user", default=100),
+    quota("instances", "servers in a project"),
+    quota("cores", "vCPUs in a project"),
+    quota("ram", "MiB of memory in a project"),
+    quota("disk", "GiB of root, ephemeral and swap disks in a project"),
+    quota("server_groups", "server groups in a project"),
+    quota("server_group_members", "servers in a group"),
+    quota("metadata_items", "metadata items on a server", default=128),
+    quota("key_pairs", "key pairs of a user", default=100),
 ]
 
 

@@ -31,7 +31,7 @@ _ADD_USAGE = (
 
 class Resources(Generic[R]):
     def __init__(self, table: sa.Table, value: type[R]) -> None:
-        self.table, self.kind = table, value.kind
+        self.table, self.value, self.kind = table, value, value.kind
         self.records = Records(table, value)
         self._delete = table.delete().where(among(table.c.id))
         self._having = {

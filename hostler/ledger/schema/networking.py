@@ -21,7 +21,13 @@ def _columns(value: type[Resource], **columns: Any) -> list[Any]:
     ]
 
 
-networks = new_table("networks", *_columns(Network))
+networks = new_table(
+    "networks",
+    *_columns(Network),
+    *indexes("physical_network"),
+    sa.Index(None, "shared", "id"),
+    sa.Index(None, "external", "id"),
+)
 
 rbac_policies = new_table(
     "rbac_policies", *_columns(RbacPolicy), *indexes("network_id", "target_project_id")

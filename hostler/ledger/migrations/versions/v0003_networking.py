@@ -42,6 +42,9 @@ def _create_tables() -> None:
         _required("is_default", sa.Boolean()),
         _required("anti_spoofing", sa.String(32)),
     )
+    _index("networks", "physical_network")
+    _index("networks", "shared", "id")
+    _index("networks", "external", "id")
     _create_resource(
         "rbac_policies",
         _required("network_id", _ID),

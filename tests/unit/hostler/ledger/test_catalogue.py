@@ -97,5 +97,5 @@ def test_limits_are_set_one_by_one_and_cleared_together(any_ledger):
             "ram": 3,
             "instances": 5,
         }
-        quotas.clear_limits(tx, project_id="p")
+        quotas.clear_limits(tx, ["instances", "cores", "ram"], project_id="p")
         assert quotas.limits_on_user(tx, "p", "", defaults) == defaults | {"instances": 5}

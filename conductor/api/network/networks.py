@@ -1,0 +1,51 @@
+"""Networks."""
+
+from conductor.api.framework import fields
+from conductor.api.network.attributes import NAME, Attribute
+from conductor.api.network.collection import Collection
+from conductor.networking.networks import NETWORKS
+from conductor.policy import ADMIN
+from hostler.model.networking.networks import NetworkType
+
+_TYPE = fields.choice(NetworkType.GENEVE, NetworkType.FLAT, NetworkType.VLAN)
+_PHYSICAL_NETWORK = fields.matching(r"[A-Za-z0-9_.-]+", "1 to 64 letters, digits, _, . or -", 64)
+
+
+def _provider(field: str, schema: fields.Schema) -> Attribute:
+    return Attribute(
+        f"provider:{field}",
+        fields.nullable(schema),
+        field=field,
+        update=False,
+        set_by=ADMIN,
+        seen_by=ADMIN,
+    )
+
+
+COLLECTION = Collection(
+    NETWORKS,
+    [
+        NAME,
+        Attribute("admin_state_up", fields.BOOLEAN),
+        Attribute("status", constant="ACTIVE"),
+        Attribute("subnets"),
+        Attribute("mtu", fields.nullable(fields.integer(0, 65535))),
+        Attribute("port_security_enabled", fields.BOOLEAN),
+        Attribute("shared", fields.BOOLEAN, set_by=ADMIN),
+        Attribute("router:external", fields.BOOLEAN, field="external", set_by=ADMIN),
+        Attribute("is_default", fields.BOOLEAN, set_by=ADMIN),
+        _provider("network_type", _TYPE),
+        _provider("physical_network", _PHYSICAL_NETWORK),
+        _provider("segmentation_id", fields.integer(1, 4094)),
+        Attribute("availability_zones", constant=()),
+        Attribute("availability_zone_hints", fields.array({}, 0), constant=(), update=False),
+    ],
+    unsupported={
+        "segments": "networks of several segments",
+        "qos_policy_id": "QoS policies",
+        "dns_domain": "DNS integration",
+        "vlan_transparent": "VLAN transparency",
+    },
+)
+
+ROUTES = COLLECTION.routes()
