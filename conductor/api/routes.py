@@ -66,6 +66,7 @@ NO_IDENTITY = Api(
     faults.identity_shape,
     [("its own Identity API while [api] auth_strategy is keystone", "identity")],
 )
+NETWORK = Api("/network", _routes_in(network), faults.network_shape, over_quota_status=409)
 
 # A path belongs to the first API whose prefix it has.
 APIS = (
@@ -73,6 +74,6 @@ APIS = (
     Api("/compute", versions.DISCOVERY_ROUTES, faults.compute_shape),
     IDENTITY,
     Api("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items(), exact_paths=True),
-    Api("/network", _routes_in(network), faults.network_shape, over_quota_status=409),
+    NETWORK,
     Api("", (), faults.compute_shape),
 )

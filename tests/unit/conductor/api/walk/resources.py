@@ -4,6 +4,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
+from conductor.api.routes import NETWORK as NETWORK_API
 from hostler.auth.passwords import hash_password
 from hostler.ledger import claims, hosts, identity, images, plans, servers
 from hostler.ledger.hosts import processes
@@ -38,6 +39,8 @@ def furnish(api):
     names |= {"class_name": "default", "domain_id": "default", "public_image": IMAGE.id}
     for part in (_accounts, _fleet, _servers, _moves, _plan, _lease, _flavor, _key_pair, _images):
         names |= part(api)
+    names |= _networking(api)
+    _tag_networking(api, names | {"network_id": names["own_network"]})
     return names
 
 
@@ -185,3 +188,18 @@ def _images(api):
         "no_member": ADMIN_PROJECT,
         "schema": "image",
     }
+
+
+def _networking(api):
+    def made(kind, plural=None, client=api.member, **fields):
+        path = f"/{plural or kind.replace('_', '-') + 's'}"
+        return client.network("POST", path, {kind: fields})[kind]["id"]
+
+    names = {"own_network": made("network"), "empty_network": made("network")}
+    return names
+
+
+def _tag_networking(api, names):
+    for route in NETWORK_API.routes:
+        if route.method == "PUT" and route.path.endswith("{tag}"):
+            api.member.put(NETWORK_API.prefix + route.path.format_map(names), expect=201)

@@ -1,5 +1,6 @@
 """Every route, as each kind of caller, against answers.txt."""
 
+import fnmatch
 import json
 import shutil
 import sqlite3
@@ -26,6 +27,7 @@ ROUTES = [
     for service in APIS
     for route in service.routes
 ]
+NAMES = [name for name, *_ in ROUTES]
 
 
 def read_answers():
@@ -38,7 +40,8 @@ def read_answers():
             head, *rest = line.split(" | ")
             *statuses, method, path = head.split(maxsplit=len(CALLERS) + 1)
             name = f"{method} {prefix}{path}".removesuffix("/")
-            answers[name] = dict(zip(CALLERS, map(int, statuses), strict=True)), rest
+            for each in fnmatch.filter(NAMES, name) if "*" in name else [name]:
+                answers[each] = dict(zip(CALLERS, map(int, statuses), strict=True)), rest
     return answers
 
 
@@ -106,7 +109,7 @@ def api(make_api, monkeypatch):
 
 def test_every_route_has_a_rule_and_a_line_of_answers():
     assert [name for name, _, route in ROUTES if route.rule not in policy.DEFAULTS] == []
-    assert {name for name, *_ in ROUTES} == ANSWERS.keys(), "answers.txt needs a line for each"
+    assert set(NAMES) == ANSWERS.keys(), "answers.txt needs a line for each"
 
 
 def test_every_route_answers_each_caller_as_it_should(api, tmp_path):
