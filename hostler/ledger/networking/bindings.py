@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from hostler.ledger.engine import bulk
 from hostler.ledger.networking import resources
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import claims, moves, servers
@@ -42,7 +43,7 @@ _OF_SERVERS = (
     .where(among(servers.c.id))
 )
 _PORT_IDS = sa.select(ports.c.id).where(among(ports.c.server_id))
-_NICS = sa.select(servers.c.nics).where(servers.c.id == sa.bindparam("server_id"))
+_NICS = sa.select(servers.c.id, servers.c.nics).where(among(servers.c.id))
 
 
 def of(db: Reader, some: Collection[Port]) -> dict[str, Binding]:
@@ -79,12 +80,13 @@ def touch(tx: Transaction, server_ids: Collection[str]) -> None:
     tx.touch_networking(Port.kind, (id_ for (id_,) in rows_for(tx, _PORT_IDS, server_ids)))
 
 
-def refresh_nics(tx: Transaction, port: Port) -> None:
-    """Bring a server's copy of this port up to date, if a server has it."""
-    if port.server_id is None:
-        return
-    subnets = resources.subnets.get_many(tx, {fixed.subnet_id for fixed in port.fixed_ips})
-    stored = tx.scalar(_NICS, server_id=port.server_id) or ()
-    nics = tuple(nic_of(port, subnets) if nic.port_id == port.id else nic for nic in stored)
-    if nics != stored:
-        tx.update(servers, servers.c.id == port.server_id, nics=nics, updated_at=tx.now)
+def refresh_nics(tx: Transaction, changed: Collection[Port]) -> None:
+    """Bring servers' copies of these ports up to date."""
+    by_id = {port.id: port for port in changed if port.server_id}
+    subnet_ids = {fixed.subnet_id for port in by_id.values() for fixed in port.fixed_ips}
+    subnets, rows = resources.subnets.get_many(tx, subnet_ids), []
+    for server_id, stored in rows_for(tx, _NICS, {port.server_id for port in by_id.values()}):
+        nics = tuple(nic_of(by_id[n.port_id], subnets) if n.port_id in by_id else n for n in stored)
+        if nics != stored:
+            rows.append({"id": server_id, "nics": nics, "updated_at": tx.now})
+    bulk.update(tx, servers, "id", rows)

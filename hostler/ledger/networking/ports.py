@@ -27,9 +27,15 @@ def add(tx: Transaction, new: Collection[Port], networks: Mapping[str, Network])
 
 
 def save(tx: Transaction, stored: Port, changed: Port, network: Network) -> None:
-    resources.ports.save(tx, [changed])
-    _let_go(tx, [stored])
-    _hold(tx, [changed], {network.id: network})
+    save_many(tx, [stored], [changed], network)
+
+
+def save_many(
+    tx: Transaction, stored: Collection[Port], changed: Collection[Port], network: Network
+) -> None:
+    resources.ports.save(tx, changed)
+    _let_go(tx, stored)
+    _hold(tx, changed, {network.id: network})
 
 
 def delete(tx: Transaction, stored: Collection[Port]) -> None:

@@ -1,8 +1,10 @@
 """IP addresses as numbers, and those that a hypervisor claims to have seen."""
 
 from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
+from hostler.model.errors import bad_field
 from hostler.model.guest_specs import Nic
 
 Address = IPv4Address | IPv6Address
@@ -21,6 +23,21 @@ def number_of(address: Address) -> int:
 def address_of(number: int) -> Address:
     address = IPv6Address(number)
     return address.ipv4_mapped or address
+
+
+def parse_address(field: str, text: str) -> Address:
+    with suppress(ValueError):
+        if "%" not in text:
+            return ip_address(text)
+    raise bad_field(field, "an IP address")
+
+
+def parse_prefix(field: str, text: str) -> Prefix:
+    """As in Neutron, bits past the prefix's length are dropped."""
+    with suppress(ValueError):
+        if "/" in text and "%" not in text:
+            return ip_network(text, strict=False)
+    raise bad_field(field, "a prefix, such as 192.0.2.0/24")
 
 
 def bare(address: str) -> str:

@@ -10,6 +10,8 @@ ROUTER_INTERFACE = "network:router_interface"
 ROUTER_GATEWAY = "network:router_gateway"
 FLOATING_IP = "network:floatingip"
 
+MOST_SECURITY_GROUPS = 32  # of one port
+
 
 class FixedIp(Struct, frozen=True):
     subnet_id: str
