@@ -179,9 +179,10 @@ class PortAllocator:
             fixed_ips.append(FixedIp(subnet.id, str(address_of(number))))
         return tuple(fixed_ips)
 
-    def store(self) -> None:
+    def store(self, amended: Collection[Port] = ()) -> None:
+        """`amended` are all that it has taken, if the caller has since set other fields."""
         if self._new:
-            ports.add(self._tx, self._new, self._networks)
+            ports.add(self._tx, amended or self._new, self._networks)
         allocation.move_cursors(self._tx, self._cursors)
         self._new, self._cursors = [], {}
 
@@ -255,7 +256,9 @@ class PortAllocator:
         stored = allocation.held_macs(self._tx, [mac for mac, _ in macs])
         for pair in macs:
             if macs.count(pair) * least > 1 or pair in stored or pair in self._taken_macs:
-                raise Conflict(f"mac_address: {pair[0]} is already in use.")
+                raise Conflict(f"mac_address: {pair[0]} is already in use.").named(
+                    "MacAddressInUse"
+                )
         named = Counter(
             (ports.scope_of(request.network), want.number)
             for request, some in zip(requests, wants, strict=True)
@@ -267,7 +270,8 @@ class PortAllocator:
             if times * least > 1:
                 raise Invalid(f"fixed_ip: {address_of(key[1])} is asked for twice.")
             if key in held or key in self._taken:
-                raise Conflict(f"fixed_ip: {address_of(key[1])} is already in use.")
+                in_use = Conflict(f"fixed_ip: {address_of(key[1])} is already in use.")
+                raise in_use.named("IpAddressAlreadyAllocated")
         return set(named)
 
     def _next_mac(self, network: Network) -> str:
@@ -310,7 +314,7 @@ def _too_few(network: Network, subnets: Collection[Subnet], needed: int, free: i
     return Conflict(
         f"The network {_name(network)} has too few addresses: {needed} needed, and {free} free of "
         f"the {sum(pool.stop - pool.start for pool in pools)} in {_pools(subnets) or 'its pools'}."
-    )
+    ).named("IpAddressGenerationFailure")
 
 
 def _pools(subnets: Iterable[Subnet]) -> str:

@@ -39,6 +39,8 @@ class Kind(Generic[R]):
     details: Callable[[Context, Reader, Sequence[R]], Mapping[str, Mapping[str, Any]]] | None = None
     # The caller also sees other projects' rows that meet any of these.
     shared: Callable[[Context, Reader], Sequence[Condition]] = lambda context, db: ()
+    # Another project for which the request's rule may allow a change, such as its network's.
+    co_owner: Callable[[Context, Reader, R], str | None] = lambda context, db, resource: None
     # By field, the rows that have any of these values, where no plain column says so.
     conditions: Mapping[str, Callable[[Context, Sequence[Any]], Condition]] = field(
         default_factory=dict
@@ -88,7 +90,8 @@ def is_visible(context: Context, db: Reader, kind: Kind[R], resource: R) -> bool
 def authorized(context: Context, db: Reader, kind: Kind[R], id_: str) -> R:
     """As `find`, if the request's rule also allows it for the resource's owner."""
     found = find(context, db, kind, id_)
-    context.require(context.rule, found.project_id)
+    if not context.may(context.rule, found.project_id):
+        context.require(context.rule, kind.co_owner(context, db, found) or found.project_id)
     return found
 
 

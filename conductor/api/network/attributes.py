@@ -9,6 +9,8 @@ from conductor.networking.common import MOST_TAGS
 
 ID = fields.text(1, 64)
 PROJECT_ID = fields.text(1, 64)
+ADDRESS = fields.text(1, 64)  # or a prefix. Its operation parses it
+IP_VERSION = fields.integer(4, 6) | {"enum": [4, 6, "4", "6"], "description": "4 or 6"}
 TAG = fields.matching("[^,]+", "1 to 255 characters, with no comma")
 TAGS = fields.array(TAG, MOST_TAGS)
 

@@ -1,15 +1,17 @@
-"""Subnets, and who holds their addresses."""
+"""Subnets, who holds their addresses, and what their pools have given."""
 
 from collections.abc import Collection
 from ipaddress import ip_network
 
 import sqlalchemy as sa
 
-from hostler.ledger.networking import allocation, resources
+from hostler.ledger.networking import allocation, networks, resources
 from hostler.ledger.networking.ports import key_of
+from hostler.ledger.schema import networking as schema
 from hostler.ledger.schema.networking import fixed_ips, subnets
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.networking.addresses import number_of
+from hostler.model.networking.networks import Access
 from hostler.model.networking.ports import Port
 from hostler.model.networking.subnets import Subnet
 
@@ -34,4 +36,23 @@ def holders(db: Reader, subnet: Subnet, most: int, within: str | None = None) ->
 
 def prefixes_of_pool(db: Reader, pool_id: str) -> dict[str, str]:
     """Those that it has given, each with the id of its subnet's project."""
-    return dict(db.execute(_OF_POOL, {"pool_id": pool_id}).tuples().all())
+    return {cidr: owner for cidr, owner in db.execute(_OF_POOL, {"pool_id": pool_id})}
+
+
+def on_open_networks(project_id: str) -> list[Condition]:
+    """A subnet that meets any of them is on a network that the project may see."""
+    own = sa.select(schema.networks.c.id).filter_by(project_id=project_id)
+    return [
+        networks.on_open_network(subnets.c.network_id, project_id),
+        subnets.c.network_id.in_(own),
+    ]
+
+
+def has_access(project_id: str, access: Access, wanted: Collection[bool]) -> Condition:
+    """Whether its network's being open to the project is one of these truths."""
+    is_open = networks.on_open_network(subnets.c.network_id, project_id, [access])
+    return sa.or_(*(is_open if each else ~is_open for each in set(wanted)))
+
+
+def open_pools() -> Condition:
+    return schema.subnet_pools.c.shared == sa.true()

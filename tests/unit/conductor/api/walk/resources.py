@@ -196,6 +196,11 @@ def _networking(api):
         return client.network("POST", path, {kind: fields})[kind]["id"]
 
     names = {"own_network": made("network"), "empty_network": made("network")}
+    on = {"network_id": names["own_network"]}
+    names["subnetpool_id"] = made("subnetpool", prefixes=["10.64.0.0/16"])
+    names["subnet_id"] = made("subnet", ip_version=4, cidr="10.0.0.0/24", **on)
+    names["port_id"] = made("port", **on)
+    names["empty_subnet"] = made("subnet", ip_version=4, cidr="10.0.1.0/24", **on)
     return names
 
 

@@ -1,0 +1,133 @@
+"""What a caller may ask of a port, apart from its addresses."""
+
+from collections.abc import Collection, Iterable
+
+from conductor.context import Context
+from conductor.networking.common import Fields
+from conductor.policy import MANAGER, MEMBER, define
+from hostler.ledger import servers
+from hostler.ledger.networking import resources
+from hostler.ledger.session import Reader
+from hostler.model.errors import Conflict, Invalid, NotFound, bad_field
+from hostler.model.networking.addresses import parse_address, parse_prefix
+from hostler.model.networking.dhcp import ovn_options
+from hostler.model.networking.networks import Network
+from hostler.model.networking.ports import AddressPair, DhcpOption, Port
+
+# These rules are checked for the owner of the network, and not of the port. So a project on a
+# shared network cannot pass for another, nor for a router.
+for _name in ("fixed_ips:ip_address", "mac_address"):
+    define(f"create_port:{_name}", MEMBER)
+for _name in ("allowed_address_pairs", "device_owner", "port_security_enabled"):
+    define(f"create_port:{_name}", MEMBER)
+    define(f"update_port:{_name}", MEMBER)
+define("update_port:fixed_ips", MEMBER)
+define("update_port:mac_address", MANAGER)
+
+# Those of routers and floating IPs, in all the forms that Neutron has.
+_RESERVED_OWNERS = ("network:router", "network:ha_router", "network:floatingip")
+
+
+def is_managed(port: Port) -> bool:
+    """Whether it is a part of a router or a floating IP."""
+    return port.device_owner.startswith(_RESERVED_OWNERS)
+
+
+def mac_of(field: str, text: str) -> str:
+    """The API has checked its form."""
+    mac = text.lower().replace("-", ":")
+    if int(mac[:2], 16) & 1 or not mac.strip("0:"):
+        raise bad_field(field, "a unicast MAC address")
+    return mac
+
+
+def address_pairs(given: Iterable[Fields] | None, own_mac: str) -> tuple[AddressPair, ...]:
+    field, pairs = "allowed_address_pairs", []
+    for each in given or ():
+        parse = parse_prefix if "/" in each["ip_address"] else parse_address
+        address = parse(field, each["ip_address"])
+        if address.is_multicast:
+            raise bad_field(field, "free of multicast addresses")
+        pairs.append(AddressPair(str(address), mac_of(field, each.get("mac_address") or own_mac)))
+    if len(set(pairs)) < len(pairs):
+        raise bad_field(field, "free of duplicates")
+    return tuple(pairs)
+
+
+def dhcp_options(
+    stored: Iterable[DhcpOption], given: Iterable[Fields] | None
+) -> tuple[DhcpOption, ...]:
+    """As in Neutron, each replaces the one of its name, and a value of null takes that away."""
+    values = {(each.opt_name, each.ip_version): each.opt_value for each in stored}
+    values |= {(o["opt_name"], o.get("ip_version", 4)): o["opt_value"] for o in given or ()}
+    options = tuple(
+        DhcpOption(name, value, version)
+        for (name, version), value in values.items()
+        if value is not None
+    )
+    for version in (4, 6):
+        ovn_options(options, version)
+    return options
+
+
+def require_groups(db: Reader, project_id: str, group_ids: Collection[str]) -> None:
+    found = resources.security_groups.get_many(db, group_ids)
+    for id_ in group_ids:
+        if id_ not in found or found[id_].project_id != project_id:
+            raise NotFound(f"Security group {id_} could not be found in the port's project.").named(
+                "SecurityGroupNotFound"
+            )
+
+
+def check(context: Context, db: Reader, network: Network, before: Port, after: Port) -> None:
+    """For a new port, `before` is the port as it would be if nothing had been asked of it."""
+    verb = "update" if after.revision_number > 1 else "create"
+    privileged = {
+        "port_security_enabled": before.port_security_enabled and not after.port_security_enabled,
+        "allowed_address_pairs": {*after.allowed_address_pairs} - {*before.allowed_address_pairs},
+        "device_owner": after.device_owner != before.device_owner
+        and after.device_owner.startswith("network:"),
+    }
+    if network.is_declared:
+        _check_declared(network, after)
+    for name in filter(privileged.get, privileged):
+        context.require(f"{verb}_port:{name}", network.project_id)
+    _check_security(before, after)
+    require_groups(db, after.project_id, {*after.security_group_ids} - {*before.security_group_ids})
+    if is_managed(after) and not is_managed(before):
+        raise bad_field("device_owner", f"other than {after.device_owner}, which Hostler sets")
+    if after.device_id not in ("", before.device_id):
+        _check_device(db, after)
+
+
+def _check_declared(network: Network, port: Port) -> None:
+    for name in ("port_security_enabled", "allowed_address_pairs", "extra_dhcp_opts"):
+        if getattr(port, name):
+            raise Invalid(f"{name}: the network {network.name} is a bridge, and has no such thing.")
+
+
+def _check_security(before: Port, after: Port) -> None:
+    if after.port_security_enabled:
+        return
+    if after.security_group_ids and after.security_group_ids == before.security_group_ids:
+        raise Conflict(
+            "Port security cannot be turned off while the port has security groups."
+        ).named("PortSecurityPortHasSecurityGroup")
+    if after.security_group_ids:
+        raise Invalid("A port must have port security in order to have security groups.").named(
+            "PortSecurityAndIPRequiredForSecurityGroups"
+        )
+    if after.allowed_address_pairs:
+        raise Conflict("A port must have port security in order to have address pairs.").named(
+            "AddressPairAndPortSecurityRequired"
+        )
+
+
+def _check_device(db: Reader, port: Port) -> None:
+    """Clients find a server's or a router's ports by `device_id` alone."""
+    id_ = port.device_id
+    device = resources.routers.get(db, id_) or servers.get_many(db, [id_]).get(id_)
+    if device and device.project_id != port.project_id:
+        raise Conflict(f"device_id: {id_} is not of the port's project.").named(
+            "DeviceIDNotOwnedByTenant"
+        )

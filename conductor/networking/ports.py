@@ -1,0 +1,255 @@
+"""Ports."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from random import SystemRandom
+from typing import Any
+
+from msgspec.structs import replace
+
+from conductor.context import Context
+from conductor.networking import common, port_checks
+from conductor.networking.allocation import (
+    IpRequest,
+    PortAllocator,
+    PortRequest,
+    autoconfigured_ip,
+)
+from conductor.networking.common import Fields, Kind
+from conductor.networking.networks import NETWORKS
+from conductor.networking.security_groups import default_group_id
+from hostler.ledger.networking import bindings, networks, port_search, ports, resources
+from hostler.ledger.session import Condition, Reader, Transaction
+from hostler.model.errors import Conflict, bad_field, bad_parameter
+from hostler.model.networking.addresses import parse_address
+from hostler.model.networking.networks import Network
+from hostler.model.networking.ports import FLOATING_IP, FixedIp, Port
+
+MOST_FIXED_IPS_AT_ONCE = 1000  # that a bulk create names
+
+# What a port's device relies on.
+_OF_ANY_DEVICE = ("mac_address", "device_id", "device_owner", "host")
+_OF_A_ROUTER = (
+    "fixed_ips",
+    "port_security_enabled",
+    "security_group_ids",
+    "allowed_address_pairs",
+    "extra_dhcp_opts",
+)
+
+
+def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Port]:
+    if sum(len(fields.get("fixed_ips", ())) for fields in wanted) > MOST_FIXED_IPS_AT_ONCE:
+        raise bad_field("ports", f"a list with at most {MOST_FIXED_IPS_AT_ONCE} fixed_ips in all")
+
+    @cache
+    def usable(network_id: str, project_id: str) -> Network:
+        network = common.find(context, tx, NETWORKS, network_id)
+        if not networks.usable_by(tx, project_id, [network]):
+            context.require(context.rule, network.project_id)
+        return network
+
+    default_group = cache(lambda project_id: default_group_id(tx, project_id))
+    allocator, made = PortAllocator(tx, SystemRandom()), []
+    for fields in wanted:
+        network = usable(fields.pop("network_id"), fields["project_id"])
+        offer = allocator.offer(_request(context, network, fields))
+        plain = allocator.take(offer, id=fields["id"], project_id=fields["project_id"])
+        port = replace(plain, **_parsed(plain, fields))
+        port_checks.check(context, tx, network, plain, port)
+        if port.port_security_enabled and "security_group_ids" not in fields:
+            port = replace(port, security_group_ids=(default_group(port.project_id),))
+        made.append(port)
+    allocator.store(made)
+    return made
+
+
+def _request(context: Context, network: Network, fields: Fields) -> PortRequest:
+    """It takes out the fields that the allocator answers."""
+    if mac := fields.pop("mac_address", None):
+        context.require("create_port:mac_address", network.project_id)
+        mac = port_checks.mac_of("mac_address", mac)
+    wanted = _ip_requests(fields.pop("fixed_ips")) if "fixed_ips" in fields else None
+    if any(each.ip_address for each in wanted or ()):
+        context.require("create_port:fixed_ips:ip_address", network.project_id)
+    return PortRequest(network, wanted, mac, outside_pools=True)
+
+
+def _ip_requests(given: Iterable[Fields]) -> list[IpRequest]:
+    def one(subnet_id: str | None = None, ip_address: str | None = None) -> IpRequest:
+        if not (subnet_id or ip_address):
+            raise bad_field("fixed_ips", "a list in which each has a subnet_id or an ip_address")
+        return IpRequest(subnet_id, parse_address("fixed_ips", ip_address) if ip_address else None)
+
+    return [one(**each) for each in given]
+
+
+def _parsed(port: Port, changes: Fields) -> Fields:
+    """As the model has them."""
+    parsed = dict(changes)
+    for field, value in changes.items():
+        match field:
+            case "security_group_ids":
+                parsed[field] = tuple(dict.fromkeys(value or ()))
+            case "allowed_address_pairs":
+                mac = changes.get("mac_address", port.mac_address)
+                parsed[field] = port_checks.address_pairs(value, mac)
+            case "extra_dhcp_opts":
+                parsed[field] = port_checks.dhcp_options(port.extra_dhcp_opts, value)
+            case "mac_address":
+                parsed[field] = port_checks.mac_of(field, value)
+            case "host":
+                parsed[field] = value or None
+    return parsed
+
+
+def _update(context: Context, tx: Transaction, stored: Port, changes: Fields) -> Port:
+    network = _network_of(tx, stored)
+    wanted = _ip_requests(changes.pop("fixed_ips")) if "fixed_ips" in changes else None
+    port = stored.revised(tx.now, **_parsed(stored, changes))
+    if wanted is not None or port.mac_address != stored.mac_address:
+        port = replace(port, fixed_ips=_readdress(context, tx, network, stored, port, wanted))
+    _check_device_allows(tx, network, stored, port)
+    port_checks.check(context, tx, network, stored, port)
+    ports.save(tx, stored, port, network)
+    bindings.refresh_nics(tx, [port])
+    return port
+
+
+def _readdress(
+    context: Context,
+    tx: Transaction,
+    network: Network,
+    stored: Port,
+    port: Port,
+    wanted: list[IpRequest] | None,
+) -> tuple[FixedIp, ...]:
+    """It keeps those that are asked for again, and those that its guest gives itself."""
+    subnets = resources.subnets.get_many(tx, {fixed.subnet_id for fixed in stored.fixed_ips})
+    derived = {
+        fixed: autoconfigured_ip(subnet, port.mac_address)
+        for fixed in stored.fixed_ips
+        if (subnet := subnets[fixed.subnet_id]).is_autoconfigured
+        and fixed.ip_address != subnet.gateway_ip
+    }
+    unwanted, new = ([], []) if wanted is None else _difference(stored.fixed_ips, wanted)
+    kept = [derived.get(ip, ip) for ip in stored.fixed_ips if ip in derived or ip not in unwanted]
+    if new or len(kept) < len(stored.fixed_ips):
+        context.require("update_port:fixed_ips", network.project_id)
+    elif port.mac_address == stored.mac_address:
+        return stored.fixed_ips
+    allocator = PortAllocator(tx, SystemRandom())
+    if port.mac_address != stored.mac_address:
+        context.require("update_port:mac_address", network.project_id)
+        allocator.offer(PortRequest(network, [], port.mac_address))  # it refuses one in use
+    if new:
+        request = PortRequest(network, new, outside_pools=True, autoconfigures=False)
+        kept += allocator.take_addresses(allocator.offer(request), port.mac_address)
+        allocator.store()
+    return tuple(dict.fromkeys(kept))
+
+
+def _difference(
+    held: Iterable[FixedIp], wanted: Iterable[IpRequest]
+) -> tuple[list[FixedIp], list[IpRequest]]:
+    """The addresses that no request is for, and the requests that no address meets."""
+    unwanted, new = list(held), []
+    for request in sorted(wanted, key=lambda each: each.ip_address is None):
+        for fixed in unwanted:
+            same_address = not request.ip_address or str(request.ip_address) == fixed.ip_address
+            if same_address and request.subnet_id in (None, fixed.subnet_id):
+                unwanted.remove(fixed)
+                break
+        else:
+            new.append(request)
+    return unwanted, new
+
+
+def _check_device_allows(db: Reader, network: Network, stored: Port, port: Port) -> None:
+    fixed: tuple[str, ...] = ()
+    if port_checks.is_managed(stored):
+        fixed = _OF_ANY_DEVICE + _OF_A_ROUTER
+    elif stored.server_id:  # on a bridge, its host's filter has its addresses
+        fixed = _OF_ANY_DEVICE + (("fixed_ips",) if network.is_declared else ())
+    for field in fixed:
+        if getattr(port, field) != getattr(stored, field):
+            raise _in_use(stored, f"its {field.replace('_ids', 's')} cannot change")
+    if dropped := {fixed.ip_address for fixed in {*stored.fixed_ips} - {*port.fixed_ips}}:
+        for floating in resources.floating_ips.having(db, "port_id", [port.id]):
+            if floating.fixed_ip_address in dropped:
+                raise Conflict(
+                    f"The floating IP {floating.floating_ip_address} points at "
+                    f"{floating.fixed_ip_address}. Disassociate it first."
+                )
+
+
+def _delete(context: Context, tx: Transaction, stored: Port) -> None:
+    if stored.server_id or port_checks.is_managed(stored):
+        raise _in_use(stored, "it cannot be deleted")
+    ports.delete(tx, [stored])
+
+
+def _in_use(port: Port, consequence: str) -> Conflict:
+    device = "floating IP" if port.device_owner == FLOATING_IP else "router"
+    return Conflict(
+        f"Port {port.id} is in use by the {'server' if port.server_id else device} "
+        f"{port.device_id}, so {consequence}."
+    ).named("PortInUse" if port.server_id else "ServicePortInUse")
+
+
+def _network_of(db: Reader, port: Port) -> Network:
+    return resources.networks.get_many(db, [port.network_id])[port.network_id]
+
+
+def _network_owner(context: Context, db: Reader, port: Port) -> str | None:
+    """Who may see and delete it, but not change it."""
+    return _network_of(db, port).project_id if context.rule == "delete_port" else None
+
+
+def _details(context: Context, db: Reader, some: Sequence[Port]) -> Mapping[str, Any]:
+    bound = bindings.of(db, some)
+    plugged = resources.networks.get_many(db, {p.network_id for p in some if bound[p.id].host})
+    details = {}
+    for port in some:
+        binding, network = bound[port.id], plugged.get(port.network_id)
+        status = "ACTIVE" if binding.active else "DOWN"
+        vif_type = "bridge" if network and network.is_declared else "ovs"
+        details[port.id] = {
+            "status": "N/A" if port.device_owner == FLOATING_IP else status,
+            "host": binding.host or "",
+            "vif_type": vif_type if binding.host else "unbound",
+            "vif_details": {"port_filter": port.port_security_enabled} if binding.host else {},
+        }
+    return details
+
+
+def _with_fixed_ip(context: Context, texts: Sequence[str]) -> Condition:
+    values: dict[str, list[str]] = {"subnet_id": [], "ip_address": [], "ip_address_substr": []}
+    for key, _, value in (text.partition("=") for text in texts):
+        if key not in values or not value:
+            raise bad_parameter("fixed_ips", f"KEY=VALUE, with one of the keys {', '.join(values)}")
+        values[key].append(value.lower())
+    subnet_ids, addresses, substrings = values.values()
+    if not all(re.fullmatch("[0-9a-f:.]{1,45}", text) for text in substrings):
+        raise bad_parameter("fixed_ips", "a part of an IP address after ip_address_substr=")
+    parsed = [parse_address("fixed_ips", text) for text in addresses]
+    return port_search.with_fixed_ip(subnet_ids, parsed, substrings)
+
+
+PORTS = Kind(
+    rows=resources.ports,
+    title="Port",
+    create=_create,
+    update=_update,
+    delete=_delete,
+    details=_details,
+    shared=lambda context, db: [port_search.on_networks_of(context.caller.project_id)],
+    co_owner=_network_owner,
+    conditions={
+        "fixed_ips": _with_fixed_ip,
+        "security_group_ids": lambda context, ids: port_search.in_groups(ids),
+        "status": lambda context, statuses: port_search.with_status(statuses),
+        "host": lambda context, names: bindings.on_hosts(names),
+    },
+)

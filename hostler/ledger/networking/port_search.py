@@ -1,0 +1,62 @@
+"""Conditions by which ports are searched."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.networking import bindings
+from hostler.ledger.networking.ports import key_of
+from hostler.ledger.schema.networking import (
+    fixed_ips,
+    networks,
+    port_security_groups,
+    ports,
+    subnets,
+)
+from hostler.ledger.session import Condition
+from hostler.model.networking.addresses import Address, number_of
+from hostler.model.networking.ports import FLOATING_IP
+
+_SCOPES = sa.union_all(sa.select(networks.c.id), sa.select(sa.literal(""))).subquery()
+
+
+def on_networks_of(project_id: str) -> Condition:
+    """Other projects' ports on them."""
+    own = sa.select(networks.c.id).where(networks.c.project_id == project_id)
+    return ports.c.network_id.in_(own) & (ports.c.project_id != project_id)
+
+
+def in_groups(group_ids: Collection[str]) -> Condition:
+    members = port_security_groups.c
+    return ports.c.id.in_(
+        sa.select(members.port_id).where(members.security_group_id.in_(group_ids))
+    )
+
+
+def with_status(statuses: Collection[str]) -> Condition:
+    active, floating = bindings.is_active(), ports.c.device_owner == FLOATING_IP
+    conditions = {"ACTIVE": active, "DOWN": ~active & ~floating, "N/A": floating}
+    return sa.or_(sa.false(), *(conditions[each] for each in conditions if each in statuses))
+
+
+def with_fixed_ip(
+    subnet_ids: Collection[str], addresses: Collection[Address], substrings: Collection[str]
+) -> Condition:
+    """It has one of each kind that is given. Substrings have only an address's characters."""
+    conditions: list[Condition] = []
+    on_subnets = [fixed_ips.c.subnet_id.in_(subnet_ids)] if subnet_ids else []
+    if addresses:
+        holders = sa.select(fixed_ips.c.port_id).where(
+            fixed_ips.c.scope.in_(sa.select(_SCOPES)),  # which the key begins with
+            fixed_ips.c.number.in_([key_of(number_of(address)) for address in addresses]),
+            *on_subnets,
+        )
+        conditions.append(ports.c.id.in_(holders))
+    elif subnet_ids:
+        theirs = sa.select(subnets.c.network_id).where(subnets.c.id.in_(subnet_ids))
+        conditions.append(ports.c.network_id.in_(theirs))
+        conditions.append(sa.exists().where(fixed_ips.c.port_id == ports.c.id, *on_subnets))
+    if substrings:
+        pattern = '"ip_address":"[^"]*(' + "|".join(substrings).replace(".", "[.]") + ")"
+        conditions.append(sa.type_coerce(ports.c.fixed_ips, sa.Text).regexp_match(pattern))
+    return sa.and_(*conditions)
