@@ -43,7 +43,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     amounts: Amounts  # shared CPU, and memory if it is ordinary memory on every host
     zone: str | None = None
     needs: Needs = Needs()
-    networks: tuple[str, ...] = ()  # ids, each once
+    networks: tuple[str, ...] = ()  # segments, each once
     vcpus: int = 0  # the unpinned ones that the guest sees; a lease may claim less CPU than that
 
 

@@ -10,7 +10,8 @@ from hostler.ledger import aggregates, hosts
 from hostler.ledger.backup import rewinds
 from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.servers import addresses, guests
+from hostler.ledger.networking import server_ports
+from hostler.ledger.servers import guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict
 from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest, SeenCommand
@@ -130,7 +131,7 @@ def remove_host(tx: Transaction, name: str) -> None:
         aggregates.remove_host(tx, aggregate_id, name)
     guests.record(tx, dict.fromkeys(guests.on_hosts(tx, [name])))
     hosts.delete(tx, name)
-    addresses.release_from(tx, name)
+    server_ports.release_from(tx, name)
 
 
 def _in_use(what: str, down_time: float) -> str:

@@ -16,6 +16,7 @@ from conductor.lifecycle.events import (
 from hostler.ledger import claims, holdings, hosts, moves, servers
 from hostler.ledger.claims import disks
 from hostler.ledger.images import snapshots
+from hostler.ledger.networking import bindings, server_ports
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers, shelves
 from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction
@@ -119,8 +120,9 @@ class Writes:
         changes = [(self._stored[id_], server) for id_, server in self._servers.items()]
         if reshelved := [(old, new) for old, new in changes if old.shelf is not new.shelf]:
             shelves.save(tx, reshelved)
+        bindings.touch(tx, [new.id for old, new in changes if _may_be_rebound(old, new)])
         holdings.settle(tx, changes, self._released)
-        addresses.release_left_behind(tx, [server_id for server_id, _ in gone])
+        server_ports.release_left_behind(tx, [server_id for server_id, _ in gone])
         config_drives.forget(tx, self._servers.values())
         if self._leased:
             server_changes.follow(tx, self._leased)
@@ -134,6 +136,10 @@ class Writes:
         }
         if sizes:
             disks.resize(tx, sizes)
+
+
+def _may_be_rebound(old: Server, new: Server) -> bool:
+    return bool(new.nics) and (old.host != new.host or old.move is not new.move)
 
 
 def _removal(server: Server, host: str, operation: Operation) -> ServerCommand:

@@ -96,6 +96,10 @@ class PortAllocator:
             {allocation.cursor_name(*key): some for key, some in grouped(pooled).items()}
         )
 
+    def subnets_of(self, network: Network) -> list[Subnet]:
+        self.load([network])
+        return self._subnets_of[network.id]
+
     def create(self, request: PortRequest, **fields: Any) -> Port:
         """Offer, take and store one port."""
         port = self.take(self.offer(request), **fields)

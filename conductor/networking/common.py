@@ -13,7 +13,7 @@ from typing import Any, Generic
 
 from conductor.context import Context, read, transaction
 from conductor.identity.accounts import is_project
-from conductor.networking.quotas import Room
+from conductor.networking.room import Room
 from hostler.ledger.networking import search
 from hostler.ledger.networking.resources import R, Resources
 from hostler.ledger.session import Condition, Reader, Transaction

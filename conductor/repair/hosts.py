@@ -7,7 +7,8 @@ from conductor.repair.servers import ServerRepair
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from hostler.ledger import aggregates, hosts, servers
 from hostler.ledger.backup import holds
-from hostler.ledger.servers import addresses, guests, leftovers
+from hostler.ledger.networking import server_ports
+from hostler.ledger.servers import guests, leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.aggregates import merge
 from hostler.model.quotas import Usage
@@ -99,7 +100,7 @@ def drop_outdated_leftovers(tx: Transaction, name: str, evidence: Evidence) -> l
     ]
     leftovers.drop(tx, outdated)
     ids = [command.server_id for command in outdated]
-    addresses.release_left_behind(tx, ids)
+    server_ports.release_left_behind(tx, ids)
     message = "{} no longer has the old copy of server {} that it was to remove."
     action = RepairAction.DROP_LEFTOVER
     return [RepairStep(action, message.format(name, id_), [id_], [name]) for id_ in ids]

@@ -13,13 +13,14 @@ from conductor.lifecycle.moves.steps import with_new_spec, with_old_spec
 from conductor.lifecycle.power import stays_saved
 from conductor.servers import recovery_metadata
 from conductor.servers.admin_passwords import AdminPasswords
-from hostler.conf.networks import declared_networks
 from hostler.ledger import claims, server_groups
+from hostler.ledger.networking import resources
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
 from hostler.model.guests import Operation, ServerCommand
 from hostler.model.moves import MoveKind, Transfer
+from hostler.model.networking.nics import for_guest
 from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, State, Task
 
@@ -167,7 +168,6 @@ def _stays_off(server: Server) -> bool:
 
 class ConfigDrives:
     def __init__(self, conf: ConfigOpts) -> None:
-        self._networks = {network.id: network for network in declared_networks(conf)}
         self._passwords = AdminPasswords(conf)
 
     def of(
@@ -175,30 +175,19 @@ class ConfigDrives:
     ) -> dict[str, tuple[ConfigDrive, tuple[Nic, ...]]]:
         """By server id. One that was deleted or rebuilt since its row was read is left out."""
         stored = config_drives.get_many(db, {server.seed_id for server in making if server.seed_id})
+        port_ids = [nic.port_id for server in making for nic in server.nics]
+        ports = resources.ports.get_many(db, port_ids)
+        networks = resources.networks.get_many(db, {port.network_id for port in ports.values()})
+        subnet_ids = {fixed.subnet_id for port in ports.values() for fixed in port.fixed_ips}
+        subnets = resources.subnets.get_many(db, subnet_ids)
         return {
             server.id: (
                 _drive(server, found, self._passwords.of(server)),
-                self._routed(server.nics),
+                server.nics and for_guest(server.nics, ports, networks, subnets),
             )
             for server in making
             if (found := stored.get(server.seed_id) if server.seed_id else _NO_DRIVE)
         }
-
-    def _routed(self, nics: tuple[Nic, ...]) -> tuple[Nic, ...]:
-        """The default route of each family goes through the first NIC that has a gateway for it."""
-        routed_families: set[int] = set()
-        routed = []
-        for nic in nics:
-            network = self._networks.get(nic.network_id)
-            if network is None or not nic.addresses:
-                routed.append(nic)
-                continue
-            families = {6 if ":" in address else 4 for address in nic.addresses} - routed_families
-            gateways = [r.gateway for r in network.ranges if r.gateway]
-            gateways = [gateway for gateway in gateways if gateway.version in families]
-            routed_families.update(gateway.version for gateway in gateways)
-            routed.append(replace(nic, gateways=tuple(map(str, gateways)), dns=network.dns))
-        return tuple(routed)
 
 
 def _drive(

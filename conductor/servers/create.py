@@ -1,4 +1,4 @@
-"""Accepting a create: check it, claim its quota and addresses, and record it, in one commit."""
+"""Accepting a create: check it, claim its quota and ports, and record it, in one commit."""
 
 import re
 from collections import Counter
@@ -11,9 +11,8 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.leases.create import NewLeases
 from conductor.quotas import ProjectLimits, QuotaCharges, default_limits
-from conductor.servers.ports import PortAllocator
+from conductor.servers.ports import ServerPorts
 from conductor.servers.validate import CreateRequest, NeedsCache, Validator
-from hostler.conf.networks import declared_networks
 from hostler.ledger import holdings, idempotency_keys, servers
 from hostler.ledger.servers import blockers, config_drives, events
 from hostler.ledger.session import Transaction
@@ -36,7 +35,6 @@ _RANDOM_ID_BITS = 42
 class ServerCreator:
     def __init__(self, conf: ConfigOpts, overrun: Container[str], random: Random) -> None:
         self._overrun, self._random = overrun, random
-        self._networks = {network.id: network for network in declared_networks(conf)}
         self._conf, self._default_limits = conf, default_limits(conf)
         self._backlog = Backlog(conf.conductor.max_backlog)
         self._needs: NeedsCache = LRUCache(64)  # used only under the write lock
@@ -48,9 +46,10 @@ class ServerCreator:
         keys = IdempotencyKeys(tx, (request.request_key for request in requests))
         validator = Validator(tx, requests, self._conf, self._needs)
         charges = QuotaCharges(tx, requests, self._default_limits)
-        ports = PortAllocator(tx, self._networks, self._random)
         leases = NewLeases(tx, self._conf)
         project_ids = {request.caller.project_id for request in requests}
+        named = validator.networks.named.values()
+        ports = ServerPorts(tx, self._conf, self._random, project_ids, named)
         limits = ProjectLimits(tx, project_ids, self._conf, self._overrun)
         # A token outlives its project's disabling by a moment.
         disabled = blockers.disabled_projects(tx, project_ids)
@@ -69,12 +68,13 @@ class ServerCreator:
                 if request.terms:
                     leases.check(request.terms, project_id)
                     request = replace(request, min_count=request.max_count)
-                spec = validator.spec_of(request)
+                wanted = validator.ports_of(request)
+                spec = validator.spec_of(request, wanted.nics)
                 public_key = validator.public_key_of(request)
                 limits.check(request, spec, charges)
                 if builds_now:
                     self._backlog.require_room(tx, project_id, request.max_count)
-                offers = ports.offers(request)
+                offers = ports.offers(wanted, request.min_count, request.max_count)
                 # Last, since it alone holds anything.
                 count = charges.charge(replace(request, max_count=len(offers)), spec.flavor)
             except HostlerError as refusal:
@@ -85,8 +85,8 @@ class ServerCreator:
                 self._backlog.add(project_id, count)
             ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
             new = [
-                _server(request, spec, ids, index, ports.take(request, offers[index]), tx.now)
-                for index in range(count)
+                _server(request, spec, ids, index, ports.take(wanted, offers[index], id_), tx.now)
+                for index, id_ in enumerate(ids)
             ]
             reply = {"id": ids[0], "reservation_id": new[0].reservation_id}
             if request.terms:
@@ -116,7 +116,7 @@ class ServerCreator:
         servers.add_tags(tx, tags)
         config_drives.add(tx, new_drives)
         holdings.charge(tx, accepted)
-        ports.store_cursors()
+        ports.store()
         events.add(tx, history)
         keys.store()
         return answers

@@ -55,16 +55,14 @@ class Edit(NamedTuple):
 def create(context: Context, request: CreateRequest) -> list[Server]:
     """Larger ones go one at a time, with projects taking turns and small ones in between."""
     request, count = with_rights(context, request), request.max_count
-    for what, each, most in (
-        ("tags", request.tags, MOST_TAGS_IN_ALL),
-        ("NICs", request.networks, MOST_NICS_IN_ALL),
-    ):
-        if count * len(each) > most:
+    tags, nics = len(request.tags), 1 if request.networks is None else len(request.networks)
+    for what, each, most in (("tags", tags, MOST_TAGS_IN_ALL), ("NICs", nics, MOST_NICS_IN_ALL)):
+        if count * each > most:
             raise Invalid(
                 f"One request may make {most} {what} in all, and {count} servers would have "
-                f"{count * len(each)}. Create at most {most // len(each)} of them at a time."
+                f"{count * each}. Create at most {most // each} of them at a time."
             )
-    if count == 1 or count * (4 + len(request.tags) + 2 * len(request.networks)) <= _FEW_ROWS:
+    if count == 1 or count * (4 + tags + 3 * nics) <= _FEW_ROWS:
         return context.manager.servers.create(request)
     with context.backend.large_creates.take(request.caller.project_id):
         return context.manager.servers.create(request)

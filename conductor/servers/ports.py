@@ -1,166 +1,113 @@
-"""Gives the servers of a batch of requests their NICs: a MAC, and an address from each range."""
+"""Gives the servers of a batch of requests their ports."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import zip_longest
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from random import Random
-from typing import NamedTuple
 
-from conductor.servers.validate import CreateRequest
-from hostler.ledger.servers import addresses
+from oslo_config.cfg import ConfigOpts
+
+from conductor.networking.allocation import IpRequest, Offer, PortAllocator, PortRequest
+from conductor.networking.room import Room
+from conductor.networking.security_groups import default_group_id
+from conductor.servers.networks import Joining, WantedPorts, port_in_use
+from hostler.ledger.networking import resources
 from hostler.ledger.session import Transaction
-from hostler.model.errors import Conflict, Invalid, Recovering
+from hostler.model.errors import Invalid
 from hostler.model.guest_specs import Nic
-from hostler.model.networking.addresses import Address, address_of, number_of
-from hostler.model.networking.declared import AddressRange, DeclaredNetwork
-from hostler.model.recovery import Recovery
-
-_MAC_CURSOR = "mac"
-_MAC_PREFIX = b"\xfa"  # unicast, and locally administered
-_MAC_BYTES = 5
-_MACS = 1 << 8 * _MAC_BYTES
-# Guests that the ledger has yet to adopt may have any address that it takes to be free.
-_RECOVERING = {
-    Recovery.RESTORED: "The cloud was restored from a backup, and gives no address until an admin "
-    "has run `hostler audit --repair`.",
-    Recovery.REWOUND: "The cloud's database has lost its last writes, and is being repaired. No "
-    "server can be created until every host has reported its guests or is forced down.",
-}
+from hostler.model.networking.networks import Network
+from hostler.model.networking.nics import nic_of
+from hostler.model.networking.ports import SERVER_OWNER, Port
+from hostler.model.networking.security_groups import DEFAULT_GROUP
 
 
-class _AddressRequest(NamedTuple):
-    """For an address from one range."""
-
-    nic: int
-    network: DeclaredNetwork
-    range: AddressRange
-    fixed: int | None
-
-    @property
-    def pool(self) -> str:
-        return f"{self.network.id}/{self.range.first.version}"
-
-
-Offer = list[tuple[_AddressRequest, int]]  # one server's addresses
-
-
-class PortAllocator:
-    """Only `take` holds anything, so a request that is refused after its offer leaves no trace.
-
-    Each search goes on from where the last one ended. An address that has just been freed is
-    therefore the last to be given again, when neighbours' ARP caches have forgotten it.
-    """
+class ServerPorts:
+    """Only `take` holds anything, so a request that is refused after its offer leaves no trace."""
 
     def __init__(
-        self, tx: Transaction, networks: Mapping[str, DeclaredNetwork], random: Random
+        self,
+        tx: Transaction,
+        conf: ConfigOpts,
+        random: Random,
+        project_ids: Collection[str],
+        networks: Iterable[Network],
     ) -> None:
-        self._tx, self._networks, self._random = tx, networks, random
-        self._taken: set[int] = set()  # by this batch, and not yet in the ledger
-        self._cursors: dict[str, int] = {}
-        self._full: set[str] = set()
+        self._tx, self._conf, self._project_ids = tx, conf, project_ids
+        self._allocator = PortAllocator(tx, random)
+        self._allocator.load(networks)
+        self._given: dict[str, Port] = {}
+        self._default_groups: dict[str, str] = {}  # by project
 
-    def offers(self, request: CreateRequest) -> list[Offer]:
-        """One for each server that there are addresses for. Raises if those are too few."""
-        wants = list(self._wants(request)) if request.networks else []
-        recovery = self._tx.recovery
-        if recovery is Recovery.REWOUND or (recovery and wants):
-            raise Recovering(_RECOVERING[recovery])
-        if not wants:
-            return [[]] * request.max_count
-        spoken_for = self._fixed(wants)
-        needs = Counter(want.pool for want in wants if want.fixed is None)
-        pools = {want.pool: want for want in wants if want.pool in needs}
-        free = {name: self._free(want, spoken_for) for name, want in pools.items()}
-        offers: list[Offer] = []
-        drawn: Counter[str] = Counter()
-        while len(offers) < request.max_count:
-            offer: Offer = []
-            for want in wants:
-                number = want.fixed or next(free[want.pool], None)
-                if number is None:
-                    if len(offers) >= request.min_count:
-                        return offers
-                    raise _too_few(want, needs[want.pool] * request.min_count, drawn[want.pool])
-                drawn[want.pool] += want.fixed is None
-                spoken_for.add(number)
-                offer.append((want, number))
-            offers.append(offer)
-        return offers
+    def offers(self, wanted: WantedPorts, least: int = 1, most: int = 1) -> list[list[Offer]]:
+        """One for each server that there are ports and addresses for. Raises if those are few."""
+        for nic in wanted.nics:
+            if nic.port and nic.port.id in self._given:
+                raise port_in_use(nic.port)
+        requests = [self._request(wanted, nic) for nic in wanted.nics if nic.port is None]
+        if requests:
+            # The default quota would stop a project that had more NICs on bridges in 0.1.0.
+            by_default = not all(request.network.is_declared for request in requests)
+            each, project_id = len(requests), wanted.project_id
+            most = self._room.fit(project_id, Port.kind, each, least, most, by_default)
+        return self._allocator.offers(requests, least, most)
 
-    def take(self, request: CreateRequest, offer: Offer) -> tuple[Nic, ...]:
-        if not request.networks:
+    def take(self, wanted: WantedPorts, offers: Sequence[Offer], server_id: str) -> tuple[Nic, ...]:
+        if not wanted.nics:
             return ()
-        given: list[list[str]] = [[] for _ in request.networks]
-        for want, number in offer:
-            given[want.nic].append(f"{address_of(number)}/{want.range.prefix_length}")
-            self._taken.add(number)
-            if want.fixed is None:
-                self._cursors[want.pool] = number + 1
+        if offers:
+            self._room.take(wanted.project_id, Port.kind, len(offers), by_default=False)
+        left, nics = iter(offers), []
+        device = {"server_id": server_id, "device_id": server_id, "device_owner": SERVER_OWNER}
+        for network, _, port in wanted.nics:
+            if port:
+                self._given[port.id] = port.revised(self._tx.now, host=None, **device)
+                subnet_ids = [fixed.subnet_id for fixed in port.fixed_ips]
+                subnets = resources.subnets.get_many(self._tx, subnet_ids)
+            else:
+                port = self._allocator.take(
+                    next(left),
+                    project_id=wanted.project_id,
+                    security_group_ids=self._groups(wanted)
+                    if network.port_security_enabled
+                    else (),
+                    delete_with_server=True,
+                    **device,
+                )
+                subnets = self._allocator.subnets
+            nics.append(nic_of(port, subnets))
+        return tuple(nics)
+
+    def store(self) -> None:
+        if self._given:
+            resources.ports.save(self._tx, self._given.values())
+        self._allocator.store()
+
+    @cached_property
+    def _room(self) -> Room:
+        return Room(self._tx, self._conf, self._project_ids)
+
+    def _groups(self, wanted: WantedPorts) -> tuple[str, ...]:
         return tuple(
-            Nic(network_id=network_id, mac=self._next_mac(), addresses=tuple(some))
-            for network_id, some in zip(request.networks, given, strict=True)
+            self._default_group(wanted.project_id) if id_ == DEFAULT_GROUP else id_
+            for id_ in wanted.groups
         )
 
-    def store_cursors(self) -> None:
-        for name, number in self._cursors.items():
-            addresses.move_cursor(self._tx, name, number)
+    def _default_group(self, project_id: str) -> str:
+        if project_id not in self._default_groups:
+            self._default_groups[project_id] = default_group_id(self._tx, project_id)
+        return self._default_groups[project_id]
 
-    def _wants(self, request: CreateRequest) -> Iterator[_AddressRequest]:
-        for nic, (network_id, fixed) in enumerate(zip_longest(request.networks, request.fixed_ips)):
-            network = self._networks[network_id]
-            if fixed and not any(one.offers(fixed) for one in network.ranges):
-                raise _not_offered(network, fixed)
-            for one in network.ranges:
-                number = number_of(fixed) if fixed and one.offers(fixed) else None
-                yield _AddressRequest(nic, network, one, number)
-
-    def _fixed(self, wants: list[_AddressRequest]) -> set[int]:
-        numbers: set[int] = set()
-        for number in (want.fixed for want in wants if want.fixed):
-            if number in numbers:
-                raise Invalid(f"fixed_ip: {address_of(number)} is asked for twice.")
-            unheld = addresses.unheld(self._tx, range(number, number + 1))
-            if number in self._taken or not any(unheld):
-                raise Conflict(f"fixed_ip: {address_of(number)} is already in use.")
-            numbers.add(number)
-        return numbers
-
-    def _free(self, want: _AddressRequest, spoken_for: set[int]) -> Iterator[int]:
-        if want.pool in self._full:  # else each refusal of a batch would read the whole range
-            return
-        numbers, kept_back = want.range.numbers, want.range.kept_back
-        start = self._cursors.get(want.pool) or addresses.cursor(self._tx, want.pool) or 0
-        start = start if start in numbers else numbers.start
-        full = True
-        for part in (range(start, numbers.stop), range(numbers.start, start)):
-            for number in addresses.unheld(self._tx, part):
-                if number not in self._taken and number not in kept_back:
-                    full = False
-                    if number not in spoken_for:
-                        yield number
-        if full:
-            self._full.add(want.pool)
-
-    def _next_mac(self) -> str:
-        """MACs are counted, and so never repeat. A random start keeps two clouds apart.
-
-        Each millisecond skips one, so a ledger that has lost its last commits is past theirs.
-        """
-        cursor = self._cursors.get(_MAC_CURSOR) or addresses.cursor(self._tx, _MAC_CURSOR)
-        then, count = divmod(cursor or self._random.randrange(_MACS), _MACS)
-        clock = max(then, int(self._tx.now * 1000))  # conductors' clocks differ a little
-        self._cursors[_MAC_CURSOR] = clock * _MACS + (count + 1) % _MACS
-        return (_MAC_PREFIX + ((count + clock) % _MACS).to_bytes(_MAC_BYTES)).hex(":")
-
-
-def _too_few(want: _AddressRequest, needed: int, free: int) -> Conflict:
-    return Conflict(
-        f"The network {want.network.name} has too few addresses: {needed} needed, "
-        f"and {free} free of the {want.range.size} in {want.range}."
-    )
-
-
-def _not_offered(network: DeclaredNetwork, address: Address) -> Invalid:
-    ranges = " and ".join(map(str, network.ranges))
-    gives = f"{ranges}, less its gateway and DNS servers" if ranges else "no addresses"
-    return Invalid(f"fixed_ip: {address} cannot be had; the network {network.name} gives {gives}.")
+    def _request(self, wanted: WantedPorts, nic: Joining) -> PortRequest:
+        network, subnets = nic.network, self._allocator.subnets_of(nic.network)
+        if not (subnets or network.is_declared):
+            raise Invalid(f"networks: the network {network.name or network.id} has no subnet.")
+        if nic.fixed_ip is None:
+            return PortRequest(network)
+        ips = {nic.fixed_ip.version: IpRequest(ip_address=nic.fixed_ip)}
+        if network.is_declared:  # a NIC gets an address from each of its ranges
+            versions = (subnet.ip_version for subnet in subnets)
+            ips = {version: IpRequest(ip_version=version) for version in versions} | ips
+        return PortRequest(
+            network,
+            [ips[version] for version in sorted(ips)],
+            outside_pools=wanted.by_admin or network.project_id == wanted.project_id,
+        )

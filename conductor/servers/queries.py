@@ -1,6 +1,6 @@
 """Finding servers for a caller, with what is shown of them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from conductor.context import Context, find_marker, read, snapshot, walk
 from conductor.lifecycle.actions import check_unlocked
 from conductor.policy import READER, define
+from conductor.servers.addresses import NO_NETWORKING, Networking, shown_of
 from hostler.ledger import claims, hosts, servers
-from hostler.ledger.servers import addresses, config_drives, events
+from hostler.ledger.servers import config_drives, events
 from hostler.ledger.servers import search as server_search
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import NotFound, unknown_marker
@@ -30,7 +31,7 @@ class Details(NamedTuple):
     server: Server
     host: Host | None
     tags: list[str]
-    seen_addresses: Collection[tuple[str, str]]  # by its host: each a MAC and an address
+    networking: Networking
     user_data: bytes | None = None  # too large for a list
 
 
@@ -174,8 +175,11 @@ def _details(
     """`homes` gathers their hosts, so that a list reads each once."""
     homes |= hosts.get_many(db, {server.host for server in some if server.host} - homes.keys())
     tags = servers.tags_of(db, [server.id for server in some]) if with_tags else {}
-    seen = addresses.seen(db, some)
-    return [Details(s, homes.get(s.host or ""), tags.get(s.id, []), seen[s.id]) for s in some]
+    networking = shown_of(db, some)
+    return [
+        Details(s, homes.get(s.host or ""), tags.get(s.id, []), networking.get(s.id, NO_NETWORKING))
+        for s in some
+    ]
 
 
 def _after(context: Context, db: Reader, wanted: ServerSearch, marker: str | None) -> ServerSearch:

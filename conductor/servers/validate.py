@@ -1,11 +1,12 @@
 """Checks what a request refers to. A create and a dry run pass the same checks."""
 
-from collections.abc import Collection, MutableMapping
+from collections.abc import Collection, MutableMapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
+from conductor.servers.networks import Joining, NetworkChecks, NicRequest, WantedPorts
 from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
@@ -17,7 +18,7 @@ from hostler.model.identity import Caller
 from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints, Needs
-from hostler.model.networking.addresses import Address
+from hostler.model.networking.networks import segments_of
 from hostler.model.servers import Labels, Server, Spec, State
 from hostler.model.specs import needs_of
 from hostler.model.specs.devices import family_of, wanted_machine_type
@@ -40,8 +41,8 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     group_id: str | None = None
     availability_zone: str | None = None
     hints: Hints = Hints()
-    networks: tuple[str, ...] = ()  # ids
-    fixed_ips: tuple[Address | None, ...] = ()  # if any, one for each of the networks
+    networks: tuple[NicRequest, ...] | None = ()  # None is for the project's default network
+    security_groups: tuple[str, ...] = ()  # ids or names
     key_name: str | None = None
     user_data: bytes | None = None
     admin_pass: str | None = None  # sealed
@@ -103,8 +104,14 @@ class Validator:
             (request.caller.user_id, request.key_name) for request in requests if request.key_name
         }
         self._key_pairs = keypairs.get_many(db, keys)
+        self.networks = NetworkChecks(db, [nic for r in requests for nic in r.networks or ()])
 
-    def spec_of(self, request: CreateRequest) -> Spec:
+    def ports_of(self, request: CreateRequest) -> WantedPorts:
+        return self.networks.wanted(
+            request.caller.project_id, request.networks, request.security_groups, request.by_admin
+        )
+
+    def spec_of(self, request: CreateRequest, nics: Sequence[Joining] = ()) -> Spec:
         flavor, image = self._flavor(request), self._image(request)
         needs = self._needs_of(flavor, image)
         _check_disk_is_claimed(request, flavor, image)
@@ -116,7 +123,7 @@ class Validator:
             needs=needs,
             hints=request.hints,
             availability_zone=request.availability_zone,
-            networks=request.networks,
+            networks=segments_of(nic.network for nic in nics) if nics else (),
         )
 
     def with_image_of(self, request: CreateRequest, spec: Spec) -> Spec:

@@ -152,7 +152,7 @@ def _names(listed: str | None) -> tuple[str, ...] | None:
 
 def _networks(section: Section, listed: str, conf: ConfigOpts) -> tuple[str, ...]:
     try:
-        return networks.ids_of(listed, conf)
+        return networks.segments_in(listed, conf)
     except ValueError as error:
         setting = next(each for each in section.settings if each.key == "networks")
         raise section.error(str(error), setting) from None

@@ -1,5 +1,6 @@
 """Networks, each declared by a [network.NAME] section."""
 
+import re
 import uuid
 from ipaddress import ip_address, ip_network
 from typing import Any
@@ -10,7 +11,7 @@ from hostler.conf import types
 from hostler.model.errors import ConfigError
 from hostler.model.networking.addresses import Address, number_of
 from hostler.model.networking.declared import AddressRange, DeclaredNetwork
-from hostler.model.networking.networks import AntiSpoofing
+from hostler.model.networking.networks import PHYSNET, AntiSpoofing, NetworkType
 from hostler.runtime.text import suggestion
 
 PREFIX = "network."
@@ -118,11 +119,14 @@ def declared_networks(conf: cfg.ConfigOpts) -> list[DeclaredNetwork]:
     return [_network(name, conf[PREFIX + name]) for name in names]
 
 
-def ids_of(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
-    """Of declared networks, listed by name or ID, or of "none"."""
+def segments_in(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
+    """Of "none", or of a list of `geneve`, `physnet:NAME` and declared networks' names or IDs."""
     ids = {network.name: network.id for network in declared_networks(conf)}
     found = set()
     for word in [] if listed.lower() == "none" else map(str.strip, listed.split(",")):
+        if word not in ids and re.fullmatch(rf"{NetworkType.GENEVE}|{PHYSNET}\S+", word):
+            found.add(word)
+            continue
         if word not in ids and word.lower() not in ids.values():
             advice = suggestion(word, ids) or "; declare it in a [network.NAME] section"
             raise ValueError(f"there is no network {word[:80]!r}{advice}")

@@ -226,7 +226,11 @@ def read(db: Reader) -> Rows:
         claims=_fetch(db, schema.claims, ClaimRow),
         guests=PacedList(GuestRow(row.server_id, row.host) for row in guests),
         leftovers=_fetch(db, schema.leftovers, GuestRow),
-        addresses=_fetch(db, schema.addresses, AddressRow),
+        addresses=[
+            AddressRow(fixed.ip_address, port.server_id)
+            for port in db.execute(schema.networking.ports.select())
+            for fixed in (port.fixed_ips if port.server_id else ())
+        ],
         memberships=[(row.host, metadata.get(row.aggregate_id, {})) for row in members],
         leases={row.id: row for row in _fetch(db, schema.leases, LeaseRow, _LEASE_MATTERS)},
         bookings=_fetch(db, schema.bookings, BookingRow),

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 
 from hostler.ledger import claims, quotas, servers
 from hostler.ledger.claims import bookings
+from hostler.ledger.networking import server_ports
 from hostler.ledger.servers import addresses
 from hostler.ledger.session import Transaction
 from hostler.model.quotas import Usage
@@ -16,8 +17,7 @@ from hostler.model.servers import Server
 
 
 def charge(tx: Transaction, new: Collection[Server]) -> None:
-    """For servers that have just been accepted. A scheduler adds their claims."""
-    addresses.claim(tx, new)
+    """For servers that have just been accepted, with their ports. A scheduler adds their claims."""
     _charge_quota(tx, ((server, server.usage) for server in new))
 
 
@@ -57,12 +57,13 @@ def _give_back(
     """A place in a group ends with the claim.
 
     A claim on any other host than the server's own waits for that host's word. So do the
-    addresses of a guest that was left behind, so store leftovers first.
+    ports of a guest that was left behind, so store leftovers first.
     """
     claims.release(tx, {*ended_claims, *((each.id, each.host) for each in stored if each.host)})
     if leased := [server.id for server in stored if server.lease_id]:
         bookings.drop_of_servers(tx, leased)
-    addresses.release(tx, stored)
+    server_ports.release(tx, stored)
+    addresses.forget_seen(tx, stored)
 
 
 def _charge_quota(tx: Transaction, amounts: Iterable[tuple[Server, Usage]]) -> None:

@@ -116,7 +116,7 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     needs: Needs = Needs()  # what the two of them ask for
     hints: Hints = Hints()
     availability_zone: str | None = None
-    networks: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()  # the segments that its host must reach
     unshelved: bool = False  # since its last rebuild, so its root disk does not rest on `image`
 
     def allocation(self, fit: Fit | None = None) -> Allocation:
@@ -300,7 +300,7 @@ class Server(Struct, frozen=True, kw_only=True):
     key_name: str | None = None
     seed_id: str | None = None  # of its public key and user data, if it has either
     admin_pass: str | None = None  # sealed, and stored only while `awaits_config_drive`
-    nics: tuple[Nic, ...] = ()  # without gateways or DNS, which the configuration has
+    nics: tuple[Nic, ...] = ()  # a copy of its ports, in the guest's order
 
     # The servers of one create share a reservation; `min_count` of them are placed, or none.
     reservation_id: str

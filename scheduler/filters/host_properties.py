@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.networks import declared_networks
+from hostler.model.networking.networks import PHYSNET, NetworkType
 from hostler.model.specs.conditions import in_version_range, matches, spell_version
 from scheduler.filters.base import FacetFilter
 from scheduler.fleet.columns import Platform
@@ -62,7 +63,7 @@ class TraitsFilter(FacetFilter[frozenset[str]]):
 
 
 class NetworksFilter(FacetFilter[tuple[str, ...] | None]):
-    """A host must have every network that the server joins."""
+    """A host must reach the segment of every network that the server joins."""
 
     order = 47
     facet = staticmethod(Hosts.networks)
@@ -74,11 +75,19 @@ class NetworksFilter(FacetFilter[tuple[str, ...] | None]):
         return bool(request.shape.networks)
 
     def unmet(self, present: tuple[str, ...] | None, request: Request) -> Iterator[Reason]:
-        for id_ in request.shape.networks:
-            if present is not None and id_ not in present:
-                name = self._names.get(id_, id_)
-                wants = f"the network {name}"
+        for segment in request.shape.networks:
+            if present is not None and segment not in present:
+                name, wants = self._in_words(segment)
                 yield Reason("network-missing", name, "none", Outlook.NEVER, wants, "lacks it")
+
+    def _in_words(self, segment: str) -> tuple[str, str]:
+        if segment == NetworkType.GENEVE:
+            return "OVN", "OVN for a project's network"
+        if segment.startswith(PHYSNET):
+            name = segment.removeprefix(PHYSNET)
+            return name, f"the physical network {name}"
+        name = self._names.get(segment, segment)
+        return name, f"the network {name}"
 
 
 class ImagePropertiesFilter(FacetFilter[Platform]):

@@ -148,7 +148,7 @@ class Hosts:
         return self._facet(columns.PLATFORM)
 
     def networks(self) -> Facet[tuple[str, ...] | None]:
-        """The ids of the networks that a host has, or None if it has all."""
+        """The segments that a host reaches, or None if it reaches all."""
         return self._facet(columns.NETWORKS)
 
     def label_keys(self) -> frozenset[str]:

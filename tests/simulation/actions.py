@@ -3,6 +3,7 @@
 from ipaddress import ip_address
 
 from conductor.servers.admin_passwords import AdminPasswords
+from conductor.servers.networks import NicRequest
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import HostlerError
@@ -17,6 +18,7 @@ def create(world):
     most = random.choice((1, 1, 1, 2, 3))
     networks = (LAN,) if chance(0.4) else ()
     fixed = networks and most == 1 and chance(0.3)
+    address = ip_address(f"10.0.0.{random.randint(2, 4)}") if fixed else None
     request = CreateRequest(
         caller=world.caller(),
         name="vm",
@@ -25,9 +27,8 @@ def create(world):
         min_count=random.randint(1, most),
         max_count=most,
         group_id=random.choice(GROUPS).id if chance(0.6) else None,
-        networks=networks,
+        networks=tuple(NicRequest(network, address) for network in networks),
         admin_pass=AdminPasswords(world.conf).seal(PASSWORD),
-        fixed_ips=(ip_address(f"10.0.0.{random.randint(2, 4)}"),) if fixed else (),
     )
     submit(world, request)
 

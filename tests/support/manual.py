@@ -1,7 +1,10 @@
 """The parts of users, agents and schedulers, played by hand on a manual cloud."""
 
+from itertools import starmap, zip_longest
+
 from msgspec.structs import replace
 
+from conductor.servers.networks import NicRequest
 from conductor.servers.validate import CreateRequest
 from conductor.tasks.reconcile import Reconciler
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
@@ -47,14 +50,20 @@ def add_group(cloud, policy, **fields):
     return group.id
 
 
-def create_servers(cloud, **fields):
+def create_request(networks=(), fixed_ips=(), **fields):
+    """`networks` are ids, and `fixed_ips` has an address or None for each."""
     plain = {
         "caller": MEMBER,
         "name": "vm",
         "flavor_id": values.flavor().id,
         "image_id": values.IMAGE.id,
     }
-    return cloud.operations.servers.create(CreateRequest(**(plain | fields)))
+    nics = tuple(starmap(NicRequest, zip_longest(networks, fixed_ips)))
+    return CreateRequest(networks=nics, **(plain | fields))
+
+
+def create_servers(cloud, **fields):
+    return cloud.operations.servers.create(create_request(**fields))
 
 
 def place_server(cloud, host, **fields):

@@ -12,6 +12,7 @@ from conductor.leases import operations as leases
 from conductor.leases import sizes
 from conductor.policy import ADMIN, MEMBER, READER, bound_by, family
 from conductor.servers import operations as servers
+from conductor.servers.networks import MOST_NICS, NicRequest
 from conductor.servers.validate import CreateRequest
 from hostler.model.allocations import MILLI
 from hostler.model.errors import Conflict, Forbidden, Invalid, bad_field, unknown_marker
@@ -55,7 +56,8 @@ _LEASE = fields.record(
         "image": fields.UUID,
         "flavor": fields.text(1),
         "resources": _RESOURCES,
-        "networks": fields.array(fields.UUID, create.MOST_NETWORKS),
+        "networks": fields.array(fields.UUID, MOST_NICS),
+        "security_groups": fields.array(fields.NAME, create.MOST_SECURITY_GROUPS),
         "group": fields.UUID,
         "availability_zone": fields.ZONE_NAME,
         "key_name": fields.NAME,
@@ -127,19 +129,17 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         availability_zone=given.get("availability_zone"),
         hints=_hints(request, given),
         networks=_networks(request, given.get("networks")),
+        security_groups=tuple(given.get("security_groups", ())),
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "lease.user_data"),
         request_key=request.idempotency_key(),
     )
 
 
-def _networks(request: Request, asked: list[str] | None) -> tuple[str, ...]:
-    declared = request.backend.networks
-    if asked is None:
-        if len(declared) > 1:
-            raise bad_field("lease.networks", "given, since several networks are declared")
-        return tuple(declared)
-    return create.network_ids(request, asked, "lease.networks[{}]")
+def _networks(request: Request, asked: list[str] | None) -> tuple[NicRequest, ...] | None:
+    if asked:
+        request.require(create.NETWORK_RULE)
+    return None if asked is None else tuple(NicRequest(id_.lower()) for id_ in asked)
 
 
 def _hints(request: Request, given: Json) -> Hints:

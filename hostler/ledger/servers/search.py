@@ -15,11 +15,13 @@ import sqlalchemy as sa
 from hostler.ledger import hosts as host_rows
 from hostler.ledger import moves, records
 from hostler.ledger.records import among, rows_for, unindexed
-from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
+from hostler.ledger.schema import claims, hosts, seen_addresses, server_tags, servers
+from hostler.ledger.schema.networking import floating_ips, ports
 from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Condition, Reader, Row
 from hostler.model.guests import PAUSES
 from hostler.model.moves import MoveStage
+from hostler.model.networking.addresses import bare
 from hostler.model.searches import Phase, ServerSearch, SortKey
 from hostler.model.servers import LIVE_STATES, Server, State, Task
 from hostler.model.text import patterns
@@ -74,6 +76,7 @@ def _prepare(db: Reader, search: ServerSearch) -> tuple[_Shape, dict[str, Any]]:
         if outline := patterns.outline(text.lower() if field in _FAMILIES else text):
             outlined.append(field)
             parameters |= {f"{field}_whole": text, f"{field}_like": _spell(outline, glob)}
+            parameters[f"{field}_within"] = _spell((Wildcard.RUN, *outline, Wildcard.RUN), glob)
     matched, order = tuple(field for field, _ in search.patterns), _total_order(search.order)
     shape = _Shape(
         glob, tuple(given), matched, tuple(outlined), search.deleted, search.phases, order
@@ -127,7 +130,9 @@ def _texts(rows: list[Row], column: int) -> list[tuple[str, str]]:
 
 def _addresses(db: Reader, rows: list[Row], family: str) -> list[tuple[str, str]]:
     ids = [row[0] for row in rows]
-    found = (pair for query in _ADDRESSES for pair in rows_for(db, query, ids))
+    found = [pair for query in (_SEEN, _FLOATING) for pair in rows_for(db, query, ids)]
+    for id_, nics in rows_for(db, _NICS, ids):
+        found += ((id_, bare(address)) for nic in nics for address in nic.addresses)
     return [(id_, address) for id_, address in found if (":" in address) == (family == "ipv6")]
 
 
@@ -207,11 +212,15 @@ def _fits_outline(field: str, glob: bool) -> Condition:
     if field not in _FAMILIES:
         value = _PATTERN_FIELDS[field]
         return (value == sa.bindparam(f"{field}_whole")) | _like(value, f"{field}_like", glob)
-    holders = (
-        sa.select(table.c.server_id).where(_like(table.c.address, f"{field}_like", glob))
-        for table in (addresses, seen_addresses)
+    like = f"{field}_like"
+    holders = sa.union_all(
+        sa.select(seen_addresses.c.server_id).where(_like(seen_addresses.c.address, like, glob)),
+        sa.select(ports.c.server_id)
+        .join(floating_ips, floating_ips.c.port_id == ports.c.id)
+        .where(_like(floating_ips.c.floating_ip_address, like, glob)),
     )
-    return servers.c.id.in_(sa.union_all(*holders))
+    nics = sa.type_coerce(servers.c.nics, sa.Text)
+    return _like(nics, f"{field}_within", glob) | servers.c.id.in_(holders)
 
 
 def _like(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Condition:
@@ -319,7 +328,12 @@ _PATTERN_FIELDS: dict[str, sa.ColumnElement[str]] = {
     "zone": _ZONE,
 }
 _FAMILIES = ("ipv4", "ipv6")
-_ADDRESSES = [
-    sa.select(table.c.server_id, table.c.address).where(among(table.c.server_id))
-    for table in (addresses, seen_addresses)
-]
+_NICS = sa.select(servers.c.id, servers.c.nics).where(among(servers.c.id), servers.c.holds_quota)
+_SEEN = sa.select(*seen_addresses.c["server_id", "address"]).where(
+    among(seen_addresses.c.server_id)
+)
+_FLOATING = (
+    sa.select(ports.c.server_id, floating_ips.c.floating_ip_address)
+    .join(floating_ips, floating_ips.c.port_id == ports.c.id)
+    .where(among(ports.c.server_id))
+)

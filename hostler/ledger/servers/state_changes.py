@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from hostler.ledger import claims, holdings, leases, moves
 from hostler.ledger.engine import bulk
 from hostler.ledger.images import snapshots
+from hostler.ledger.networking import bindings
 from hostler.ledger.records import among, execute_for
 from hostler.ledger.schema import servers
 from hostler.ledger.servers.states import save_states
@@ -25,13 +26,14 @@ _END_TASKS = (
 )
 
 
-def begin_builds(tx: Transaction, homes: Iterable[tuple[Waiting, str]]) -> None:
+def begin_builds(tx: Transaction, homes: Collection[tuple[Waiting, str]]) -> None:
     """One update of just these fields, since a scheduler reads only part of each row."""
     rows = [
         {"id": server.id, "host": host, **task_begun(Task.SPAWNING, server.generation, tx.now)}
         for server, host in homes
     ]
     bulk.update(tx, servers, "id", rows)
+    bindings.touch(tx, [server.id for server, _ in homes if server.spec.networks])
 
 
 def refuse_builds(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
@@ -49,6 +51,7 @@ def start_leased(tx: Transaction, homes: Iterable[tuple[Server, str]], wake: boo
     task = Task.WAKING if wake else Task.SPAWNING
     begun = [server.begin_task(task, tx.now, host=host) for server, host in homes]
     save_states(tx, begun)
+    _touch_ports(tx, begun)
     snapshots.cut_short(tx, [server.id for server in begun if server.snapshot])
 
 
@@ -57,6 +60,7 @@ def prepare_moves(tx: Transaction, placed: Iterable[tuple[Server, Move]]) -> Non
     preparing = [server.begin_task(Task.PREPARING, tx.now, move=move) for server, move in placed]
     save_states(tx, preparing)
     moves.save(tx, preparing)
+    _touch_ports(tx, preparing)
 
 
 def drop_moves(
@@ -75,6 +79,7 @@ def drop_moves(
     idle = [after for _, after in changes]
     save_states(tx, idle)
     moves.save(tx, idle, ended)
+    _touch_ports(tx, idle)
     holdings.settle(tx, changes)
     leases.make_due_if_vacating(tx, {server.lease_id for server in idle if server.lease_id})
     return idle
@@ -83,3 +88,7 @@ def drop_moves(
 def drop_tasks(tx: Transaction, ids: Collection[str]) -> None:
     execute_for(tx, _END_TASKS, ids)
     snapshots.cut_short(tx, ids)
+
+
+def _touch_ports(tx: Transaction, some: Iterable[Server]) -> None:
+    bindings.touch(tx, [server.id for server in some if server.nics])

@@ -1,11 +1,13 @@
 """Networks, and the policies that share them with other projects."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from hostler.model.networking.ports import Port
 from hostler.model.networking.resources import Resource
 
 ALL_PROJECTS = "*"
+PHYSNET = "physnet:"  # begins the segment of a physical network
 
 
 class NetworkType(StrEnum):
@@ -62,7 +64,11 @@ class Network(Resource, frozen=True, kw_only=True):
 
 def segment_of(physical_network: str | None) -> str:
     """Of a network on OVN. One with no physical network is reached through tunnels."""
-    return f"physnet:{physical_network}" if physical_network else NetworkType.GENEVE.value
+    return PHYSNET + physical_network if physical_network else NetworkType.GENEVE.value
+
+
+def segments_of(networks: Iterable[Network]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(network.segment for network in networks))
 
 
 class Access(StrEnum):

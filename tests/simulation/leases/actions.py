@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from conductor.servers.networks import NicRequest
 from conductor.servers.validate import CreateRequest
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Operation
@@ -99,7 +100,7 @@ def submit(world, terms, flavor=None, count=None, **asked):
         min_count=count,
         max_count=count,
         group_id=random.choice(GROUPS).id if grouped else None,
-        networks=(LAN,) if chance(0.2) else (),
+        networks=(NicRequest(LAN),) if chance(0.2) else (),
         terms=terms,
         keeps_errors=chance(0.3),
     )

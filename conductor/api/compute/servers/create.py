@@ -9,8 +9,9 @@ from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.policy import ADMIN, MEMBER, define
 from conductor.servers import operations as servers
+from conductor.servers.networks import MOST_NICS, NicRequest
 from conductor.servers.validate import CreateRequest
-from hostler.model.errors import Conflict, bad_field
+from hostler.model.errors import bad_field
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 from hostler.model.needs import Hints
@@ -18,7 +19,7 @@ from hostler.model.networking.addresses import Address
 from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000
-MOST_NETWORKS = 16
+MOST_SECURITY_GROUPS = 32
 MOST_HINTS = 32
 MOST_HINT_VALUES = 100
 
@@ -26,7 +27,7 @@ CREATE_RULE = define("os_compute_api:servers:create", MEMBER)
 LEASE_RULE = define("os_compute_api:hostler:leases:create", MEMBER)
 HOST_RULE = define("compute:servers:create:requested_destination", ADMIN)
 _FORCED_HOST_RULE = define(f"{CREATE_RULE}:forced_host", ADMIN)
-_NETWORK_RULE = define(f"{CREATE_RULE}:attach_network", "@")
+NETWORK_RULE = define(f"{CREATE_RULE}:attach_network", "@")
 _BEYOND_LIMITS_RULE = define(f"{LEASE_RULE}:beyond_limits", ADMIN)
 
 
@@ -41,18 +42,18 @@ TERMS = {
 
 _HINT_KEYS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
 _NO_VOLUMES = "since Hostler does not support volumes"
+ADDRESS = fields.text(1, 45) | {"description": "an IP address"}
 _NETWORKS = fields.array(
     fields.record(
-        {"uuid": fields.UUID, "fixed_ip": fields.text(1, 45) | {"description": "an IP address"}},
-        required=["uuid"],
-        unsupported={"port": "virtual networks", "tag": "device tags"},
+        {"uuid": fields.UUID, "fixed_ip": ADDRESS, "port": fields.nullable(fields.UUID)},
+        unsupported={"tag": "device tags"},
     ),
-    MOST_NETWORKS,
+    MOST_NICS,
 )
 _NETWORKS_OR_WORD = _NETWORKS | {
     "type": ["array", "string"],
     "pattern": "^(none|auto)$",
-    "description": f'"none", "auto", or a list of at most {MOST_NETWORKS} networks',
+    "description": f'"none", "auto", or a list of at most {MOST_NICS} networks',
 }
 _OF_VOLUMES = ("volume_size", "volume_type", "volume_id", "snapshot_id")
 # The stock client spells out that the root disk is a local copy of the image.
@@ -69,7 +70,6 @@ _ROOT_DISK = fields.record(
 )
 _UNSUPPORTED = labels.UNSUPPORTED | {
     "block_device_mapping": "volumes",
-    "security_groups": "security groups",
     "trusted_image_certificates": "image signatures",
 }
 
@@ -112,6 +112,9 @@ def _schema(version: int) -> Schema:
         "adminPass": labels.ADMIN_PASS,
         "config_drive": fields.BOOLEAN,  # false leaves it to the cloud, which always gives one
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
+        "security_groups": fields.array(
+            fields.record({"name": fields.NAME}, ["name"]), MOST_SECURITY_GROUPS
+        ),
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
         | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
         "availability_zone": _ZONE,
@@ -181,8 +184,8 @@ def _parse(request: Request, given: Json, admin_pass: str | None) -> CreateReque
         ),
         terms=terms,
         keeps_errors=terms is not None,
-        networks=_networks(request, given.get("networks")),
-        fixed_ips=_fixed_ips(given.get("networks"), max_count),
+        networks=_networks(request, given.get("networks"), max_count),
+        security_groups=tuple(group["name"] for group in given.get("security_groups", ())),
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "server.user_data"),
         admin_pass=admin_pass,
@@ -239,40 +242,38 @@ def _ids(hint: str | list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(value.lower() for value in _values(hint)))
 
 
-def _networks(request: Request, asked: str | list[Json] | None) -> tuple[str, ...]:
-    declared = request.backend.networks
+def _networks(
+    request: Request, asked: str | list[Json] | None, max_count: int
+) -> tuple[NicRequest, ...] | None:
     if asked == "none":
         return ()
+    if asked:
+        request.require(NETWORK_RULE)
     if isinstance(asked, str) or not asked:
-        if len(declared) > 1:
-            raise Conflict('Several networks are declared: name one in networks, or give "none".')
-        if asked and declared:
-            request.require(_NETWORK_RULE)
-        return tuple(declared)
-    return network_ids(request, [each["uuid"] for each in asked], "server.networks[{}].uuid")
+        return None
+    nics = tuple(_nic(each, f"server.networks[{n}]", max_count) for n, each in enumerate(asked))
+    if len(ids := [nic.port_id for nic in nics if nic.port_id]) > len(set(ids)):
+        raise bad_field("server.networks", "a list that has no port twice")
+    return nics
 
 
-def network_ids(request: Request, asked: list[str], field: str) -> tuple[str, ...]:
-    """`field` has a place for the index of a bad one."""
-    if ids := tuple(network_id.lower() for network_id in asked):
-        request.require(_NETWORK_RULE)
-    for index, network_id in enumerate(ids):
-        if network_id not in request.backend.networks:
-            raise bad_field(field.format(index), "the id of a declared network")
-    return ids
+def _nic(given: Json, field: str, max_count: int) -> NicRequest:
+    network_id, port_id = ((given.get(key) or "").lower() or None for key in ("uuid", "port"))
+    if not (network_id or port_id):
+        raise bad_field(f"{field}.uuid", "given, unless port is")
+    for key in ("fixed_ip", "port"):
+        if given.get(key) and max_count > 1:
+            raise bad_field(f"{field}.{key}", "left out when max_count is more than 1")
+    if port_id and "fixed_ip" in given:
+        raise bad_field(f"{field}.fixed_ip", "left out when port is given")
+    return NicRequest(network_id, address(given.get("fixed_ip"), f"{field}.fixed_ip"), port_id)
 
 
-def _fixed_ips(asked: str | list[Json] | None, max_count: int) -> tuple[Address | None, ...]:
-    found: list[Address | None] = []
-    for index, network in enumerate(asked if isinstance(asked, list) else ()):
-        text, field = network.get("fixed_ip"), f"server.networks[{index}].fixed_ip"
-        if text and max_count > 1:
-            raise bad_field(field, "left out when max_count is more than 1")
-        try:
-            found.append(ip_address(text) if text else None)
-        except ValueError:
-            raise bad_field(field, "an IP address") from None
-    return tuple(found)
+def address(text: str | None, field: str) -> Address | None:
+    try:
+        return ip_address(text) if text else None
+    except ValueError:
+        raise bad_field(field, "an IP address") from None
 
 
 ROUTES = [

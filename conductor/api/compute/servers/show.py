@@ -27,7 +27,7 @@ def update(request: Request, server_id: str) -> Json:
 
 
 def show_ips(request: Request, server_id: str, network: str | None = None) -> Json:
-    found = views.addresses(request, queries.show(request, server_id), extended=False)
+    found = views.addresses(queries.show(request, server_id), extended=False)
     if network is None:
         return {"addresses": found}
     if network not in found:

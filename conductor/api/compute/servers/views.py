@@ -13,7 +13,6 @@ from conductor.servers.queries import Details
 from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveStage, stage_of
-from hostler.model.networking.addresses import bare
 from hostler.model.servers import (
     BOOTABLE_STATES,
     LIVE_STATES,
@@ -142,19 +141,20 @@ def shown(request: Request, found: Details, extended: bool = True) -> Json:
     return {"server": body}
 
 
-def addresses(request: Request, found: Details, extended: bool = True) -> dict[str, list[Json]]:
-    """By network. A NIC has those that it was given, or else those that its host has seen."""
-    server, seen, declared = found.server, found.seen_addresses, request.backend.networks
-    body: dict[str, list[Json]] = {}
-    for nic in server.nics if server.holds_quota else ():
-        network = declared.get(nic.network_id)
-        entries = body.setdefault(network.name if network else nic.network_id, [])
-        own = [bare(address) for address in nic.addresses] or sorted(
-            (address for mac, address in seen if mac == nic.mac), key=lambda a: (":" in a, a)
-        )
-        more = {"OS-EXT-IPS:type": "fixed", "OS-EXT-IPS-MAC:mac_addr": nic.mac} if extended else {}
-        entries += ({"version": 6 if ":" in each else 4, "addr": each, **more} for each in own)
-    return body
+def addresses(found: Details, extended: bool = True) -> dict[str, list[Json]]:
+    """By network."""
+    return {
+        network: [
+            {"version": 6 if ":" in each.address else 4, "addr": each.address}
+            | (
+                {"OS-EXT-IPS:type": each.kind, "OS-EXT-IPS-MAC:mac_addr": each.mac}
+                if extended
+                else {}
+            )
+            for each in some
+        ]
+        for network, some in found.networking.addresses.items()
+    }
 
 
 def disk_config(labels: Labels) -> str:
@@ -186,7 +186,7 @@ def _core(request: Request, found: Details) -> Json:
         "flavor": _flavor(request, server),
         "created": iso_time(server.created_at),
         "updated": iso_time(server.updated_at),
-        "addresses": addresses(request, found),
+        "addresses": addresses(found),
         "accessIPv4": labels.access_ipv4 or "",
         "accessIPv6": labels.access_ipv6 or "",
         "links": wire.links(request, "servers", server.id),
@@ -235,6 +235,8 @@ def _extended(request: Request, found: Details) -> Json:
         "key_name": server.key_name,
         "os-extended-volumes:volumes_attached": [],
     }
+    if names := found.networking.security_groups:
+        body["security_groups"] = [{"name": name} for name in names]
     owner = server.project_id, server.user_id
     if request.may(EXTENDED_RULE, *owner):
         body |= _for_admins(request, found)

@@ -108,7 +108,9 @@ def test_an_evacuated_servers_address_is_free_once_it_and_its_old_host_are_delet
     held = []
     for act in reversed(acts) if host_goes_first else acts:
         act()
-        held.append(len(cloud.read(lambda db: db.execute(schema.addresses.select()).all())))
+        held.append(
+            len(cloud.read(lambda db: db.execute(schema.networking.fixed_ips.select()).all()))
+        )
     assert (held, audit_codes(cloud)) == ([1, 0], [])
 
 

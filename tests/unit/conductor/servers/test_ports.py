@@ -1,24 +1,23 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from ipaddress import ip_address
-from random import Random
 
 import pytest
 
 from conductor.audit.report import audit
 from conductor.hosts.ownership import remove_host
 from conductor.servers.commands import ConfigDrives
-from conductor.servers.validate import CreateRequest
 from hostler.ledger import schema
 from hostler.ledger.servers import addresses
 from hostler.model.errors import Conflict, Invalid, OverQuota
 from hostler.model.guests import Operation, Power, PowerReport
+from hostler.model.networking.addresses import address_of
 from hostler.model.quotas import Usage
 from hostler.model.tasks import ResultStatus
-from tests.support import values
 from tests.support.manual import (
     MEMBER,
     cloud_with_hosts,
+    create_request,
     create_servers,
     finish_task,
     get_server,
@@ -40,6 +39,7 @@ NETWORKS = {
     "network.dhcp": {"id": DHCP},
     "network.twin": {"id": TWIN, "cidr": "10.0.0.0/29", "range": "10.0.0.4-10.0.0.6"},
 }
+POOLS = "10.0.0.2-10.0.0.2 and 10.0.0.4-10.0.0.6"
 ALL_OF_LAN = ["10.0.0.2/29", "10.0.0.4/29", "10.0.0.5/29", "10.0.0.6/29"]
 
 
@@ -59,7 +59,8 @@ def given(servers):
 
 def held(cloud):
     with cloud.ledger.read() as db:
-        return sorted(row.address for row in db.execute(schema.addresses.select()))
+        rows = db.execute(schema.networking.fixed_ips.select())
+        return sorted(str(address_of(int(row.number, 16))) for row in rows)
 
 
 def codes(cloud):
@@ -69,11 +70,6 @@ def codes(cloud):
 
 def fixed(*texts):
     return tuple(text and ip_address(text) for text in texts)
-
-
-def create_request(**fields):
-    ids = {"flavor_id": values.flavor().id, "image_id": values.IMAGE.id}
-    return CreateRequest(caller=MEMBER, name="vm", **ids, **fields)
 
 
 def test_nics_are_in_order_with_one_default_route_of_each_family(quick):
@@ -108,10 +104,10 @@ def test_orders_of_one_transaction_see_each_others_addresses(quick):
     assert [given(each) if isinstance(each, list) else str(each) for each in answers] == [
         ["10.0.0.4/29"],
         "fixed_ip: 10.0.0.4 is already in use.",
-        short.format(4, 3, "10.0.0.1-10.0.0.6"),
+        short.format(4, 3, POOLS),
         ["10.0.0.2/29", "10.0.0.5/29"],
         ["10.0.0.6/29"],
-        *[short.format(1, 0, "10.0.0.1-10.0.0.6")] * 2,
+        *[short.format(1, 0, POOLS)] * 2,
     ]
 
 
@@ -127,7 +123,7 @@ def test_a_chosen_address_is_kept_from_the_servers_other_nics(quick):
 @pytest.mark.parametrize(
     ("networks", "texts", "problem"),
     [
-        *(((LAN,), [f"10.0.0.{n}"], "lan gives 10.0.0.1-10.0.0.6") for n in (0, 1, 3, 7)),
+        *(((LAN,), [f"10.0.0.{n}"], f"lan gives {POOLS}") for n in (0, 1, 3, 7)),
         ((LAN,), ["::ffff:10.0.0.2"], "cannot be had"),
         ((DHCP,), ["10.0.0.2"], "dhcp gives no addresses"),
         ((LAN, TWIN), ["10.0.0.4"] * 2, "asked for twice"),
@@ -185,15 +181,6 @@ def test_deleting_a_dead_hosts_service_frees_what_it_kept(cloud):
         cloud.operations.hosts.set_forced_down(host, True)
     cloud.ledger.write(lambda tx: remove_host(tx, "a"))
     assert (held(cloud), codes(cloud)) == (["10.0.0.4"], [])
-
-
-def test_the_search_for_free_numbers_crosses_pages(quick):
-    taken = set(Random(1).sample(range(1, 400), 380)) | set(range(10, 90))
-    rows = [{"number": f"{n:032x}", "address": "", "server_id": ""} for n in taken]
-    quick.ledger.write(lambda tx: tx.execute(schema.addresses.insert(), rows))
-    with quick.ledger.read() as db:
-        for numbers in (range(500), range(37, 201), range(5, 5)):
-            assert list(addresses.unheld(db, numbers)) == [n for n in numbers if n not in taken]
 
 
 def test_only_a_servers_own_host_and_nic_tell_its_address(cloud):

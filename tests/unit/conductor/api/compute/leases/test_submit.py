@@ -60,7 +60,7 @@ def test_bad_submissions_are_refused_by_name_and_leave_nothing(api):
         ({"duration": 0}, "duration must"),
         ({"start": "+01:00:00", "preemptible": "yes"}, "preemptible: "),
         ({"flavor": FLAVOR.id, "resources": {"memory_mb": 64}}, "lease.flavor"),
-        ({"networks": ["2" * 8 + "-2222" * 3 + "-" + "2" * 12]}, "lease.networks[0]"),
+        ({"networks": ["2" * 8 + "-2222" * 3 + "-" + "2" * 12]}, "networks: network 2222"),
         ({"availability_zone": "nova:host-1"}, "lease.availability_zone"),
         ({"requirements": "FREE_CPU >"}, "requirements"),
         ({"rank": "1 +"}, "rank"),

@@ -1,0 +1,173 @@
+"""Checks the networks, ports and security groups that requests for servers refer to."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from hostler.ledger.networking import networks, resources, server_ports
+from hostler.ledger.session import Reader
+from hostler.model.errors import Conflict, Forbidden, Invalid
+from hostler.model.networking.addresses import Address
+from hostler.model.networking.networks import Network
+from hostler.model.networking.ports import Port
+from hostler.model.networking.security_groups import DEFAULT_GROUP, SecurityGroup
+
+MOST_NICS = 16  # of one server
+
+
+class NicRequest(NamedTuple):
+    """It names a network, a port, or a port and its network."""
+
+    network_id: str | None = None
+    fixed_ip: Address | None = None
+    port_id: str | None = None
+
+
+class Joining(NamedTuple):
+    """A NIC that a server may have."""
+
+    network: Network
+    fixed_ip: Address | None = None
+    port: Port | None = None  # if None, one is to be made
+
+
+class WantedPorts(NamedTuple):
+    """What each server of one request is to have."""
+
+    project_id: str = ""
+    nics: Sequence[Joining] = ()
+    groups: tuple[str, ...] = (DEFAULT_GROUP,)  # ids, but for the default group, made on first need
+    by_admin: bool = False
+
+
+_NO_PORTS = WantedPorts()
+
+
+class SeveralNetworks(Conflict):
+    """None was named, and none is the obvious one."""
+
+
+class UnknownNetwork(Invalid):
+    """Or port. It does not exist, as far as the project may know."""
+
+
+class NetworkChecks:
+    """What a batch of requests refers to, read once. With no NICs, it reads nothing."""
+
+    def __init__(self, db: Reader, asked: Collection[NicRequest]) -> None:
+        self._db = db
+        self._ports = resources.ports.get_many(db, {nic.port_id for nic in asked if nic.port_id})
+        ids = {nic.network_id for nic in asked if nic.network_id}
+        ids.update(port.network_id for port in self._ports.values())
+        self.named = resources.networks.get_many(db, ids)
+        self._usable: dict[str, set[str]] = {}  # by project
+        self._defaults: dict[str, list[Network]] = {}
+        self._groups: dict[tuple[str, Sequence[str]], list[SecurityGroup]] = {}
+
+    def wanted(
+        self,
+        project_id: str,
+        asked: Sequence[NicRequest] | None,
+        groups: tuple[str, ...],
+        by_admin: bool,
+    ) -> WantedPorts:
+        """With None, the project's default network, if it has one. Groups go by id or name."""
+        if asked is None:
+            nics = [Joining(network) for network in self._default(project_id)]
+        elif asked or groups:
+            nics = [self._nic(project_id, nic, by_admin) for nic in asked]
+        else:
+            return _NO_PORTS
+        return WantedPorts(project_id, nics, self._group_ids(project_id, groups, nics), by_admin)
+
+    def _nic(self, project_id: str, nic: NicRequest, by_admin: bool) -> Joining:
+        if nic.port_id:
+            return self._with_port(project_id, nic)
+        return Joining(self._network(project_id, nic.network_id or "", by_admin), nic.fixed_ip)
+
+    def _group_ids(
+        self, project_id: str, words: tuple[str, ...], nics: Sequence[Joining]
+    ) -> tuple[str, ...]:
+        """Clients name the default group unasked, so that alone is never refused."""
+        if not (others := tuple(word for word in words if word != DEFAULT_GROUP)):
+            return (DEFAULT_GROUP,)
+        if (project_id, others) not in self._groups:
+            found = server_ports.groups_called(self._db, project_id, others)
+            self._groups[project_id, others] = [_group(word, found) for word in others]
+        groups = self._groups[project_id, others]
+        if ids := dict.fromkeys(group.id for group in groups if group.name != DEFAULT_GROUP):
+            _require_a_use_for(ids, nics)
+        has_default = DEFAULT_GROUP in (*words, *(group.name for group in groups))
+        return (DEFAULT_GROUP, *ids) if has_default else tuple(ids)
+
+    def _default(self, project_id: str) -> list[Network]:
+        if project_id not in self._defaults:
+            self._defaults[project_id] = server_ports.default_networks(self._db, project_id)
+        if len(found := self._defaults[project_id]) > 1:
+            names = " and ".join(sorted(network.name or network.id for network in found))
+            raise SeveralNetworks(
+                f"networks: the project has several networks, such as {names}. Name one."
+            )
+        return found
+
+    def _network(self, project_id: str, network_id: str, by_admin: bool) -> Network:
+        if project_id not in self._usable:
+            self._usable[project_id] = networks.usable_by(self._db, project_id, self.named.values())
+        network, usable = self.named.get(network_id), network_id in self._usable[project_id]
+        if network is None or not (usable or by_admin or self._is_external(project_id, network)):
+            raise UnknownNetwork(f"networks: network {network_id} could not be found.")
+        is_shared = network.shared or (usable and network.project_id != project_id)
+        if not (is_shared or by_admin) and (network.external or not usable):
+            raise Forbidden(
+                f"networks: {network.name or network.id} is an external network, which only "
+                "admins may join. Give the server a floating IP on it."
+            )
+        return _unless_retired(network)
+
+    def _is_external(self, project_id: str, network: Network) -> bool:
+        return bool(networks.external_for(self._db, project_id, [network]))
+
+    def _with_port(self, project_id: str, nic: NicRequest) -> Joining:
+        port = self._ports.get(nic.port_id or "")
+        if port is None or port.project_id != project_id:
+            raise UnknownNetwork(f"networks: port {nic.port_id} could not be found.")
+        if nic.network_id not in (None, port.network_id):
+            raise Invalid(f"networks: port {port.id} is not on network {nic.network_id}.")
+        if port.server_id or port.device_id:
+            raise port_in_use(port)
+        return Joining(_unless_retired(self.named[port.network_id]), port=port)
+
+
+def _group(word: str, groups: Collection[SecurityGroup]) -> SecurityGroup:
+    found = [g for g in groups if g.id == word] or [g for g in groups if g.name == word]
+    if not found:
+        raise Invalid(f"security_groups: security group {word} could not be found.")
+    if len(found) > 1:
+        raise Conflict(f"security_groups: several are named {word}. Give the id of one.")
+    return found[0]
+
+
+def port_in_use(port: Port) -> Conflict:
+    return Conflict(f"networks: port {port.id} is still in use.")
+
+
+def _unless_retired(network: Network) -> Network:
+    if network.is_retired:
+        raise Invalid(f"networks: the network {network.name} is no longer declared.")
+    return network
+
+
+def _require_a_use_for(group_ids: Collection[str], nics: Sequence[Joining]) -> None:
+    """Nobody may believe a server to be behind groups that do not filter it."""
+    new = [nic.network for nic in nics if nic.port is None]
+    for network in new:
+        if not network.port_security_enabled:
+            raise Invalid(
+                f"security_groups: the network {network.name or network.id} has no port security, "
+                "so no security group can be applied."
+            )
+    given = {id_ for nic in nics if nic.port for id_ in nic.port.security_group_ids}
+    if not new and not given.issuperset(group_ids):
+        raise Invalid(
+            "security_groups: they apply to the ports that are made for a server, and this one "
+            "has none. A port that it is given keeps its own groups."
+        )

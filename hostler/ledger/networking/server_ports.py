@@ -1,0 +1,114 @@
+"""Giving back the ports of servers, and finding the networks and groups that a server may have."""
+
+from collections.abc import Collection, Iterable
+
+import sqlalchemy as sa
+
+from hostler.ledger.networking import ports, resources
+from hostler.ledger.records import among, execute_for, rows_for
+from hostler.ledger.schema import hosts, leftovers, servers
+from hostler.ledger.schema.networking import networks, rbac_policies, security_groups, subnets
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.networking.declared import OPERATOR
+from hostler.model.networking.networks import Access, Network, NetworkType
+from hostler.model.networking.ports import Port
+from hostler.model.networking.security_groups import SecurityGroup
+from hostler.model.servers import Server
+
+_CHARGED = sa.select(servers.c.id).where(among(servers.c.id), servers.c.holds_quota)
+_LEFT_BEHIND = (
+    sa.select(leftovers.c.server_id, hosts.c.name)
+    .outerjoin(hosts, hosts.c.name == leftovers.c.host)
+    .where(among(leftovers.c.server_id))
+)
+_FORGET_NICS = servers.update().where(among(servers.c.id)).values(nics=())
+
+_PROJECT: sa.BindParameter[str] = sa.bindparam("project")
+_POLICY = sa.exists().where(rbac_policies.c.network_id == networks.c.id)
+_JOINABLE = resources.networks.records.select.limit(2).where(
+    ~networks.c.external,
+    ~_POLICY.where(rbac_policies.c.action == Access.EXTERNAL),
+    networks.c.admin_state_up,
+    (networks.c.network_type == NetworkType.BRIDGE)
+    | sa.exists().where(subnets.c.network_id == networks.c.id),
+)
+_OWN = _JOINABLE.where(networks.c.project_id == _PROJECT, ~networks.c.shared)
+_sharing = networks.alias("sharing")
+_OPERATORS = _JOINABLE.where(
+    networks.c.id.in_(
+        sa.union_all(
+            sa.select(_sharing.c.id).where(_sharing.c.shared == sa.true()),
+            sa.select(_sharing.c.id).where(
+                _sharing.c.project_id == OPERATOR,
+                sa.exists().where(
+                    rbac_policies.c.network_id == _sharing.c.id,
+                    rbac_policies.c.target_project_id == _PROJECT,
+                ),
+            ),
+        )
+    )
+)
+_WORDS: sa.BindParameter[str] = sa.bindparam("words", expanding=True)
+_GROUPS = resources.security_groups.records.select.where(
+    security_groups.c.project_id == _PROJECT,
+    security_groups.c.id.in_(_WORDS) | security_groups.c.name.in_(_WORDS),
+)
+
+
+def default_networks(db: Reader, project_id: str) -> list[Network]:
+    """Up to two of those that a server which names no network might join.
+
+    The project's own come before those that the operator offers. One that another project shares
+    with it is never among them, or a stranger could draw its servers in, or make its creates fail.
+    """
+    find = resources.networks.records.find
+    return find(db, _OWN, project=project_id) or find(db, _OPERATORS, project=project_id)
+
+
+def groups_called(db: Reader, project_id: str, words: Collection[str]) -> list[SecurityGroup]:
+    """The project's groups that have one of these ids or names."""
+    return resources.security_groups.records.find(db, _GROUPS, project=project_id, words=[*words])
+
+
+def release(tx: Transaction, emptied: Iterable[Server]) -> None:
+    _free(tx, {server.id for server in emptied if server.nics})
+
+
+def release_left_behind(tx: Transaction, server_ids: Collection[str]) -> None:
+    """For servers of which a guest that was left behind is gone. Those that live on keep theirs."""
+    _free(tx, set(server_ids) - {id_ for (id_,) in rows_for(tx, _CHARGED, server_ids)})
+
+
+def release_from(tx: Transaction, host: str) -> None:
+    """For a host that has just been deleted."""
+    left_behind = sa.select(leftovers.c.server_id).where(leftovers.c.host == host)
+    release_left_behind(tx, tx.scalars(left_behind))
+
+
+def is_left_behind(db: Reader, server_id: str) -> bool:
+    """Whether a host that may return still has a guest of it."""
+    return any(host for _, host in rows_for(db, _LEFT_BEHIND, [server_id]))
+
+
+def let_go(tx: Transaction, stored: Collection[Port]) -> None:
+    """One that was made for its server is deleted. One that was given to it is only unbound."""
+    ports.delete(tx, [port for port in stored if port.delete_with_server])
+    unbound = [
+        port.revised(tx.now, server_id=None, device_id="", device_owner="")
+        for port in stored
+        if not port.delete_with_server
+    ]
+    resources.ports.save(tx, unbound)
+
+
+def _free(tx: Transaction, server_ids: set[str]) -> None:
+    """A guest that was left behind keeps its ports.
+
+    One on a host whose service was deleted is written off, and its server loses its NICs.
+    """
+    if not server_ids:
+        return
+    left = rows_for(tx, _LEFT_BEHIND, server_ids)
+    keeping = {server_id for server_id, host in left if host}
+    let_go(tx, resources.ports.having(tx, "server_id", server_ids - keeping))
+    execute_for(tx, _FORGET_NICS, {server_id for server_id, _ in left} - keeping)
