@@ -133,10 +133,10 @@ class KeystoneTokens:
         self._cache = TokenCache()
         if not options.memcached_servers:
             given["cache"] = _CACHE
-        # An application credential's access rules name a service, and this port serves two.
+        # An application credential's access rules name a service, and this port serves three.
         self._middlewares = {
             kind: _Middleware(_accept, given | {"service_type": kind} | _no_files())
-            for kind in ("compute", "image")
+            for kind in ("compute", "image", "network")
         }
 
     def authenticate(self, env: Mapping[str, Any], request_id: str) -> Caller:
@@ -165,7 +165,7 @@ class KeystoneTokens:
             _CACHE: self._cache,
             _ACCEPTED: accepted,
         }
-        self._middlewares["image" if kind == "image" else "compute"](request, lambda *_: None)
+        self._middlewares.get(kind, self._middlewares["compute"])(request, lambda *_: None)
         return accepted[0] if accepted else None
 
 

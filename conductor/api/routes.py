@@ -9,7 +9,7 @@ from conductor.api.compute import versions
 from conductor.api.framework import faults
 from conductor.api.framework.routes import Api, Route
 
-# What OpenStack serves and Hostler does not, by path segment or action, for a 501 to name.
+# What OpenStack serves and Hostler does not, by path segment or action, for a refusal to name.
 
 _NOT_IN_COMPUTE = {
     "virtual networks": (
@@ -44,6 +44,29 @@ _NOT_IN_IMAGE = {
     "a choice of image stores": "locations stores",
     "metadata definitions": "metadefs",
 }
+_NOT_IN_NETWORK = {
+    "network agents": "agents dhcp-agents l3-agents",
+    "address groups": "address-groups",
+    "address scopes": "address-scopes",
+    "automatically allocated topologies": "auto-allocated-topology",
+    "availability zones of networks": "availability_zones",
+    "templates of security group rules": "default-security-group-rules",
+    "dynamic routing": "bgp-speakers bgp-peers bgpvpn",
+    "firewalls other than security groups": "fw fwaas",
+    "flavors of routers": "flavors service_profiles",
+    "load balancers": "lb lbaas",
+    "local IPs": "local_ips",
+    "logging or mirroring traffic": "log taas",
+    "metering": "metering",
+    "NDP proxies": "ndp_proxies",
+    "counting a network's free addresses": "network-ip-availabilities",
+    "port forwarding": "port_forwardings conntrack_helpers",
+    "QoS policies": "qos",
+    "segments": "segments network_segment_ranges",
+    "service function chains": "sfc",
+    "trunks": "trunks",
+    "VPNs": "vpn",
+}
 
 
 def _routes_in(package: ModuleType) -> list[Route]:
@@ -66,7 +89,14 @@ NO_IDENTITY = Api(
     faults.identity_shape,
     [("its own Identity API while [api] auth_strategy is keystone", "identity")],
 )
-NETWORK = Api("/network", _routes_in(network), faults.network_shape, over_quota_status=409)
+NETWORK = Api(
+    "/network",
+    _routes_in(network),
+    faults.network_shape,
+    _NOT_IN_NETWORK.items(),
+    over_quota_status=409,
+    unsupported_status=404,  # as for an extension that Neutron lacks, which clients pass over
+)
 
 # A path belongs to the first API whose prefix it has.
 APIS = (

@@ -36,8 +36,7 @@ def customized(context: Context) -> dict[str, Limits]:
     return {
         project_id: {**defaults(context), **limits}
         for project_id, limits in own.items()
-        if (context.may(context.rule, project_id) and context.is_admin)
-        or project_id == context.caller.project_id
+        if context.may(context.rule, project_id)
     }
 
 

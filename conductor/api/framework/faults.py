@@ -54,8 +54,8 @@ class HttpError(errors.HostlerError):
         return HTTPStatus(self.status).phrase
 
 
-def not_served(feature: str) -> HttpError:
-    return HttpError(501, f"Hostler does not support {feature}.")
+def not_served(feature: str, status: int = 501) -> HttpError:
+    return HttpError(status, f"Hostler does not support {feature}.")
 
 
 @contextmanager

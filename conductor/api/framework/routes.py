@@ -136,9 +136,10 @@ class Api:
     microversioned: bool = False
     exact_paths: bool = False  # a slash at the end stands for an empty id, except in discovery
     over_quota_status: int = 403
+    unsupported_status: int = 501
 
     def refuse_if_unsupported(self, *words: str) -> None:
         for word in words:
             for feature, names in self.unsupported:
                 if word in names.split():
-                    raise not_served(feature)
+                    raise not_served(feature, self.unsupported_status)

@@ -1,5 +1,7 @@
 """Networks."""
 
+from functools import partial
+
 from conductor.api.framework import fields
 from conductor.api.network.attributes import NAME, Attribute
 from conductor.api.network.collection import Collection
@@ -9,18 +11,14 @@ from hostler.model.networking.networks import NetworkType
 
 _TYPE = fields.choice(NetworkType.GENEVE, NetworkType.FLAT, NetworkType.VLAN)
 _PHYSICAL_NETWORK = fields.matching(r"[A-Za-z0-9_.-]+", "1 to 64 letters, digits, _, . or -", 64)
-
-
-def _provider(field: str, schema: fields.Schema) -> Attribute:
-    return Attribute(
-        f"provider:{field}",
-        fields.nullable(schema),
-        field=field,
-        update=False,
-        set_by=ADMIN,
-        seen_by=ADMIN,
-    )
-
+_SEGMENT = {
+    "provider:network_type": fields.nullable(_TYPE),
+    "provider:physical_network": fields.nullable(_PHYSICAL_NETWORK),
+    "provider:segmentation_id": fields.nullable(fields.integer(1, 4094)),
+}
+# Terraform gives even one segment as a list.
+_SEGMENTS = fields.array(fields.record(_SEGMENT), 1) | {"description": "a list of one segment"}
+_provider = partial(Attribute, update=False, set_by=ADMIN)
 
 COLLECTION = Collection(
     NETWORKS,
@@ -34,14 +32,15 @@ COLLECTION = Collection(
         Attribute("shared", fields.BOOLEAN, set_by=ADMIN),
         Attribute("router:external", fields.BOOLEAN, field="external", set_by=ADMIN),
         Attribute("is_default", fields.BOOLEAN, set_by=ADMIN),
-        _provider("network_type", _TYPE),
-        _provider("physical_network", _PHYSICAL_NETWORK),
-        _provider("segmentation_id", fields.integer(1, 4094)),
+        *(
+            _provider(name, schema, field=name.removeprefix("provider:"), seen_by=ADMIN)
+            for name, schema in _SEGMENT.items()
+        ),
+        _provider("segments", _SEGMENTS, shown=False),
         Attribute("availability_zones", constant=()),
         Attribute("availability_zone_hints", fields.array({}, 0), constant=(), update=False),
     ],
     unsupported={
-        "segments": "networks of several segments",
         "qos_policy_id": "QoS policies",
         "dns_domain": "DNS integration",
         "vlan_transparent": "VLAN transparency",

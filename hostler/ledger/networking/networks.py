@@ -7,15 +7,19 @@ import sqlalchemy as sa
 
 from hostler.ledger.networking import resources
 from hostler.ledger.records import among, grouped, rows_for
-from hostler.ledger.schema.networking import networks, ports, rbac_policies, subnets
+from hostler.ledger.schema.networking import (
+    floating_ips,
+    networks,
+    ports,
+    rbac_policies,
+    routers,
+    subnets,
+)
 from hostler.ledger.session import Condition, Reader
 from hostler.model.networking.networks import Access, Network
-from hostler.model.networking.ports import Port
 
-_FOR_ALL = {Access.SHARED: networks.c.shared, Access.EXTERNAL: networks.c.external}
-_GRANTED = sa.select(rbac_policies.c.network_id).where(
-    rbac_policies.c.target_project_id == sa.bindparam("project"),
-    rbac_policies.c.action == sa.bindparam("access"),
+_GRANTS = sa.select(*rbac_policies.c["network_id", "action", "target_project_id"]).where(
+    among(rbac_policies.c.network_id)
 )
 _SUBNET_IDS = (
     sa.select(subnets.c.network_id, subnets.c.id)
@@ -31,41 +35,62 @@ def usable_by(db: Reader, project_id: str, some: Iterable[Network]) -> set[str]:
     return own | open_to(db, project_id, Access.SHARED, [n for n in some if n.id not in own])
 
 
-def external_for(db: Reader, project_id: str, some: Collection[Network]) -> set[str]:
-    """The ids of those on which the project may have gateways and floating IPs."""
+def external_for(db: Reader, project_id: str | None, some: Collection[Network]) -> set[str]:
+    """The ids of those on which the project may have gateways and floating IPs. None is any."""
     return open_to(db, project_id, Access.EXTERNAL, some)
 
 
-def open_to(db: Reader, project_id: str, access: Access, some: Collection[Network]) -> set[str]:
+def open_to(
+    db: Reader, project_id: str | None, access: Access, some: Collection[Network]
+) -> set[str]:
     """The ids of those that give this access to all projects, or to this one."""
-    for_all = {each.id for each in some if getattr(each, _FOR_ALL[access].name)}
-    if others := {each.id for each in some} - for_all:
-        return for_all | others.intersection(
-            db.scalars(_GRANTED, project=project_id, access=access)
-        )
-    return for_all
+    for_all = {each.id for each in some if getattr(each, access.field)}
+    grants = rows_for(db, _GRANTS, [each.id for each in some if each.id not in for_all])
+    return for_all | {
+        id_ for id_, action, target in grants if action is access and project_id in (target, None)
+    }
 
 
-def scopes(project_id: str, accesses: Collection[Access] = Access) -> list[Condition]:
+def scopes(project_id: str | None, accesses: Collection[Access] = tuple(Access)) -> list[Condition]:
     """A network that meets any of them gives the project one of these kinds of access."""
-    granted = sa.select(rbac_policies.c.network_id).where(
-        rbac_policies.c.target_project_id == project_id, rbac_policies.c.action.in_(list(accesses))
-    )
-    return [*(_FOR_ALL[each] == sa.true() for each in accesses), networks.c.id.in_(granted)]
+    granted = sa.select(rbac_policies.c.network_id).where(rbac_policies.c.action.in_(accesses))
+    if project_id is not None:
+        granted = granted.where(rbac_policies.c.target_project_id == project_id)
+    return [*(networks.c[each.field] == sa.true() for each in accesses), networks.c.id.in_(granted)]
 
 
 def on_open_network(
-    network_id: sa.ColumnElement[Any], project_id: str, accesses: Collection[Access] = Access
+    network_id: sa.ColumnElement[Any],
+    project_id: str | None,
+    accesses: Collection[Access] = tuple(Access),
 ) -> Condition:
     """Whether the column names a network that is in `scopes`."""
     selects = (sa.select(networks.c.id).where(each) for each in scopes(project_id, accesses))
     return network_id.in_(sa.select(sa.union(*selects).subquery()))
 
 
-def has_access(project_id: str, access: Access, wanted: Sequence[bool]) -> Condition:
+def has_access(project_id: str | None, access: Access, wanted: Sequence[bool]) -> Condition:
     """Whether a network's being open to the project is one of these truths."""
     is_open = on_open_network(networks.c.id, project_id, [access])
     return sa.or_(*(is_open if each else ~is_open for each in set(wanted)))
+
+
+def users(db: Reader, network_id: str, access: Access) -> set[str]:
+    """The projects that have ports on the network, or else gateways or floating IPs."""
+    on_network = ports.c.network_id == network_id
+    queries = [sa.select(ports.c.project_id).where(on_network, ports.c.project_id != "")]
+    if access is Access.EXTERNAL:
+        queries = [
+            sa.select(table.c.project_id)
+            .join(ports, ports.c.device_id == table.c.id)
+            .where(on_network)
+            for table in (routers, floating_ips)
+        ]
+    return {project_id for query in queries for project_id in db.scalars(query.distinct())}
+
+
+def has_ports(db: Reader, network_id: str) -> bool:
+    return db.exists(ports, network_id=network_id)
 
 
 def subnet_ids(db: Reader, network_ids: Collection[str]) -> dict[str, list[str]]:
@@ -77,8 +102,5 @@ def on_segment(db: Reader, physical_network: str, segmentation_id: int | None) -
     return resources.networks.records.get(db, **where)
 
 
-def first_ports(db: Reader, network_id: str, most: int) -> list[Port]:
-    """Those that a device has come first."""
-    page, unowned = resources.ports.records.page, ports.c.device_owner == ""
-    owned = page(db, ~unowned, most=1, network_id=network_id)
-    return owned or page(db, most=most, network_id=network_id)
+def default_external(db: Reader) -> Network | None:
+    return resources.networks.records.get(db, external=True, is_default=True)

@@ -75,6 +75,11 @@ class Access(StrEnum):
     SHARED = "access_as_shared"
     EXTERNAL = "access_as_external"
 
+    @property
+    def field(self) -> str:
+        """The network's, which says whether all projects have this access."""
+        return self.name.lower()
+
 
 class RbacPolicy(Resource, frozen=True, kw_only=True):
     kind = "rbac_policy"

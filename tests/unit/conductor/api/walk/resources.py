@@ -196,6 +196,10 @@ def _networking(api):
         return client.network("POST", path, {kind: fields})[kind]["id"]
 
     names = {"own_network": made("network"), "empty_network": made("network")}
+    policy = {"object_type": "network", "action": "access_as_shared", "target_tenant": "b"}
+    names["rbac_policy_id"] = made(
+        "rbac_policy", "rbac-policies", object_id=names["empty_network"], **policy
+    )
     on = {"network_id": names["own_network"]}
     names["subnetpool_id"] = made("subnetpool", prefixes=["10.64.0.0/16"])
     names["subnet_id"] = made("subnet", ip_version=4, cidr="10.0.0.0/24", **on)
