@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from hostler.ledger.networking import allocation, networks, resources
 from hostler.ledger.networking.ports import key_of
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import networking as schema
 from hostler.ledger.schema.networking import fixed_ips, subnets
 from hostler.ledger.session import Condition, Reader, Transaction
@@ -15,9 +16,7 @@ from hostler.model.networking.networks import Access
 from hostler.model.networking.ports import Port
 from hostler.model.networking.subnets import Subnet
 
-_OF_POOL = sa.select(subnets.c.cidr, subnets.c.project_id).where(
-    subnets.c.subnetpool_id == sa.bindparam("pool_id")
-)
+_OF_POOL = sa.select(subnets.c.cidr, subnets.c.project_id).where(among(subnets.c.subnetpool_id))
 
 
 def delete(tx: Transaction, stored: Collection[Subnet]) -> None:
@@ -36,7 +35,7 @@ def holders(db: Reader, subnet: Subnet, most: int, within: str | None = None) ->
 
 def prefixes_of_pool(db: Reader, pool_id: str) -> dict[str, str]:
     """Those that it has given, each with the id of its subnet's project."""
-    return {cidr: owner for cidr, owner in db.execute(_OF_POOL, {"pool_id": pool_id})}
+    return dict(rows_for(db, _OF_POOL, [pool_id]))
 
 
 def on_open_networks(project_id: str) -> list[Condition]:
