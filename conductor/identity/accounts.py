@@ -14,7 +14,7 @@ from conductor.policy import ANY
 from hostler.auth.passwords import hash_password, verify_password
 from hostler.auth.tokens import Token
 from hostler.ledger import identity, user_groups
-from hostler.ledger.networking import declared
+from hostler.ledger.networking import declared, projects
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound, Unauthorized, bad_field
 from hostler.model.identity import Project, User, UserGroup
@@ -104,13 +104,15 @@ def save_project(context: Context, project_id: str | None, changes: Fields) -> P
 def delete_project(context: Context, project_id: str) -> None:
     with changing(context) as tx:
         project = find_project(context, tx, project_id)
-        if held := identity.owned_resources(tx, project.id):
+        held = identity.owned_resources(tx, project.id) | projects.owned_resources(tx, project.id)
+        if held:
             things = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in held.items())
             raise Conflict(
                 f"Project {project.name} still has {things}. Delete what it has first, "
                 "or disable the project instead."
             )
         identity.delete_project(tx, project.id)
+        projects.delete_remains(tx, project.id)
 
 
 def search_users(context: Context, equal: Fields, marker: str | None) -> Iterator[User]:

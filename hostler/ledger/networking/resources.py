@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
@@ -89,3 +89,8 @@ security_groups = Resources(schema.security_groups, SecurityGroup)
 security_group_rules = Resources(schema.security_group_rules, SecurityGroupRule)
 routers = Resources(schema.routers, Router)
 floating_ips = Resources(schema.floating_ips, FloatingIp)
+
+ALL: tuple[Resources[Any], ...] = (
+    *(networks, rbac_policies, subnets, subnet_pools, ports),
+    *(security_groups, security_group_rules, routers, floating_ips),
+)

@@ -1,0 +1,60 @@
+"""What a project has of networking, and what becomes of it when the project is deleted."""
+
+from collections import Counter
+
+from hostler.ledger import quotas
+from hostler.ledger.networking import resources
+from hostler.ledger.schema.networking import networking_usage, port_security_groups
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.networking.security_groups import DEFAULT_GROUP, SecurityGroup
+
+_NOUNS = {"floatingip": "floating IP", "subnetpool": "subnet pool", "rbac_policy": "RBAC rule"}
+
+
+def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
+    """By kind. Its default group was made unasked, so that counts only while it has members."""
+    counts = Counter(count_resources(db, project_id))
+    if group := _default_group(db, project_id):
+        rules = resources.security_group_rules.records
+        counts["security_group_rule"] -= rules.count(
+            db, project_id=project_id, security_group_id=group.id
+        )
+        if counts["port"] or not db.exists(port_security_groups, security_group_id=group.id):
+            counts["security_group"] -= 1
+    if counts["security_group"]:  # whose rules go with them
+        del counts["security_group_rule"]
+    return {_NOUNS.get(kind, kind.replace("_", " ")): n for kind, n in counts.items() if n}
+
+
+def delete_remains(tx: Transaction, project_id: str) -> None:
+    """Call it when a project that has no `owned_resources` has been deleted."""
+    if group := _default_group(tx, project_id):
+        rules, groups = resources.security_group_rules, resources.security_groups
+        rules.delete(tx, rules.having(tx, "security_group_id", [group.id]))
+        groups.delete(tx, [group])
+        rules.delete(tx, remote := rules.having(tx, "remote_group_id", [group.id]))
+        others = groups.get_many(tx, {rule.security_group_id for rule in remote})
+        groups.save(tx, [other.revised(tx.now) for other in others.values()])
+    policies = resources.rbac_policies
+    policies.delete(tx, policies.having(tx, "target_project_id", [project_id]))
+    tx.delete(networking_usage, project_id=project_id)
+    # A create may already be past its token's check. It must find no quota.
+    quotas.set_limits(tx, project_id, {rows.kind: 0 for rows in resources.ALL})
+
+
+def count_resources(db: Reader, project_id: str) -> dict[str, int]:
+    """From the rows themselves, and not from the project's usage."""
+    return {rows.kind: rows.records.count(db, project_id=project_id) for rows in resources.ALL}
+
+
+def recount_usage(tx: Transaction, project_id: str) -> None:
+    tx.delete(networking_usage, project_id=project_id)
+    counts = count_resources(tx, project_id).items()
+    tx.execute_many(
+        networking_usage.insert(),
+        [{"project_id": project_id, "kind": kind, "amount": n} for kind, n in counts if n],
+    )
+
+
+def _default_group(db: Reader, project_id: str) -> SecurityGroup | None:
+    return resources.security_groups.records.get(db, project_id=project_id, name=DEFAULT_GROUP)
