@@ -15,7 +15,7 @@ _NOT_IN_COMPUTE = {
     "virtual networks": (
         "os-interface os-virtual-interfaces os-fixed-ips os-floating-ips os-floating-ip-pools "
         "os-floating-ips-bulk os-floating-ip-dns os-fping os-cloudpipe addFixedIp removeFixedIp "
-        "addFloatingIp removeFloatingIp resetNetwork injectNetworkInfo os-tenant-networks"
+        "addFloatingIp removeFloatingIp resetNetwork injectNetworkInfo"
     ),
     "security groups": (
         "os-security-groups os-security-group-rules os-security-group-default-rules "

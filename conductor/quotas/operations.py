@@ -11,7 +11,7 @@ from hostler.model.errors import Invalid, bad_field
 from hostler.model.quotas import UNLIMITED, Limits
 
 # Clients expect these, with Nova's defaults. They are stored and shown, and nothing counts
-# against them, since Hostler has no such things.
+# against them: Hostler injects no files, and the Networking API has quotas of its own.
 FILES = {
     "injected_files": 5,
     "injected_file_content_bytes": 10240,

@@ -87,8 +87,10 @@ class Client:
         return self._request(method, self._endpoint("image") + path, json=body, params=query)
 
     def networks(self) -> Any:
+        """Those that the project's servers may join. The Networking API shows an admin all."""
         headers = {"OpenStack-API-Version": f"compute {_LAST_WITH_NETWORKS}"}
-        return self._request("GET", f"{self.compute_url}/os-networks", headers=headers)["networks"]
+        url = f"{self.compute_url}/os-tenant-networks"
+        return self._request("GET", url, headers=headers)["networks"]
 
     def _request(self, method: str, url: str, **options: Any) -> Any:
         return _content(self.session.request(url, method, **options))

@@ -1,9 +1,11 @@
-"""The declared networks, for clients that look one up before they create a server."""
+"""Networks, for older clients that look one up before they create a server."""
+
+from collections.abc import Collection
 
 from conductor.api.framework.routes import Json, Request, Route
+from conductor.networking import usable
 from conductor.policy import READER, family
-from hostler.model.errors import NotFound
-from hostler.model.networking.declared import DeclaredNetwork
+from hostler.model.networking.networks import Access, Network
 
 # Nova has given these as null ever since it stopped managing networks itself.
 _UNMANAGED_FIELDS = (
@@ -14,23 +16,24 @@ _UNMANAGED_FIELDS = (
 )
 
 
-def index(request: Request) -> Json:
-    return {"networks": [_view(network) for network in request.backend.networks.values()]}
+def _routes(collection: str, accesses: Collection[Access], null_fields: str) -> list[Route]:
+    def view(network: Network) -> Json:
+        return {"id": network.id, "label": network.name, **dict.fromkeys(null_fields.split())}
 
+    def index(request: Request) -> Json:
+        return {"networks": [view(each) for each in usable.list_networks(request, accesses)]}
 
-def show(request: Request, network_id: str) -> Json:
-    if network := request.backend.networks.get(network_id.lower()):
-        return {"network": _view(network)}
-    raise NotFound(f"Network {network_id} could not be found.")
+    def show(request: Request, network_id: str) -> Json:
+        return {"network": view(usable.get_network(request, accesses, network_id))}
 
+    rule, path = family(f"os_compute_api:{collection}"), f"/{collection}"
+    return [
+        Route("GET", path, rule("list", READER), index, until=35, tolerant=True),
+        Route("GET", path + "/{network_id}", rule("show", READER), show, until=35, tolerant=True),
+    ]
 
-def _view(network: DeclaredNetwork) -> Json:
-    return {"id": network.id, "label": network.name, **dict.fromkeys(_UNMANAGED_FIELDS.split())}
-
-
-_rule = family("os_compute_api:os-networks")
 
 ROUTES = [
-    Route("GET", "/os-networks", _rule("list", READER), index, until=35, tolerant=True),
-    Route("GET", "/os-networks/{network_id}", _rule("show", READER), show, until=35, tolerant=True),
+    *_routes("os-networks", list(Access), _UNMANAGED_FIELDS),
+    *_routes("os-tenant-networks", [Access.SHARED], "cidr"),  # those that a server may join
 ]
