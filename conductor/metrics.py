@@ -11,6 +11,7 @@ from hostler.ledger import hosts as ledger_hosts
 from hostler.ledger import leases, metrics
 from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.networking import resources
 from hostler.model.allocations import MILLI, Amounts
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Fence, FenceState
@@ -49,7 +50,7 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
     try:
         with ledger.read() as db:
             fleet, backlogs = metrics.of_hosts(db), metrics.of_tasks(db)
-            open_leases = leases.open_by_state(db)
+            open_leases, networking = leases.open_by_state(db), metrics.of_networking(db)
             silent, down = fences.get_all(db), ledger_hosts.down_hosts(db)
     except Unavailable as error:
         LOG.debug("The cloud's metrics are left out: %s", error)
@@ -64,6 +65,9 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
 
     by_state = {state: open_leases.get(state, 0) for state in LeaseState if state not in CLOSED}
     yield _gauge("hostler_leases", "Leases that are open.", "state", by_state)
+
+    by_kind = {rows.kind: networking.get(rows.kind, 0) for rows in resources.ALL}
+    yield _gauge("hostler_network_resources", "Networks, ports and the like.", "kind", by_kind)
 
     states = [_fence_state(fence, down.get(name)) for name, fence in silent.items()]
     fenced = {state: states.count(state) for state in (*FenceState, _STRANDED)}

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.schema import HAS_TASK, hosts, servers
+from hostler.ledger.schema.networking import networking_usage
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts
 from hostler.model.servers import Task
@@ -34,6 +35,14 @@ _TASKS = (
     .where(HAS_TASK)
     .group_by(servers.c.task)
 )
+
+
+def of_networking(db: Reader) -> dict[str, int]:
+    """How many there are of each kind of resource."""
+    kind, amount = networking_usage.c["kind", "amount"]
+    return {
+        name: int(n) for name, n in db.execute(sa.select(kind, sa.func.sum(amount)).group_by(kind))
+    }
 
 
 def of_hosts(db: Reader) -> list[Hosts]:
