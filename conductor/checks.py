@@ -85,7 +85,7 @@ def _networks(conf: ConfigOpts) -> str:
     with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
         if undeclared := checks.undeclared_networks(db, conf):
             raise ConfigError(" | ".join(undeclared))
-    return "Each that a server uses is declared."
+    return "Each bridge that has ports is declared."
 
 
 def _images(conf: ConfigOpts) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from conductor.audit.violations import Violation, grouped, violation
-from hostler.ledger.audit import AccessRows
+from hostler.ledger.audit import AccessRows, GroupGrantRow, UserGrantRow
 from hostler.model.identity import with_implied
 
 
@@ -29,3 +29,9 @@ def check(rows: AccessRows) -> Iterator[Violation]:
                 f"project {project_id}: {', '.join(sorted(lost))}.",
                 project=project_id,
             )
+
+
+def of_admins(rows: AccessRows) -> set[str]:
+    """The projects in which someone is an admin."""
+    grants: list[UserGrantRow | GroupGrantRow] = [*rows.user_grants, *rows.group_grants]
+    return {grant.project_id for grant in grants if grant.role == "admin"}

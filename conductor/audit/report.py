@@ -8,7 +8,9 @@ from conductor.audit import (
     groups,
     hosts,
     leases,
+    networks,
     placement_rules,
+    ports,
     servers,
     shelves,
     sizes,
@@ -44,6 +46,7 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
     with ledger.snapshot() as db:
         rows = audit_rows.read(db)
         access = audit_rows.read_access(db)
+        networking = audit_rows.read_networking(db)
     found = [
         *hosts.check_claims(rows),
         *hosts.check(rows),
@@ -51,7 +54,8 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *groups.check(rows, conf.default_availability_zone),
         *servers.check_quotas(rows),
         *usage.check(rows),
-        *servers.check_addresses(rows),
+        *ports.check(rows, networking),
+        *networks.check(networking),
         *servers.check(rows, now, overdue_after),
         *servers.check_confirms(rows, now, conf.resize_confirm_window, overdue_after),
         *shelves.check(rows),
@@ -62,6 +66,12 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         *placement_rules.check(rows, conf),
         *accounts.check(access),
     ]
+    warnings = hosts.warnings(rows)
+    forbidden = list(networks.check_access(networking, accounts.of_admins(access)))
+    if conf.api.auth_strategy == "builtin":
+        found += forbidden
+    elif forbidden:  # only Keystone knows whether those projects have admins
+        warnings.append(f"{forbidden[0].message} That is right if an admin put it there.")
     checked = Checked(
         hosts=len(rows.hosts),
         servers=sum(server.state is not State.DELETED for server in rows.servers.values()),
@@ -70,4 +80,4 @@ def audit(ledger: Ledger, conf: ConfigOpts, overdue_after: float | None = None) 
         groups=len(rows.groups),
     )
     found.sort(key=lambda each: (each.code, each.message))
-    return Report(not found, checked, found, hosts.warnings(rows))
+    return Report(not found, checked, found, warnings)

@@ -20,6 +20,7 @@ class Invariant(StrEnum):
     EVERY_REQUEST_ENDS = "every-request-ends"
     RULES_HOLD = "rules-hold"
     DATA_IS_KEPT = "data-is-kept"
+    PROJECTS_ARE_APART = "projects-are-apart"
 
 
 INVARIANT_OF = {
@@ -49,6 +50,13 @@ INVARIANT_OF = {
     "claim-leaked": Invariant.ALL_OR_NOTHING,
     "server-host-wrong": Invariant.ALL_OR_NOTHING,
     "address-leaked": Invariant.ALL_OR_NOTHING,
+    "port-leaked": Invariant.ALL_OR_NOTHING,
+    "nic-differs-from-port": Invariant.ALL_OR_NOTHING,
+    "port-groups-wrong": Invariant.ALL_OR_NOTHING,
+    "reference-dangling": Invariant.ALL_OR_NOTHING,
+    "floating-ip-unrouted": Invariant.ALL_OR_NOTHING,
+    "network-usage-wrong": Invariant.ALL_OR_NOTHING,
+    "network-forbidden": Invariant.PROJECTS_ARE_APART,
     "quota-leaked": Invariant.ALL_OR_NOTHING,
     "quota-usage-wrong": Invariant.ALL_OR_NOTHING,
     "usage-period-wrong": Invariant.ALL_OR_NOTHING,
@@ -69,7 +77,7 @@ INVARIANT_OF = {
 }
 
 
-class Violation(Struct, frozen=True):
+class Violation(Struct, frozen=True, omit_defaults=True):
     code: str
     invariant: Invariant
     message: str
@@ -78,6 +86,7 @@ class Violation(Struct, frozen=True):
     group: str | None
     project: str | None
     lease: str | None
+    resource: str | None = None  # the id of a port, a network or the like
 
 
 def violation(
@@ -88,11 +97,11 @@ def violation(
     group: str | None = None,
     project: str | None = None,
     lease: str | None = None,
+    resource: str | None = None,
 ) -> Violation:
     named_hosts = sorted({host for host in hosts if host is not None})
-    return Violation(
-        code, INVARIANT_OF[code], message, sorted(set(servers)), named_hosts, group, project, lease
-    )
+    named = sorted(set(servers)), named_hosts, group, project, lease, resource
+    return Violation(code, INVARIANT_OF[code], message, *named)
 
 
 def grouped(pairs: Iterable[tuple[K, V]]) -> defaultdict[K, list[V]]:

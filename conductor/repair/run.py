@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from conductor.audit.report import Checked, Report
 from conductor.audit.violations import Violation
-from conductor.repair import accounts, hosts
+from conductor.repair import accounts, hosts, networking
 from conductor.repair.evidence import Evidence, Examine
 from conductor.repair.leases import LeaseRepair, repair_bookings
 from conductor.repair.servers import ServerRepair
@@ -30,7 +30,7 @@ MOST_SECONDS = 30.0
 _MOST_TOGETHER = 200
 
 _OF_SERVERS = (
-    "address-leaked",
+    "port-leaked",
     "claim-leaked",
     "claim-on-unknown-host",
     "quota-leaked",
@@ -42,14 +42,15 @@ _OF_SERVERS = (
     "guest-without-claim",
     "guest-duplicated",
     "guest-unknown",
-    "address-unclaimed",
+    "nic-differs-from-port",
     "suspended-guest-runs",
 )
+_OF_INDEXES = ("address-leaked", "address-unclaimed", "port-groups-wrong")
 # For guests that were changing during a round. What is left after these needs an operator.
 _FURTHER_ROUNDS = 5
 
 
-class Unrepaired(Violation, frozen=True):
+class Unrepaired(Violation, frozen=True, kw_only=True):
     advice: str
 
 
@@ -120,6 +121,15 @@ class Repair:
             self._take(project_id, hosts.recount_project)
         for project_id in _named(found, "project", "access-leaked"):
             self._take(project_id, accounts.revoke_access)
+        miscounted = {each.project or "" for each in found if each.code == "network-usage-wrong"}
+        for project_id in sorted(miscounted):  # the operator's is empty
+            self._take(project_id, networking.recount_usage)
+        for id_ in _named(found, "resource", "port-leaked"):
+            self._take(id_, networking.delete_orphan)
+        for id_ in _named(found, "resource", *_OF_INDEXES):
+            self._take(id_, networking.reindex_port)
+        for id_ in _named(found, "resource", "reference-dangling"):
+            self._take(id_, networking.drop_references)
         left = self._settle(
             _named(found, "lease", "lease-split") + _named(found, "servers", *_OF_SERVERS)
         )
@@ -170,7 +180,8 @@ class Repair:
     def _advice(self, violation: Violation) -> str:
         if violation.code in ADVICE:
             return ADVICE[violation.code]
-        subjects = [violation.lease] if violation.lease else violation.servers or violation.hosts
+        one = violation.lease or violation.resource
+        subjects = [one] if one else violation.servers or violation.hosts
         return next((self._unsafe[each] for each in subjects if each in self._unsafe), USUAL_ADVICE)
 
 

@@ -1,4 +1,4 @@
-"""Bringing a server's row, claim, quota and addresses into line with its guest."""
+"""Bringing a server's row, claim, quota and ports into line with its guest."""
 
 import uuid
 from collections.abc import Collection, Container, Sequence
@@ -6,18 +6,19 @@ from collections.abc import Collection, Container, Sequence
 from conductor.audit.hosts import misfits
 from conductor.lifecycle import repairs
 from conductor.repair.evidence import Evidence, reporting, require_all_back
+from conductor.repair.ports import reclaim_ports, release_ports
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from conductor.servers import recovery_metadata
 from hostler.ledger import claims, hosts, server_groups, servers
 from hostler.ledger.backup import holds
-from hostler.ledger.servers import addresses, config_drives, leftovers
+from hostler.ledger.networking import resources
+from hostler.ledger.servers import config_drives, leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.guests import Operation, Power, ServerCommand
 from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus
-from hostler.model.networking.addresses import bare
 from hostler.model.recovery import GuestDetails
 from hostler.model.servers import BOOTABLE_STATES, SHELVED_STATES, Move, Server, State
 from hostler.model.topology import Fit
@@ -71,7 +72,7 @@ class ServerRepair:
         if released or server.host:
             message = f"Server {server.id} has no guest, and waits with its lease on no host."
             done += RepairAction.RELEASE.done(message, [server.id], released)
-        return done + _readdressed(server.id, _claim_addresses(tx, server))
+        return done + reclaim_ports(tx, server, server.nics)[1]
 
     def restart_usage(self, tx: Transaction, server_id: str) -> list[RepairStep]:
         """Nothing tells since when it was wrong, so the time until now stays as it was counted."""
@@ -85,7 +86,7 @@ class ServerRepair:
     def record_rebuild(
         self, tx: Transaction, server: Server, examined: GuestDetails
     ) -> list[RepairStep]:
-        """And what no audit can see either: a resize on the same host, an unshelve, a rescue."""
+        """And what no audit can see either: a resize in place, an unshelve, a NIC, a rescue."""
         host, suspended = server.host or "", server.state is State.SUSPENDED
         server, done = _end_resize_in_place(tx, server, examined)
         if server.move:
@@ -97,6 +98,9 @@ class ServerRepair:
             message = f"Server {server.id} was unshelved on {host}. It is {server.state}."
             done += RepairAction.ADOPT_GUEST.done(message, [server.id], [host])
         metadata = recovery_metadata.read(server.id, examined.papers.server)
+        if metadata and [nic.mac for nic in metadata.nics] != [nic.mac for nic in server.nics]:
+            server, replugged = reclaim_ports(tx, server, metadata.nics, metadata.ports)
+            done += replugged
         if metadata and bool(metadata.rescue) != bool(server.rescue):
             server = repairs.record_rescue(
                 tx, server, metadata.rescue, examined.power, self._caller
@@ -128,11 +132,15 @@ class ServerRepair:
                 _claim_disk(tx, server, host, examined.papers.fit)
             else:
                 _claim_host(tx, server, host, examined.papers.fit)
-        readdressed = _claim_addresses(tx, server)
+        metadata = recovery_metadata.read(server_id, examined.papers.server)
+        server, reclaimed = reclaim_ports(
+            tx, server, server.nics, metadata.ports if metadata else ()
+        )
         in_order = server.host == host and server.holds_quota and server.state not in _UNBUILT
         if in_order and claimed and not released and suspended == (server.state is State.SUSPENDED):
-            return _readdressed(server_id, readdressed)
+            return reclaimed
 
+        dropped = [step for step in reclaimed if step.action is RepairAction.DROP_NIC]
         adopted = repairs.adopt(tx, server, host, examined, suspended, self._caller)
         state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
         if not known:
@@ -140,11 +148,11 @@ class ServerRepair:
                 f"Made the guest {server_id} on {host} a server of project "
                 f"{server.project_id}, named {server.name}. {state}"
             )
-            return RepairAction.ADOPT_SERVER.done(message, [server_id], [host])
+            return RepairAction.ADOPT_SERVER.done(message, [server_id], [host]) + dropped
         former = [server.host] if server.host and server.host != host else []
         moved = "".join(f", and no longer on {name}" for name in former)
         message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
-        return RepairAction.ADOPT_GUEST.done(message, [server_id], [host, *former])
+        return RepairAction.ADOPT_GUEST.done(message, [server_id], [host, *former]) + dropped
 
     def _without_guest(
         self, tx: Transaction, server_id: str, server: Server | None
@@ -154,7 +162,7 @@ class ServerRepair:
         if server and server.state in SHELVED_STATES:
             return self._mark_offloaded(tx, server)
         stranded = server is not None and server.state is State.BUILDING
-        if stranded or addresses.of_server(tx, server_id):
+        if stranded or resources.ports.having(tx, "server_id", [server_id]):
             require_all_back(tx)
         released = self._release(tx, server_id, server)
         held = bool(released)
@@ -162,9 +170,9 @@ class ServerRepair:
             repairs.release(tx, server, self._caller)
             held = True
         if not holds.has_leftover(tx, server_id):
-            held = addresses.free_all(tx, server_id) or held
+            held = release_ports(tx, server_id) or held
         elif server:
-            held = _claim_addresses(tx, server) or held
+            held = bool(reclaim_ports(tx, server, server.nics)[1]) or held
         if stranded:
             message = f"Server {server_id} was building, and no host has its guest. It is in error."
             return RepairAction.END_BUILD.done(message, [server_id], released)
@@ -174,7 +182,7 @@ class ServerRepair:
     def _mark_offloaded(self, tx: Transaction, server: Server) -> list[RepairStep]:
         require_all_back(tx)
         released = self._release(tx, server.id, server)
-        done = _readdressed(server.id, _claim_addresses(tx, server))
+        server, done = reclaim_ports(tx, server, server.nics)
         if released or server.host:
             repairs.mark_offloaded(tx, server, self._caller)
             message = f"Server {server.id} is shelved and has no guest, so it is now offloaded."
@@ -336,11 +344,6 @@ def _mark_evacuated(
     return RepairAction.MARK_EVACUATED.done(message, [server.id], [old.name, new.name])
 
 
-def _readdressed(server_id: str, changed: bool) -> list[RepairStep]:
-    message = f"Server {server_id} now holds the addresses of its NICs, and no others."
-    return RepairAction.RECLAIM_ADDRESSES.done(message, [server_id]) if changed else []
-
-
 def _claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
     """The pins and pages are those that the guest was given, since nothing here repins it."""
     host, numa = _host(tx, name), server.spec.needs.numa
@@ -372,21 +375,6 @@ def _claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> 
 
 def _is_disk_alone(claim: Claim) -> bool:
     return not (claim.amounts.cpu_milli or claim.amounts.memory_mb or claim.fit)
-
-
-def _claim_addresses(tx: Transaction, server: Server) -> bool:
-    """Have it hold exactly those of its NICs. Returns whether that changed anything."""
-    wanted = {bare(address) for nic in server.nics for address in nic.addresses}
-    if wanted == addresses.of_server(tx, server.id):
-        return False
-    addresses.free_all(tx, server.id)
-    for address, holder in sorted(addresses.holders_of(tx, wanted).items()):
-        raise Unsafe(
-            f"Its address {address} is held by server {holder}. "
-            "Remove one of the two, and run the repair again."
-        )
-    addresses.claim(tx, [server])
-    return True
 
 
 def _add(tx: Transaction, claim: Claim) -> None:

@@ -23,6 +23,8 @@ class RepairAction(StrEnum):
     RECORD_RESIZE = "record-resize"
     END_MOVE = "end-move"
     RECLAIM_ADDRESSES = "reclaim-addresses"
+    DROP_NIC = "drop-nic"
+    DROP_REFERENCE = "drop-reference"
     SETTLE_LEASE = "settle-lease"
     DROP_LEFTOVER = "drop-leftover"
     MARK_EVACUATED = "mark-evacuated"
@@ -60,7 +62,9 @@ ADVICE = {
     "cpu-not-dedicated": _SHRUNK,
     "fit-not-on-host": _SHRUNK,
     "cpu-pinned-twice": "Delete all but one of these servers.",
-    "address-given-twice": "Delete all but one of these servers.",
+    "address-given-twice": "Delete all but one of these servers and ports.",
+    "floating-ip-unrouted": "Disassociate the floating IP, and associate it again.",
+    "network-forbidden": "Share the network with that project, or take what it has off it.",
     "claim-differs-from-flavor": "Delete the server, and create it again.",
     "affinity-broken": _PLACED_APART,
     "anti-affinity-broken": _PLACED_APART,

@@ -1,7 +1,7 @@
 """The command that each server's task calls for."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
@@ -21,6 +21,7 @@ from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
 from hostler.model.guests import Operation, ServerCommand
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.networking.nics import for_guest
+from hostler.model.networking.ports import Port
 from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, State, Task
 
@@ -95,7 +96,8 @@ class CommandBuilder:
     ) -> dict[tuple[str, int], GuestSpec]:
         fitted = [server.id for server in making if server.spec.needs.numa]
         fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
-        sources, drives = self._images.of(making), self._drives.of(db, making)
+        ports = ports_of(db, making)
+        sources, drives = self._images.of(making), self._drives.of(db, making, ports)
         saved, specs = self._images.of_shelves(db, making), {}
         for server in making:
             flavor, needs = server.spec.flavor, server.spec.needs
@@ -129,7 +131,9 @@ class CommandBuilder:
                 nics=nics,
                 seed=drive,
                 machine=server.machine,
-                papers=recovery_metadata.write(server, joined.get(server.group_id or ""), drive),
+                papers=recovery_metadata.write(
+                    server, joined.get(server.group_id or ""), drive, ports
+                ),
             )
         return specs
 
@@ -166,17 +170,19 @@ def _stays_off(server: Server) -> bool:
     return server.task is Task.REBUILDING and server.rebuild is not None and server.rebuild.stay_off
 
 
+def ports_of(db: Reader, some: Sequence[Server]) -> dict[str, Port]:
+    return resources.ports.get_many(db, [nic.port_id for server in some for nic in server.nics])
+
+
 class ConfigDrives:
     def __init__(self, conf: ConfigOpts) -> None:
         self._passwords = AdminPasswords(conf)
 
     def of(
-        self, db: Reader, making: Sequence[Server]
+        self, db: Reader, making: Sequence[Server], ports: Mapping[str, Port]
     ) -> dict[str, tuple[ConfigDrive, tuple[Nic, ...]]]:
         """By server id. One that was deleted or rebuilt since its row was read is left out."""
         stored = config_drives.get_many(db, {server.seed_id for server in making if server.seed_id})
-        port_ids = [nic.port_id for server in making for nic in server.nics]
-        ports = resources.ports.get_many(db, port_ids)
         networks = resources.networks.get_many(db, {port.network_id for port in ports.values()})
         subnet_ids = {fixed.subnet_id for port in ports.values() for fixed in port.fixed_ips}
         subnets = resources.subnets.get_many(db, subnet_ids)

@@ -1,11 +1,12 @@
 """The raw rows that an audit reads. It trusts no total and no query that the services use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from hostler.ledger import schema
+from hostler.ledger.schema import networking
 from hostler.ledger.session import Condition, Reader
 from hostler.model.aggregates import HostLabels
 from hostler.model.guest_specs import Nic
@@ -13,6 +14,12 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.images import ImageStatus
 from hostler.model.leases import Eviction, LeaseState, Terms
+from hostler.model.networking.networks import Network, RbacPolicy
+from hostler.model.networking.ports import Port
+from hostler.model.networking.resources import Resource
+from hostler.model.networking.routers import FloatingIp, Router
+from hostler.model.networking.security_groups import SecurityGroup, SecurityGroupRule
+from hostler.model.networking.subnets import Subnet, SubnetPool
 from hostler.model.servers import Fault, Move, Rebuild, Shelf, Snapshot, Spec, State, Task
 from hostler.model.topology import Fit, HostUsage
 from hostler.model.usage import Holding
@@ -108,11 +115,6 @@ class BookingRow(NamedTuple):
         return ClaimRow._make(self[: len(ClaimRow._fields)])
 
 
-class AddressRow(NamedTuple):
-    address: str
-    server_id: str
-
-
 class GroupRow(NamedTuple):
     id: str
     policy: str
@@ -148,7 +150,6 @@ class Rows(NamedTuple):
     claims: list[ClaimRow]
     guests: list[GuestRow]
     leftovers: list[GuestRow]
-    addresses: list[AddressRow]
     memberships: list[tuple[str, dict[str, str]]]  # a host, and an aggregate's metadata
     leases: Mapping[str, LeaseRow]  # of the closed, only those that left something behind
     bookings: list[BookingRow]
@@ -189,7 +190,44 @@ class AccessRows(NamedTuple):
     credentials: list[CredentialRow]
 
 
+class FixedIpRow(NamedTuple):
+    scope: str
+    number: str
+    subnet_id: str
+    port_id: str
+
+
+class MembershipRow(NamedTuple):
+    security_group_id: str
+    port_id: str
+
+
+class NetworkingUsageRow(NamedTuple):
+    project_id: str
+    kind: str
+    amount: int
+
+
+class NetworkingRows(NamedTuple):
+    networks: Mapping[str, Network]
+    rbac_policies: Mapping[str, RbacPolicy]
+    subnets: Mapping[str, Subnet]
+    subnet_pools: Mapping[str, SubnetPool]
+    ports: Mapping[str, Port]
+    security_groups: Mapping[str, SecurityGroup]
+    security_group_rules: Mapping[str, SecurityGroupRule]
+    routers: Mapping[str, Router]
+    floating_ips: Mapping[str, FloatingIp]
+    fixed_ips: list[FixedIpRow]
+    memberships: list[MembershipRow]
+    usage: list[NetworkingUsageRow]
+
+    def resources(self) -> Iterator[Resource]:
+        return (each for some in self if isinstance(some, Mapping) for each in some.values())
+
+
 R = TypeVar("R", bound=NamedTuple)
+V = TypeVar("V", bound=Resource)
 
 _STILL_MATTERS = sa.or_(
     schema.servers.c.state != State.DELETED,
@@ -226,11 +264,6 @@ def read(db: Reader) -> Rows:
         claims=_fetch(db, schema.claims, ClaimRow),
         guests=PacedList(GuestRow(row.server_id, row.host) for row in guests),
         leftovers=_fetch(db, schema.leftovers, GuestRow),
-        addresses=[
-            AddressRow(fixed.ip_address, port.server_id)
-            for port in db.execute(schema.networking.ports.select())
-            for fixed in (port.fixed_ips if port.server_id else ())
-        ],
         memberships=[(row.host, metadata.get(row.aggregate_id, {})) for row in members],
         leases={row.id: row for row in _fetch(db, schema.leases, LeaseRow, _LEASE_MATTERS)},
         bookings=_fetch(db, schema.bookings, BookingRow),
@@ -250,6 +283,28 @@ def read_access(db: Reader) -> AccessRows:
         _fetch(db, schema.user_group_assignments, GroupGrantRow),
         _fetch(db, schema.application_credentials, CredentialRow),
     )
+
+
+def read_networking(db: Reader) -> NetworkingRows:
+    return NetworkingRows(
+        _by_id(db, networking.networks, Network),
+        _by_id(db, networking.rbac_policies, RbacPolicy),
+        _by_id(db, networking.subnets, Subnet),
+        _by_id(db, networking.subnet_pools, SubnetPool),
+        _by_id(db, networking.ports, Port),
+        _by_id(db, networking.security_groups, SecurityGroup),
+        _by_id(db, networking.security_group_rules, SecurityGroupRule),
+        _by_id(db, networking.routers, Router),
+        _by_id(db, networking.floating_ips, FloatingIp),
+        _fetch(db, networking.fixed_ips, FixedIpRow),
+        _fetch(db, networking.port_security_groups, MembershipRow),
+        _fetch(db, networking.networking_usage, NetworkingUsageRow),
+    )
+
+
+def _by_id(db: Reader, table: sa.Table, kind: type[V]) -> Mapping[str, V]:
+    rows = timeslice.paced(db.execute(sa.select(*table.c[*kind.__struct_fields__])))
+    return PacedDict((row.id, kind(**row._asdict())) for row in rows)
 
 
 def _fetch(db: Reader, table: sa.Table, kind: type[R], *where: Condition) -> list[R]:

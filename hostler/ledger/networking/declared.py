@@ -52,7 +52,7 @@ def share(tx: Transaction, conf: ConfigOpts, undeclared: Iterable[str] = ()) -> 
     present = resources.networks.get_many(tx, sections)
     wanted = [
         RbacPolicy(
-            **_new(tx, id_within(network_id, project_id)),
+            **of_the_operator(tx, id_within(network_id, project_id)),
             network_id=network_id,
             action=Access.SHARED,
             target_project_id=project_id,
@@ -66,6 +66,16 @@ def share(tx: Transaction, conf: ConfigOpts, undeclared: Iterable[str] = ()) -> 
 
 def stored_networks(db: Reader) -> list[Network]:
     return [n for n in resources.networks.having(db, "project_id", [OPERATOR]) if n.is_declared]
+
+
+def add_retired_subnet(tx: Transaction, network_id: str, cidr: str, ip_version: int) -> Subnet:
+    """For a guest that turns out to have an address which no section gives."""
+    new = of_the_operator(tx, id_within(network_id, cidr))
+    subnet = Subnet(
+        **new, network_id=network_id, ip_version=ip_version, cidr=cidr, enable_dhcp=False
+    )
+    resources.subnets.add(tx, [subnet])
+    return subnet
 
 
 def _project_ids(db: Reader, conf: ConfigOpts, listed: Collection[str]) -> list[str]:
@@ -96,7 +106,7 @@ def _store_subnets(
 
 def _network(tx: Transaction, section: DeclaredNetwork) -> Network:
     return Network(
-        **_new(tx, section.id),
+        **of_the_operator(tx, section.id),
         name=section.name,
         network_type=NetworkType.BRIDGE,
         mtu=_MTU,
@@ -108,7 +118,7 @@ def _network(tx: Transaction, section: DeclaredNetwork) -> Network:
 
 def _subnet(tx: Transaction, section: DeclaredNetwork, span: AddressRange) -> Subnet:
     return Subnet(
-        **_new(tx, id_within(section.id, span.cidr)),
+        **of_the_operator(tx, id_within(section.id, span.cidr)),
         name=f"{section.name}-v{span.first.version}",
         network_id=section.id,
         ip_version=span.first.version,
@@ -132,7 +142,8 @@ def _retired(subnet: Subnet, section: DeclaredNetwork | None) -> Subnet:
     return replace(subnet, dns_nameservers=section.dns)
 
 
-def _new(tx: Transaction, id_: str) -> dict[str, Any]:
+def of_the_operator(tx: Transaction, id_: str) -> dict[str, Any]:
+    """The fields of a new resource that belongs to no project."""
     return {"id": id_, "project_id": OPERATOR, "created_at": tx.now, "updated_at": tx.now}
 
 

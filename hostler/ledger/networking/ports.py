@@ -9,7 +9,7 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.networking import resources
 from hostler.ledger.records import among, execute_for
 from hostler.ledger.schema.networking import fixed_ips, port_security_groups
-from hostler.ledger.session import Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.addresses import number_of
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import Port
@@ -23,7 +23,7 @@ _LEAVE_GROUP = port_security_groups.delete().filter_by(
 def add(tx: Transaction, new: Collection[Port], networks: Mapping[str, Network]) -> None:
     """A key refuses an address that is already held."""
     resources.ports.add(tx, new)
-    _hold(tx, new, networks)
+    index(tx, new, networks)
 
 
 def save(tx: Transaction, stored: Port, changed: Port, network: Network) -> None:
@@ -35,7 +35,7 @@ def save_many(
 ) -> None:
     resources.ports.save(tx, changed)
     _let_go(tx, stored)
-    _hold(tx, changed, {network.id: network})
+    index(tx, changed, {network.id: network})
 
 
 def delete(tx: Transaction, stored: Collection[Port]) -> None:
@@ -57,7 +57,20 @@ def key_of(number: int) -> str:
     return f"{number:032x}"
 
 
-def _hold(tx: Transaction, some: Collection[Port], networks: Mapping[str, Network]) -> None:
+def holder_of(db: Reader, network: Network, address: str) -> str | None:
+    """The id of the port that holds it."""
+    key = {"scope": scope_of(network), "number": key_of(number_of(ip_address(address)))}
+    return db.scalar(sa.select(fixed_ips.c.port_id).filter_by(**key))
+
+
+def unindex(tx: Transaction, port_id: str) -> None:
+    """For a repair, which cannot trust the port to name its rows."""
+    for table in fixed_ips, port_security_groups:
+        tx.delete(table, port_id=port_id)
+
+
+def index(tx: Transaction, some: Collection[Port], networks: Mapping[str, Network]) -> None:
+    """Add the rows of their addresses and their groups."""
     addresses = [
         {
             "scope": scope_of(networks[port.network_id]),

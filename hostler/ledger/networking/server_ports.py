@@ -90,6 +90,11 @@ def is_left_behind(db: Reader, server_id: str) -> bool:
     return any(host for _, host in rows_for(db, _LEFT_BEHIND, [server_id]))
 
 
+def save_nics(tx: Transaction, server: Server) -> None:
+    """With its spec, which names their segments."""
+    tx.update(servers, servers.c.id == server.id, nics=server.nics, spec=server.spec)
+
+
 def let_go(tx: Transaction, stored: Collection[Port]) -> None:
     """One that was made for its server is deleted. One that was given to it is only unbound."""
     ports.delete(tx, [port for port in stored if port.delete_with_server])

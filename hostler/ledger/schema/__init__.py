@@ -289,14 +289,6 @@ key_pairs = new_table(
 
 # The addresses that servers hold. The key leaves the network out, so that neither a renamed
 # network nor ranges that overlap can give an address twice.
-addresses = new_table(
-    "addresses",
-    key("number", Id),  # in 32 hexadecimal digits, which sort as addresses do
-    required("address", Id),
-    required("server_id", Id, index=True),
-    server_id=Mark.KEEPS_SERVER,
-)
-
 # What hypervisors show for NICs that were given no address.
 seen_addresses = new_table(
     "seen_addresses",

@@ -1,30 +1,20 @@
-"""The addresses that servers hold, and those that hypervisors show for them."""
+"""The addresses that hypervisors show for NICs that were given none."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from ipaddress import ip_address
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import bulk
 from hostler.ledger.records import among, execute_for, rows_for
-from hostler.ledger.schema import addresses, seen_addresses
+from hostler.ledger.schema import seen_addresses
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.networking.addresses import bare, believable, number_of
+from hostler.model.networking.addresses import believable
 from hostler.model.servers import Server
 
 Pairs = Iterable[tuple[str, str]]  # of a MAC and an address
 
-_HOLDERS = sa.select(addresses.c.address, addresses.c.server_id).where(among(addresses.c.number))
 _SEEN = sa.select(seen_addresses).where(among(seen_addresses.c.server_id))
 _UNSEE = seen_addresses.delete().where(among(seen_addresses.c.server_id))
-
-
-def claim(tx: Transaction, new: Iterable[Server]) -> None:
-    """The table's key refuses an address that is already held."""
-    held = [(s.id, bare(address)) for s in new for nic in s.nics for address in nic.addresses]
-    rows = [{"number": _key_of(ip), "address": ip, "server_id": id_} for id_, ip in held]
-    bulk.insert(tx, addresses, rows)
 
 
 def forget_seen(tx: Transaction, emptied: Iterable[Server]) -> None:
@@ -52,24 +42,3 @@ def record_seen(tx: Transaction, some: Collection[Server], shown: Mapping[str, P
         seen_addresses.insert(),
         [{"server_id": id_, "mac": mac, "address": ip} for id_ in changed for mac, ip in now[id_]],
     )
-
-
-def _text(number: int) -> str:
-    return f"{number:032x}"
-
-
-def of_server(db: Reader, server_id: str) -> set[str]:
-    return set(db.scalars(sa.select(addresses.c.address).filter_by(server_id=server_id)))
-
-
-def holders_of(db: Reader, wanted: Collection[str]) -> dict[str, str]:
-    return dict(rows_for(db, _HOLDERS, [_key_of(address) for address in wanted]))
-
-
-def free_all(tx: Transaction, server_id: str) -> bool:
-    """For a repair: even if a guest that was left behind has them. Whether it held any."""
-    return bool(tx.delete(addresses, server_id=server_id))
-
-
-def _key_of(address: str) -> str:
-    return _text(number_of(ip_address(address)))

@@ -26,6 +26,7 @@ _PAGE = 500  # servers
 def upgrade() -> None:
     _create_tables()
     _turn_nics_into_ports()
+    op.drop_table("addresses")
 
 
 def _create_tables() -> None:

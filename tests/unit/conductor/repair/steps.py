@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from conductor.audit.report import audit
 from conductor.servers import recovery_metadata
+from conductor.servers.commands import ports_of
 from hostler.ledger import server_groups
 from hostler.ledger.backup import dump
 from hostler.model.errors import Unavailable
@@ -51,7 +52,10 @@ def boot(cloud, host, **fields):
 def build_guest(cloud, server, fit=None):
     group = cloud.read(server_groups.get_many, [server.group_id]).get(server.group_id)
     papers = recovery_metadata.write(
-        server, group, ConfigDrive(hostname="", public_keys={"key": "ssh-x"})
+        server,
+        group,
+        ConfigDrive(hostname="", public_keys={"key": "ssh-x"}),
+        cloud.read(ports_of, [server]),
     )
     cloud.agents.guests[server.host][server.id] = GuestDetails(
         power=Power.RUNNING, generation=server.generation, papers=Papers(papers, fit)

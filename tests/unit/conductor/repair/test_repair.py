@@ -46,10 +46,10 @@ def test_totals_are_counted_again(any_cloud):
         quotas.add_usage(
             tx, {("project", "user"): Usage(2, 2, 2), ("other", "user"): Usage(1, 0, 0)}
         )
-        tx.execute(schema.addresses.update().values(server_id="nobody"))
+        tx.execute(schema.networking.fixed_ips.update().values(port_id="nobody"))
     assert repair_actions(cloud) == [
         *("relabel-host", "recount-host", "recount-quota", "recount-quota"),
-        *("release", "reclaim-addresses"),
+        *("reclaim-addresses", "reclaim-addresses"),
     ]
 
 

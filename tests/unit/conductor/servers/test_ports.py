@@ -6,7 +6,7 @@ import pytest
 
 from conductor.audit.report import audit
 from conductor.hosts.ownership import remove_host
-from conductor.servers.commands import ConfigDrives
+from conductor.servers.commands import ConfigDrives, ports_of
 from hostler.ledger import schema
 from hostler.ledger.servers import addresses
 from hostler.model.errors import Conflict, Invalid, OverQuota
@@ -74,7 +74,10 @@ def fixed(*texts):
 
 def test_nics_are_in_order_with_one_default_route_of_each_family(quick):
     (server,) = create_servers(quick, networks=(DHCP, LAN, DUAL))
-    _, nics = quick.read(ConfigDrives(quick.conf).of, [get_server(quick, server)])[server.id]
+    stored = [get_server(quick, server)]
+    _, nics = quick.read(ConfigDrives(quick.conf).of, stored, quick.read(ports_of, stored))[
+        server.id
+    ]
     assert [(n.network_id, n.addresses, n.gateways, n.dns) for n in nics] == [
         (DHCP, (), (), ()),
         (LAN, ("10.0.0.2/29",), ("10.0.0.1",), ("10.0.0.3",)),
@@ -203,10 +206,3 @@ def test_only_a_servers_own_host_and_nic_tell_its_address(cloud):
     cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     finish_task(cloud, get_server(cloud, server), power=None)
     assert seen() == set()
-
-
-def test_the_audit_finds_addresses_that_are_shared_unclaimed_or_leaked(quick):
-    first, second = create_servers(quick, networks=(LAN,), max_count=2)
-    copied = schema.servers.update().where(schema.servers.c.id == second.id).values(nics=first.nics)
-    quick.ledger.write(lambda tx: tx.execute(copied))
-    assert codes(quick) == [*["address-given-twice"] * 2, "address-leaked", "address-unclaimed"]

@@ -5,13 +5,17 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, holdings, hosts, quotas, schema, servers
 from hostler.ledger.claims import bookings
+from hostler.ledger.networking import ports
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guest_specs import Nic
 from hostler.model.leases import Booking
+from hostler.model.networking.networks import Network
+from hostler.model.networking.ports import FixedIp, Port
 from hostler.model.quotas import Usage
 from tests.support import values
 
-NIC = Nic(network_id="lan", mac="fa:16:3e:00:00:01", addresses=("192.0.2.9/24",))
+NIC = Nic(network_id="lan", mac="fa:16:3e:00:00:01", port_id="port", addresses=("192.0.2.9/24",))
+MADE = {"project_id": "project", "created_at": 0.0, "updated_at": 0.0}
 
 
 @pytest.fixture
@@ -26,6 +30,16 @@ def server(tx):
     server = values.server(host="a", lease_id="lease", nics=(NIC,))
     claim = Claim.of(server.id, "a", server.spec.allocation())
     servers.add(tx, [server])
+    port = Port(
+        **MADE,
+        id=NIC.port_id,
+        network_id="lan",
+        mac_address=NIC.mac,
+        fixed_ips=(FixedIp("subnet", "192.0.2.9"),),
+        server_id=server.id,
+        delete_with_server=True,
+    )
+    ports.add(tx, [port], {"lan": Network(**MADE, id="lan", mtu=1500)})
     holdings.charge(tx, [server])
     claims.add(tx, [claim])
     bookings.add(tx, [Booking("lease", 1.0, None, claim)])
@@ -36,14 +50,14 @@ def held(tx, server):
     return (
         quotas.user_usage(tx, *server.owner),
         hosts.get_many(tx, ["a"])["a"].used,
-        [row.address for row in tx.execute(schema.addresses.select())],
+        [row.port_id for row in tx.execute(schema.networking.fixed_ips.select())],
         len(bookings.get_all(tx)),
     )
 
 
 def test_a_release_gives_all_back_and_is_safe_to_repeat(tx, server):
     flavor = server.spec.flavor
-    assert held(tx, server) == (Usage.of(flavor), flavor.amounts, ["192.0.2.9"], 1)
+    assert held(tx, server) == (Usage.of(flavor), flavor.amounts, ["port"], 1)
     for _ in range(2):
         holdings.release(tx, [server.id])
         assert held(tx, server) == (Usage(), Amounts(), [], 0)

@@ -67,7 +67,8 @@ def test_every_migration_goes_on_from_where_it_was_interrupted(url, monkeypatch)
 
 def test_nics_become_ports_once_wherever_that_is_interrupted(url, monkeypatch, tmp_path):
     releases.copy_ledger(releases.write_ledger(releases.RELEASES[0], tmp_path / "old.db"), url)
-    for stop in "INSERT INTO fixed_ips", "INSERT INTO networking_usage", "version_num='0003'":
+    stops = ["INSERT INTO fixed_ips", "INSERT INTO networking_usage", "DROP TABLE addresses"]
+    for stop in *stops, "version_num='0003'":
         with interrupted(monkeypatch, lambda statement, stop=stop: stop in str(statement)):
             migrate.upgrade(url, down_time=0)
             pytest.fail(f"No statement has {stop}")

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from conductor.servers.commands import ConfigDrives
+from conductor.servers.commands import ConfigDrives, ports_of
 from hostler.ledger import schema, servers
 from hostler.ledger.servers import config_drives
 from hostler.model.errors import Invalid
@@ -27,7 +27,7 @@ def boot_with_config_drive(api, **fields):
 
 def seed_of(api, server):
     with api.ledger.read() as db:
-        found = ConfigDrives(api.conf).of(db, [server])
+        found = ConfigDrives(api.conf).of(db, [server], ports_of(db, [server]))
     return (found[server.id][0].public_keys, found[server.id][0].user_data) if found else None
 
 
