@@ -14,6 +14,7 @@ from hostler.auth.message_keys import ensure_root_keys
 from hostler.cli.controller import set_action
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
+from hostler.ledger.networking import declared
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import decode_text, read_text
 from hostler.runtime.users import become_owner_of
@@ -51,6 +52,7 @@ def _bootstrap(conf: ConfigOpts, args: argparse.Namespace) -> None:
         require_current(ledger)
         _make_keys(conf)
         ensure_account(ledger, user, password, project, "admin")
+        ledger.write(lambda tx: declared.share(tx, conf))
     print(f"The user {user} has that password, and is an admin in the project {project}.")
 
 

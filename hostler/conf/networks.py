@@ -119,6 +119,10 @@ def declared_networks(conf: cfg.ConfigOpts) -> list[DeclaredNetwork]:
     return [_network(name, conf[PREFIX + name]) for name in names]
 
 
+def default_id(name: str) -> str:
+    return str(uuid.uuid5(_ID_NAMESPACE, name))
+
+
 def segments_in(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
     """Of "none", or of a list of `geneve`, `physnet:NAME` and declared networks' names or IDs."""
     ids = {network.name: network.id for network in declared_networks(conf)}
@@ -145,7 +149,7 @@ def _network(name: str, section: Any) -> DeclaredNetwork:
     if dns and not ranges:
         raise ConfigError(f"[{PREFIX}{name}] dns needs cidr or cidr_v6; without them, DHCP sets it")
     return DeclaredNetwork(
-        id=section.id or str(uuid.uuid5(_ID_NAMESPACE, name)),
+        id=section.id or default_id(name),
         name=name,
         bridge=section.bridge,
         libvirt_network=None if section.bridge else section.libvirt_network or name,

@@ -1,10 +1,9 @@
 """The checks of the database, and of names that match nothing and so silently have no effect."""
 
 import difflib
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
-from ipaddress import ip_interface
+from ipaddress import ip_network
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,13 +13,13 @@ from hostler.conf.networks import declared_networks
 from hostler.ledger import aggregates, images
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
-from hostler.ledger.schema import counter, flavors, hosts, projects, servers
+from hostler.ledger.networking import declared, resources
+from hostler.ledger.schema import counter, flavors, hosts, projects
+from hostler.ledger.schema.networking import fixed_ips, ports
 from hostler.ledger.session import Reader
 from hostler.model.aggregates import FLAVORS, PROJECTS, RATIOS, ZONE, merge
 from hostler.model.errors import ConfigError
-from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
-from hostler.model.networking.declared import DeclaredNetwork
 from hostler.runtime.checks import Check, Status
 from hostler.runtime.text import suggestion
 
@@ -42,9 +41,11 @@ def unknown_names(db: Reader, conf: ConfigOpts) -> Iterator[str]:
         return (f"{where}: {name} is no ID, and Keystone's projects go by ID" for name in names)
 
     weighted, placing = conf.leases.project_weights, conf.filter_scheduler
-    yield from unknown_projects(
-        "[leases] project_weights", weighted, ids | _all(db, projects.c.name)
-    )
+    ids_and_names = ids | _all(db, projects.c.name)
+    yield from unknown_projects("[leases] project_weights", weighted, ids_and_names)
+    for network in declared_networks(conf):
+        where = f"[network.{network.name}] projects"
+        yield from unknown_projects(where, network.projects or (), ids_and_names)
     if named := placing.isolated_hosts:
         known = _all(db, hosts.c.name)
         yield from _unknown("[filter_scheduler] isolated_hosts", "host", named, known)
@@ -67,25 +68,18 @@ def unknown_names(db: Reader, conf: ConfigOpts) -> Iterator[str]:
 
 
 def undeclared_networks(db: Reader, conf: ConfigOpts) -> list[str]:
-    """A sentence for each network or subnet that servers use, and the configuration lacks.
-
-    `db` is a snapshot, since it streams the servers.
-    """
-    declared = {network.id: network for network in declared_networks(conf)}
-    query = sa.select(servers.c.nics).where(servers.c.holds_quota, servers.c.nics != ())
-    lacking: Counter[str] = Counter()
-    for nics in db.execute(query.execution_options(yield_per=1000)).scalars():
-        lacking.update({lack for nic in nics for lack in _lacks(nic, declared.get(nic.network_id))})
-    return [f"{lack} (servers on it: {number})" for lack, number in sorted(lacking.items())]
-
-
-def _lacks(nic: Nic, network: DeclaredNetwork | None) -> Iterator[str]:
-    if network is None:
-        yield f"No [network.NAME] section declares the network {nic.network_id}"
-        return
-    for subnet in (ip_interface(address).network for address in nic.addresses):
-        if not any(each.first in subnet for each in network.ranges):
-            yield f"[network.{network.name}] lacks the subnet {subnet}"
+    """A sentence for each declared network or subnet that has ports, and that `conf` lacks."""
+    sections, lacking = {each.id: each for each in declared_networks(conf)}, []
+    for network in declared.stored_networks(db):
+        if (section := sections.get(network.id)) is None:
+            lack = f"No [network.NAME] section declares the network {network.id}"
+            lacking.append((lack, db.count(ports, network_id=network.id)))
+            continue
+        for subnet in resources.subnets.having(db, "network_id", [network.id]):
+            if not any(each.first in ip_network(subnet.cidr) for each in section.ranges):
+                lack = f"[network.{section.name}] lacks the subnet {subnet.cidr}"
+                lacking.append((lack, db.count(fixed_ips, scope="", subnet_id=subnet.id)))
+    return [f"{lack} (ports on it: {number})" for lack, number in sorted(lacking) if number]
 
 
 def _unknown(where: str, kind: str, given: Iterable[str], known: Collection[str]) -> Iterator[str]:

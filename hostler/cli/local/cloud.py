@@ -28,6 +28,7 @@ from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
 from hostler.conf import nova
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.conf.loading import load_files
+from hostler.conf.networks import default_id
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import sockets
@@ -128,8 +129,11 @@ class LocalCloud:
         urls = {cell: broker.url for cell, broker in brokers.items()}
         files = ServiceFiles(self.state, wanted, urls.pop(DEFAULT_CELL), urls)
         schedulers = [files.scheduler(k + 1) for k in range(wanted.schedulers)]
-        conductors = [files.conductor(k + 1, listener) for k in range(wanted.conductors)]
-        self.conf = load_files("conductor", [self.state.config_file("conductor-1")])
+        # Real hosts have libvirt's own network, and a fleet may say which hosts have it.
+        on_a_bridge = bool(wanted.libvirt) or any(
+            default_id("default") in (host.inventory.networks or ()) for host in simulated
+        )
+        conductors = self._conductors(files, wanted, listener, on_a_bridge)
         self.supervisor.launch(broker.program for broker in brokers.values() if broker.program)
 
         agents: list[Program] = []
@@ -144,7 +148,7 @@ class LocalCloud:
         self._issue_keys(served)
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
-        from hostler.cli.local import seed
+        from hostler.cli.local import networks, seed
         from hostler.runtime.checks import BROKER, reach_cells
 
         # The services would wait for a broker that is not ours, and say why only in their logs.
@@ -157,8 +161,11 @@ class LocalCloud:
             seed.prepared_ledger(self.conf, fleet) as ledger,
         ):
             wanted = seed.set_up_accounts(ledger, wanted)
+            if ledger.write(networks.default_is_declared):
+                conductors = self._conductors(files, wanted, listener, True)
             for warning in seed.check_ledger(ledger, self.conf, fleet, changes_options):
                 self.supervisor.note(warning)
+            ledger.write(lambda tx: networks.seed(tx, self.conf))
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])
         if not all(broker.program for broker in brokers.values()):
@@ -169,6 +176,13 @@ class LocalCloud:
         allowance = START_SECONDS_PER_HOST * len(self.host_names)
         self.supervisor.wait_until_ready(START_TIMEOUT + allowance)
         return wanted
+
+    def _conductors(
+        self, files: ServiceFiles, wanted: Settings, listener: socket.socket, declare_default: bool
+    ) -> list[Program]:
+        made = [files.conductor(k + 1, listener, declare_default) for k in range(wanted.conductors)]
+        self.conf = load_files("conductor", [self.state.config_file("conductor-1")])
+        return made
 
     def _issue_keys(self, served: Mapping[str, list[str]]) -> None:
         folder = self.conf.identity.key_repository

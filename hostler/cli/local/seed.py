@@ -63,7 +63,7 @@ def check_ledger(
 ) -> list[str]:
     """Returns warnings. Raises if new options would leave servers without their network."""
     with ledger.snapshot() as db:
-        # It reads every server. Under unchanged options, that is left to the conductors' start.
+        # Under unchanged options, the conductors log it as they start.
         if changes_options and (undeclared := checks.undeclared_networks(db, conf)):
             raise ConfigError(
                 f"{undeclared[0]}; --config-file replaces the earlier files, so give them too"

@@ -17,8 +17,10 @@ from hostler.cli.local.settings import Overlay, Settings
 from hostler.cli.local.state import StateDir
 from hostler.conf.cells import PREFIX
 from hostler.conf.ini import as_written
+from hostler.conf.options import networking
 from hostler.conf.options.common import port_option
 from hostler.model.hosts import DEFAULT_CELL
+from hostler.model.quotas import UNLIMITED
 from hostler.runtime.files import write_private
 
 # SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
@@ -50,10 +52,12 @@ class ServiceFiles:
     def scheduler(self, number: int) -> Program:
         return self._program("scheduler", number, self._controller())
 
-    def conductor(self, number: int, listener: socket.socket) -> Program:
-        sections = {
+    def conductor(self, number: int, listener: socket.socket, declare_default: bool) -> Program:
+        sections: _Sections = {
             **self._controller(),
+            **({"network.default": {}} if declare_default else {}),
             "api": {"port": self._settings.port},
+            "network_quota": {option.dest: UNLIMITED for option in networking.QUOTA},
             "images": {"store_path": self._state.data / "images"},
             **{PREFIX + cell: {"transport_url": url} for cell, url in self._cells.items()},
         }
@@ -107,9 +111,8 @@ class ServiceFiles:
             name: {key: _texts(value) for key, value in options.items()}
             for name, options in {**own, "DEFAULT": default}.items()
         }
-        if kind != "scheduler":
-            sections["network.default"] = {}
         if is_agent:
+            sections["network.default"] = {}
             sections["compute"] = {"key_file": _texts(self._state.key_file(host))}
         for section, options in self._settings.overlay.items():
             if _may_know(kind, section):

@@ -6,11 +6,11 @@ import pytest
 
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import UpOptions
-from hostler.ledger import servers
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.networking import ports
+from hostler.ledger.networking.declared import of_the_operator
 from hostler.model.errors import ConfigError
-from hostler.model.guest_specs import Nic
-from tests.support import values
+from hostler.model.networking.ports import Port
 
 LAN = "22222222-2222-4222-8222-222222222222"
 
@@ -25,9 +25,9 @@ def test_what_a_second_file_drops_is_named_or_refused(tmp_path, caplog):
     url = f"sqlite:///{tmp_path}/elsewhere.db"
     database, network = f"[database]\nconnection = {url}\n", f"[network.lan]\nid = {LAN}\n"
     up(f"{database}{network}[quota]\ncores = 5\n")
-    with closing(Ledger(url)) as ledger:
-        wired = values.server(task=None, nics=(Nic(network_id=LAN, mac="fa:00:00:00:00:01"),))
-        ledger.write(lambda tx: servers.add(tx, [wired]))
+    with closing(Ledger(url)) as ledger, ledger.transaction() as tx:
+        port = Port(**of_the_operator(tx, "port"), network_id=LAN, mac_address="fa:00:00:00:00:01")
+        ports.add(tx, [port], {})
 
     with pytest.raises(ConfigError, match=r"leaves out \[database\] connection"):
         up(network)

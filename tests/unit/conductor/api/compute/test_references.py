@@ -74,11 +74,9 @@ def test_a_network_that_servers_use_must_stay_declared(make_api, any_ledger):
     api.member.boot(networks=[{"uuid": LAN}], min_count=2, max_count=2)
     api.member.boot()
     assert problems(**{"network.renamed": lan}) == []
-    assert problems() == [
-        f"No [network.NAME] section declares the network {LAN} (servers on it: 2)"
-    ]
+    assert problems() == [f"No [network.NAME] section declares the network {LAN} (ports on it: 2)"]
     assert problems(**{"network.lan": lan | {"cidr": "198.51.100.0/24"}}) == [
-        "[network.lan] lacks the subnet 192.0.2.0/24 (servers on it: 2)"
+        "[network.lan] lacks the subnet 192.0.2.0/24 (ports on it: 2)"
     ]
 
 

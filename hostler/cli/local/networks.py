@@ -1,0 +1,99 @@
+"""The networks of a local cloud: `default`, `public`, and a router between them."""
+
+from ipaddress import ip_network
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.conf.networks import declared_networks, default_id
+from hostler.ledger.networking import bindings, ports, resources
+from hostler.ledger.networking.declared import of_the_operator
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.networking.declared import id_within
+from hostler.model.networking.networks import Network, NetworkType
+from hostler.model.networking.ports import ROUTER_GATEWAY, ROUTER_INTERFACE, FixedIp, Port
+from hostler.model.networking.routers import Router
+from hostler.model.networking.subnets import AllocationPool, Subnet
+
+DEFAULT_ID = default_id("default")
+PUBLIC_ID, ROUTER_ID = (id_within(DEFAULT_ID, name) for name in ("public", "router"))
+_DEFAULT_CIDR, _PUBLIC_CIDR = "10.240.0.0/12", "172.24.0.0/16"
+_MTU = 1442
+
+
+def default_is_declared(db: Reader) -> bool:
+    """Once it has been, it stays so. It always was in Hostler 0.1.0."""
+    network = resources.networks.get(db, DEFAULT_ID)
+    return network is not None and network.is_declared
+
+
+def seed(tx: Transaction, conf: ConfigOpts) -> None:
+    """Make whichever network is missing, and make way for the sections of `conf`."""
+    names = {section.name for section in declared_networks(conf)}
+    stored = resources.networks.get_many(tx, [DEFAULT_ID, PUBLIC_ID])
+    public, default = stored.get(PUBLIC_ID), stored.get(DEFAULT_ID)
+    if public is None:
+        public = _add_network(tx, PUBLIC_ID, "public", _PUBLIC_CIDR, external=True)
+    if public.name in names:
+        resources.networks.save(tx, [public.revised(tx.now, name="external")])
+    if "default" in names:
+        if default and not default.is_declared:
+            _put_on_a_bridge(tx, default)
+    elif default is None:
+        default = _add_network(tx, DEFAULT_ID, "default", _DEFAULT_CIDR, external=False)
+        if PUBLIC_ID not in stored:  # or its addresses may be taken, and its subnet gone
+            _add_router(tx, default, public)
+
+
+def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool) -> Network:
+    flags = {"shared": not external, "external": external, "is_default": external}
+    network = Network(**of_the_operator(tx, id_), name=name, mtu=_MTU, **flags)
+    prefix = ip_network(cidr)
+    subnet = Subnet(
+        **of_the_operator(tx, id_within(id_, cidr)),
+        name=f"{name}-v4",
+        network_id=id_,
+        ip_version=4,
+        cidr=cidr,
+        gateway_ip=str(prefix[1]),
+        allocation_pools=(AllocationPool(str(prefix[2]), str(prefix[-2])),),
+        enable_dhcp=not external,
+    )
+    resources.networks.add(tx, [network])
+    resources.subnets.add(tx, [subnet])
+    return network
+
+
+def _add_router(tx: Transaction, default: Network, public: Network) -> None:
+    def port(network: Network, cidr: str, number: int, owner: str) -> Port:
+        return Port(
+            **of_the_operator(tx, id_within(network.id, owner)),
+            network_id=network.id,
+            mac_address=f"02:00:00:00:00:{number:02x}",
+            fixed_ips=(FixedIp(id_within(network.id, cidr), str(ip_network(cidr)[number])),),
+            port_security_enabled=False,
+            device_owner=owner,
+            device_id=ROUTER_ID,
+        )
+
+    if resources.routers.get(tx, ROUTER_ID):
+        return
+    interface = port(default, _DEFAULT_CIDR, 1, ROUTER_INTERFACE)
+    gateway = port(public, _PUBLIC_CIDR, 2, ROUTER_GATEWAY)
+    router = Router(**of_the_operator(tx, ROUTER_ID), name="default", gateway_port_id=gateway.id)
+    resources.routers.add(tx, [router])
+    ports.add(tx, [interface, gateway], {default.id: default, public.id: public})
+
+
+def _put_on_a_bridge(tx: Transaction, network: Network) -> None:
+    """Its servers keep their ports. A bridge has none of the rest, nor of these addresses."""
+    stored = resources.ports.having(tx, "network_id", [network.id])
+    ports.delete(tx, stored)
+    emptied = ("fixed_ips", "security_group_ids", "allowed_address_pairs", "extra_dhcp_opts")
+    kept = [
+        port.revised(tx.now, port_security_enabled=False, **dict.fromkeys(emptied, ()))
+        for port in stored
+        if port.device_owner != ROUTER_INTERFACE
+    ]
+    ports.add(tx, kept, {network.id: network})
+    bindings.refresh_nics(tx, kept)
+    resources.networks.save(tx, [network.revised(tx.now, network_type=NetworkType.BRIDGE)])
