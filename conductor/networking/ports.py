@@ -17,8 +17,8 @@ from conductor.networking.allocation import (
     autoconfigured_ip,
 )
 from conductor.networking.common import Fields, Kind
+from conductor.networking.default_groups import default_group_id
 from conductor.networking.networks import NETWORKS
-from conductor.networking.security_groups import default_group_id
 from hostler.ledger.networking import bindings, networks, port_search, ports, resources
 from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.errors import Conflict, bad_field, bad_parameter
@@ -70,13 +70,13 @@ def _request(context: Context, network: Network, fields: Fields) -> PortRequest:
     if mac := fields.pop("mac_address", None):
         context.require("create_port:mac_address", network.project_id)
         mac = port_checks.mac_of("mac_address", mac)
-    wanted = _ip_requests(fields.pop("fixed_ips")) if "fixed_ips" in fields else None
+    wanted = ip_requests(fields.pop("fixed_ips")) if "fixed_ips" in fields else None
     if any(each.ip_address for each in wanted or ()):
         context.require("create_port:fixed_ips:ip_address", network.project_id)
     return PortRequest(network, wanted, mac, outside_pools=True)
 
 
-def _ip_requests(given: Iterable[Fields]) -> list[IpRequest]:
+def ip_requests(given: Iterable[Fields]) -> list[IpRequest]:
     def one(subnet_id: str | None = None, ip_address: str | None = None) -> IpRequest:
         if not (subnet_id or ip_address):
             raise bad_field("fixed_ips", "a list in which each has a subnet_id or an ip_address")
@@ -106,7 +106,7 @@ def _parsed(port: Port, changes: Fields) -> Fields:
 
 def _update(context: Context, tx: Transaction, stored: Port, changes: Fields) -> Port:
     network = _network_of(tx, stored)
-    wanted = _ip_requests(changes.pop("fixed_ips")) if "fixed_ips" in changes else None
+    wanted = ip_requests(changes.pop("fixed_ips")) if "fixed_ips" in changes else None
     port = stored.revised(tx.now, **_parsed(stored, changes))
     if wanted is not None or port.mac_address != stored.mac_address:
         port = replace(port, fixed_ips=_readdress(context, tx, network, stored, port, wanted))
@@ -133,7 +133,7 @@ def _readdress(
         if (subnet := subnets[fixed.subnet_id]).is_autoconfigured
         and fixed.ip_address != subnet.gateway_ip
     }
-    unwanted, new = ([], []) if wanted is None else _difference(stored.fixed_ips, wanted)
+    unwanted, new = ([], []) if wanted is None else difference(stored.fixed_ips, wanted)
     kept = [derived.get(ip, ip) for ip in stored.fixed_ips if ip in derived or ip not in unwanted]
     if new or len(kept) < len(stored.fixed_ips):
         context.require("update_port:fixed_ips", network.project_id)
@@ -150,7 +150,7 @@ def _readdress(
     return tuple(dict.fromkeys(kept))
 
 
-def _difference(
+def difference(
     held: Iterable[FixedIp], wanted: Iterable[IpRequest]
 ) -> tuple[list[FixedIp], list[IpRequest]]:
     """The addresses that no request is for, and the requests that no address meets."""

@@ -1,63 +1,99 @@
 """Security groups."""
 
-from collections.abc import Collection
-from uuid import UUID, uuid5
+from collections.abc import Collection, Mapping, Sequence
 
-from hostler.ledger.networking import resources
-from hostler.ledger.session import Transaction
+from conductor.context import Context, read, transaction
+from conductor.identity.accounts import is_project
+from conductor.networking import common
+from conductor.networking.common import Fields, Kind
+from conductor.networking.default_groups import default_group_id, default_id_for, first_rules
+from conductor.networking.quotas import require_room
+from hostler.ledger.networking import resources, security_groups
+from hostler.ledger.records import grouped
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import Conflict
 from hostler.model.networking.security_groups import (
     DEFAULT_GROUP,
-    Direction,
-    Ethertype,
     SecurityGroup,
     SecurityGroupRule,
 )
 
-_DEFAULT_GROUPS = UUID("8f0f6c5e-3b1d-4c57-9a52-6e1d0b7c4a21")
+
+def ensure_default(context: Context, project_id: str) -> None:
+    """For a list, in which clients expect to find it. Only a project's first list writes."""
+    with read(context) as db:
+        if resources.security_groups.get(db, default_id_for(project_id)):
+            return
+        is_known = project_id == context.caller.project_id or is_project(context, db, project_id)
+    if is_known and context.may(SECURITY_GROUPS.show_rule, project_id):
+        with transaction(context) as tx:
+            default_group_id(tx, project_id)
 
 
-def default_group_id(tx: Transaction, project_id: str) -> str:
-    return default_group_ids(tx, [project_id])[project_id]
+def note_changed_rules(tx: Transaction, group_ids: Collection[str]) -> None:
+    """It reads and writes none of the groups' ports, however many they have."""
+    groups = resources.security_groups.get_many(tx, group_ids).values()
+    resources.security_groups.save(tx, [group.revised(tx.now) for group in groups])
 
 
-def default_group_ids(tx: Transaction, project_ids: Collection[str]) -> dict[str, str]:
-    """By project. A project's default group is made when it is first needed, whatever its quota.
+def _create(context: Context, tx: Transaction, fields: Fields) -> SecurityGroup:
+    group = SecurityGroup(**fields)
+    _refuse_default_name(group.name)
+    rules = first_rules(group)
+    require_room(tx, context.conf, group.project_id, SecurityGroupRule.kind, len(rules))
+    resources.security_groups.add(tx, [group])
+    resources.security_group_rules.add(tx, rules)
+    return group
 
-    Its id follows from the project's, so it is found by its key, and there can be only one.
-    """
-    ids = {project_id: str(uuid5(_DEFAULT_GROUPS, project_id)) for project_id in set(project_ids)}
-    stored = resources.security_groups.get_many(tx, ids.values())
-    for project_id, group_id in sorted(ids.items()):
-        if group_id not in stored:
-            group = SecurityGroup(
-                id=group_id,
-                project_id=project_id,
-                name=DEFAULT_GROUP,
-                description="Default security group",
-                created_at=tx.now,
-                updated_at=tx.now,
+
+def _update(
+    context: Context, tx: Transaction, stored: SecurityGroup, changes: Fields
+) -> SecurityGroup:
+    if (name := changes.get("name", stored.name)) != stored.name:
+        if stored.name == DEFAULT_GROUP:
+            raise Conflict("The default security group cannot be renamed.").named(
+                "SecurityGroupCannotUpdateDefault"
             )
-            resources.security_groups.add(tx, [group])
-            resources.security_group_rules.add(tx, _first_rules(group))
-    return ids
+        _refuse_default_name(name)
+    return common.revise(tx, resources.security_groups, stored, **changes)
 
 
-def _first_rules(group: SecurityGroup) -> list[SecurityGroupRule]:
-    """Any group lets all out. The default group also lets its own members in."""
-    remotes: dict[Direction, str | None] = {Direction.EGRESS: None}
-    if group.name == DEFAULT_GROUP:
-        remotes[Direction.INGRESS] = group.id
-    return [
-        SecurityGroupRule(
-            id=str(uuid5(UUID(group.id), f"{direction} {ethertype}")),
-            project_id=group.project_id,
-            created_at=group.created_at,
-            updated_at=group.created_at,
-            security_group_id=group.id,
-            direction=direction,
-            ethertype=ethertype,
-            remote_group_id=remote_group_id,
+def _delete(context: Context, tx: Transaction, stored: SecurityGroup) -> None:
+    if security_groups.has_ports(tx, stored.id):
+        raise Conflict(f"Security group {stored.id} is in use by a port.").named(
+            "SecurityGroupInUse"
         )
-        for direction, remote_group_id in remotes.items()
-        for ethertype in Ethertype
-    ]
+    if stored.name == DEFAULT_GROUP and not context.is_admin:
+        raise Conflict("Only an admin may delete a default security group.").named(
+            "SecurityGroupCannotRemoveDefault"
+        )
+    rules = resources.security_group_rules
+    resources.security_groups.delete(tx, [stored])
+    rules.delete(tx, rules.having(tx, "security_group_id", [stored.id]))
+    naming_it = rules.having(tx, "remote_group_id", [stored.id])
+    rules.delete(tx, naming_it)
+    note_changed_rules(tx, {rule.security_group_id for rule in naming_it})
+
+
+def _details(context: Context, db: Reader, some: Sequence[SecurityGroup]) -> Mapping[str, Fields]:
+    ids = [group.id for group in some]
+    rules = resources.security_group_rules.having(db, "security_group_id", ids)
+    by_group = grouped(((rule.security_group_id, rule) for rule in rules), ids)
+    return {id_: {"security_group_rules": its} for id_, its in by_group.items()}
+
+
+def _refuse_default_name(name: str) -> None:
+    if name.lower() == DEFAULT_GROUP:
+        raise Conflict("A project has only one default security group.").named(
+            "SecurityGroupDefaultAlreadyExists"
+        )
+
+
+SECURITY_GROUPS = Kind(
+    rows=resources.security_groups,
+    title="Security group",
+    create=common.one_by_one(_create),
+    update=_update,
+    delete=_delete,
+    details=_details,
+)

@@ -15,7 +15,7 @@ from hostler.model.errors import Conflict, Invalid, bad_field
 from hostler.model.networking.addresses import Prefix, parse_address, parse_prefix
 from hostler.model.networking.networks import Access, Network
 from hostler.model.networking.ports import FLOATING_IP, ROUTER_INTERFACE, FixedIp, Port
-from hostler.model.networking.subnets import AllocationPool, Ipv6Mode, StaticRoute, Subnet
+from hostler.model.networking.subnets import AllocationPool, Ipv6Mode, Subnet, parse_route
 
 MOST_SUBNETS, MOST_AUTOCONFIGURED = 100, 4  # of one network
 MOST_PORTS_CHANGED = 1000  # by one request, as SLAAC subnets come or go
@@ -105,15 +105,15 @@ def _parsed(fields: Fields) -> Fields:
     def address(field: str, text: str) -> str:
         return str(parse_address(field, text))
 
-    def route(field: str, given: Fields) -> StaticRoute:
-        destination = parse_prefix(field, given["destination"])
-        return StaticRoute(str(destination), address(field, given["nexthop"]))
-
     def pool(field: str, given: Fields) -> AllocationPool:
         return AllocationPool(address(field, given["start"]), address(field, given["end"]))
 
     parsed = dict(fields)
-    lists: Fields = {"dns_nameservers": address, "host_routes": route, "allocation_pools": pool}
+    lists: Fields = {
+        "dns_nameservers": address,
+        "host_routes": parse_route,
+        "allocation_pools": pool,
+    }
     for field, value in fields.items():
         if field in lists and (value is not None or field != "allocation_pools"):
             parsed[field] = tuple(lists[field](field, each) for each in value or ())

@@ -1,9 +1,11 @@
 """Subnets, and the pools that their prefixes may come from."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
 
+from hostler.model.networking.addresses import parse_address, parse_prefix
 from hostler.model.networking.resources import Resource
 
 
@@ -21,6 +23,11 @@ class AllocationPool(Struct, frozen=True):
 class StaticRoute(Struct, frozen=True):
     destination: str
     nexthop: str
+
+
+def parse_route(field: str, given: Mapping[str, str]) -> StaticRoute:
+    destination = parse_prefix(field, given["destination"])
+    return StaticRoute(str(destination), str(parse_address(field, given["nexthop"])))
 
 
 class Subnet(Resource, frozen=True, kw_only=True):

@@ -205,6 +205,10 @@ def _networking(api):
     names["subnet_id"] = made("subnet", ip_version=4, cidr="10.0.0.0/24", **on)
     names["port_id"] = made("port", **on)
     names["empty_subnet"] = made("subnet", ip_version=4, cidr="10.0.1.0/24", **on)
+    group = names["security_group_id"] = made("security_group", name="web")
+    names["security_group_rule_id"] = made(
+        "security_group_rule", security_group_id=group, direction="ingress"
+    )
     return names
 
 
