@@ -209,6 +209,13 @@ def _networking(api):
     names["security_group_rule_id"] = made(
         "security_group_rule", security_group_id=group, direction="ingress"
     )
+    public = made("network", client=api.admin, name="public", **{"router:external": True})
+    made("subnet", client=api.admin, network_id=public, ip_version=4, cidr="203.0.113.0/24")
+    router = made("router", external_gateway_info={"network_id": public})
+    interface = {"subnet_id": names["subnet_id"]}
+    api.member.network("PUT", f"/routers/{router}/add_router_interface", interface)
+    names |= {"external_network": public, "router_id": router, "empty_router": made("router")}
+    names["floatingip_id"] = made("floatingip", floating_network_id=public)
     return names
 
 
