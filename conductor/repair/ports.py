@@ -5,7 +5,7 @@ from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 
 from msgspec.structs import replace
 
-from conductor.networking.security_groups import default_group_id
+from conductor.networking.default_groups import default_group_id
 from conductor.repair.networking import require_free
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from hostler.ledger.networking import declared, ports, resources, server_ports

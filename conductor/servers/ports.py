@@ -7,8 +7,8 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 
 from conductor.networking.allocation import IpRequest, Offer, PortAllocator, PortRequest
+from conductor.networking.default_groups import default_group_id
 from conductor.networking.room import Room
-from conductor.networking.security_groups import default_group_id
 from conductor.servers.networks import Joining, WantedPorts, port_in_use
 from hostler.ledger.networking import resources
 from hostler.ledger.session import Transaction
