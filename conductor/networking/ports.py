@@ -244,7 +244,7 @@ PORTS = Kind(
     update=_update,
     delete=_delete,
     details=_details,
-    shared=lambda context, db: [port_search.on_networks_of(context.caller.project_id)],
+    shared=lambda context, db: port_search.on_networks_of(db, context.caller.project_id),
     co_owner=_network_owner,
     conditions={
         "fixed_ips": _with_fixed_ip,

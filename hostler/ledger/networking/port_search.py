@@ -13,17 +13,18 @@ from hostler.ledger.schema.networking import (
     ports,
     subnets,
 )
-from hostler.ledger.session import Condition
+from hostler.ledger.session import Condition, Reader
 from hostler.model.networking.addresses import Address, number_of
 from hostler.model.networking.ports import FLOATING_IP
 
+_NETWORK_IDS = sa.select(networks.c.id).where(networks.c.project_id == sa.bindparam("project"))
 _SCOPES = sa.union_all(sa.select(networks.c.id), sa.select(sa.literal(""))).subquery()
 
 
-def on_networks_of(project_id: str) -> Condition:
-    """Other projects' ports on them."""
-    own = sa.select(networks.c.id).where(networks.c.project_id == project_id)
-    return ports.c.network_id.in_(own) & (ports.c.project_id != project_id)
+def on_networks_of(db: Reader, project_id: str) -> list[Condition]:
+    """The project's own ports meet it too, or a search would pass them all to fill a page."""
+    own = db.scalars(_NETWORK_IDS, project=project_id)
+    return [ports.c.network_id.in_(own)] if own else []
 
 
 def in_groups(group_ids: Collection[str]) -> Condition:
