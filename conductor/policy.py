@@ -80,6 +80,11 @@ _ABOUT_A_USER = re.compile(
 _ABOUT_A_PROJECT = re.compile(
     r"identity:((get|update|delete)_project|\w+_project_tags?|\w+_grants?)"
 )
+# These of Neutron's are asked about the owner of the network or of the group, and others are not.
+_ABOUT_A_PARENT = {
+    "network:project_id": re.compile(r"\w+_subnet(:.+)?|(create|update)_port:(?!tags).+"),
+    "security_group:project_id": re.compile(r"\w+_security_group_rule(:.+)?"),
+}
 
 
 class Policy:
@@ -119,5 +124,8 @@ class Policy:
             target["target.user.id"] = target_user_id
         if _ABOUT_A_PROJECT.fullmatch(rule):
             target["target.project.id"] = target_project_id
+        target |= {
+            key: target_project_id for key, of in _ABOUT_A_PARENT.items() if of.fullmatch(rule)
+        }
         credentials = {"roles": sorted(roles), "project_id": project_id, "user_id": user_id}
         return bool(self._enforcer.enforce(rule, target, credentials))

@@ -158,6 +158,8 @@ class Collection(Generic[R]):
             raise bad_field(f"{self.key}.tenant_id", "the same as project_id")
         if "tags" in wanted:
             wanted["tags"] = tuple(sorted(set(wanted["tags"])))
+        if wanted.get("tags"):
+            request.require(f"create_{self.key}:tags", wanted["project_id"])
         for field, rule in self._set_rules["create"].items():
             # To give what it would be anyway needs no right.
             if field in wanted and (wanted[field] or None) != self._defaults.get(field):

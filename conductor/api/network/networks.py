@@ -6,7 +6,7 @@ from conductor.api.framework import fields
 from conductor.api.network.attributes import NAME, Attribute
 from conductor.api.network.collection import Collection
 from conductor.networking.networks import NETWORKS
-from conductor.policy import ADMIN
+from conductor.policy import ADMIN, MEMBER
 from hostler.model.networking.networks import NetworkType
 
 _TYPE = fields.choice(NetworkType.GENEVE, NetworkType.FLAT, NetworkType.VLAN)
@@ -28,7 +28,7 @@ COLLECTION = Collection(
         Attribute("status", constant="ACTIVE"),
         Attribute("subnets"),
         Attribute("mtu", fields.nullable(fields.integer(0, 65535))),
-        Attribute("port_security_enabled", fields.BOOLEAN),
+        Attribute("port_security_enabled", fields.BOOLEAN, set_by=MEMBER),
         Attribute("shared", fields.BOOLEAN, set_by=ADMIN),
         Attribute("router:external", fields.BOOLEAN, field="external", set_by=ADMIN),
         Attribute("is_default", fields.BOOLEAN, set_by=ADMIN),

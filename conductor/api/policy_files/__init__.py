@@ -1,4 +1,4 @@
-"""The operator's policy files: Hostler's own, and those that were Nova's, Glance's or Keystone's.
+"""The operator's policy files: Hostler's own, and those that were an OpenStack service's.
 
 oslo.policy passes over a name that it does not know, and reads a check that it cannot parse as
 "never". Here both are refused, with their line.
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
-import conductor.api.routes  # noqa: F401 (it defines the rules)
 from conductor.api.policy_files import names, translation
 from conductor.api.policy_files.syntax import PolicyFile, Rule, named_in, syntax_problem
 from conductor.policy import ANY, DEFAULTS, IS_ADMIN, PUBLIC, Policy, Service, service_of
@@ -19,7 +18,6 @@ from hostler.model.identity import Caller
 from hostler.runtime.text import suggestion
 
 MOST_DEPTH = 8  # of rules that name rules
-_USUAL_NAMES = {"owner", "admin_or_owner", "admin_api", "default"}  # that anyone might choose
 
 
 class Overrides(NamedTuple):
@@ -36,7 +34,7 @@ def read_overrides(conf: ConfigOpts) -> Overrides:
     }
     for file in files:
         file.rules = {
-            name: Rule(translation.about_its_member(name, check), line)
+            name: Rule(translation.as_asked_here(name, check), line)
             for name, (check, line) in file.rules.items()
         }
     spoken = {file: {service} if service else _speakers(file) for file, service in files.items()}
@@ -86,14 +84,15 @@ def _across_projects(checks: Mapping[str, str]) -> Iterator[str]:
     if wide := [name for name in kept if any(allows(each, name, ANY, ANY) for each in others)]:
         yield (
             f"The policy file opens other projects' things to more than admins: {', '.join(wide)}. "
-            "If it was Nova's or Glance's, name it in nova_policy_file or glance_policy_file."
+            "If it was Nova's, Glance's or Neutron's, name it in nova_policy_file, "
+            "glance_policy_file or neutron_policy_file."
         )
 
 
 def _speakers(file: PolicyFile) -> set[Service]:
     """The services in whose words it is written. A file in Hostler's own words has none."""
     used = _used(file.rules)
-    own = used & file.rules.keys() & _USUAL_NAMES
+    own = used & file.rules.keys() & names.USUAL_NAMES
     known = names.of_openstack() - own - DEFAULTS.keys()
     borrows = any(
         name in known or translation.is_borrowed(rule.check) for name, rule in file.rules.items()
@@ -148,8 +147,8 @@ def _check(
         yield f"these rules guard nothing that Hostler serves: {', '.join(idle)}."
     if guessed:
         yield (
-            "checks of an image's visibility or members, or of the role being given, never pass "
-            f"in these rules: {', '.join(guessed)}."
+            "checks of a resource's fields, of an image's members or of the role being given "
+            f"never pass in these rules: {', '.join(guessed)}."
         )
 
 
@@ -167,7 +166,7 @@ def _problems(name: str, checks: Mapping[str, str], uses: Mapping[str, set[str]]
     elif "not" in translation.reworded(checks[name]).lower().replace("(", " ").split() and any(
         translation.is_guessed(checks.get(each, "")) for each in {name} | _reached({name}, uses)
     ):
-        yield f"{name} has 'not' beside a check of a visibility, an image's member or a role's name"
+        yield f"{name} has 'not' beside a check of a field, an image's member or a role's name"
 
 
 def _reached(start: set[str], uses: Mapping[str, set[str]]) -> set[str]:

@@ -17,6 +17,7 @@ MOST_WORDS = 200  # in one rule, brackets included
 _OPERATORS = ("and", "or", "not")
 _CHECK = re.compile(
     r"[@!]|(role|rule):[^%()'\"]+|(project|user)_id:(%\((\2_id|target\.\2\.id)\)s|[\w.-]+)"
+    r"|project_id:%\((network|security_group):project_id\)s"
 )
 _CHECKS = (
     "@, !, role:NAME, rule:NAME, is_admin:True, project_id:%(project_id)s, user_id:%(user_id)s"

@@ -1,4 +1,4 @@
-"""Rules of Nova, Glance or Keystone in Hostler's words, allowing no more than they did there."""
+"""Rules of OpenStack's services in Hostler's words, allowing no more than they did there."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -33,11 +33,19 @@ _EQUIVALENTS = [
         r"token\.project\.domain\.id:%\(target\.domain\.id\)s": "@",
         r"project_id:%\(owner\)s": OWN_PROJECT,
         r"user_id:%\(target\.token\.user_id\)s": "user_id:%(target.user.id)s",
+        r"tenant_id:%\(tenant_id\)s": OWN_PROJECT,
+        r"tenant_id:%\(network:tenant_id\)s": "project_id:%(network:project_id)s",
+        r"tenant_id:%\(security_group:tenant_id\)s": "project_id:%(security_group:project_id)s",
+        # The rules that have these are asked only when they hold.
+        r"field:rbac_policy:target_(tenant|project)=\*|field:port:device_owner=~\^network:": "@",
         _SEES_IMAGE: "@",  # an image that the caller cannot see is not found in the first place
     }.items()
 ]
 # Checks of what a rule is not told here. They are read as "never".
-_GUESSED = _phrase(r"'[\w-]+':%\((visibility|target\.role\.name)\)s|project_id:%\(member_id\)s")
+_GUESSED = _phrase(
+    r"'[\w-]+':%\((visibility|target\.role\.name)\)s|project_id:%\(member_id\)s"
+    r"|field:(?!rbac_policy:|port:device_owner)[\w:]+=\w+|\w+_id:%\(ext_parent:\w+\)s"
+)
 _RULE = re.compile(r"(?<![^\s(])rule:([^\s()]+)")
 _ROLES = ("manager", "member", "reader")
 
@@ -46,8 +54,12 @@ def reworded(check: str) -> str:
     return _GUESSED.sub("!", _with_equivalents(check)) or "@"
 
 
-def about_its_member(name: str, check: str) -> str:
-    """Here a rule for an image's members is asked about the member's own project."""
+def as_asked_here(name: str, check: str) -> str:
+    """For the rules that Hostler asks about another project than their service did."""
+    if name == "create_port" and {"network_owner", "shared"} <= set(named_in(check, "rule")):
+        # Only a network that is the project's own or shared takes its ports.
+        return _phrase("rule:(network_owner|shared)").sub(OWN_PROJECT, check)
+    # A rule for an image's members is asked about the member's own project.
     return check.replace("%(member_id)s", "%(owner)s") if name in names.OF_MEMBERS else check
 
 
@@ -67,7 +79,7 @@ def _with_equivalents(check: str) -> str:
 
 def has_effect(name: str, written: Collection[str], used: Collection[str]) -> bool:
     """Whether it changes who may call a route, even if no other rule of the file names it."""
-    if name in ("admin_api", "admin_or_owner"):
+    if name in ("admin_api", "admin_only", "admin_or_owner"):
         return name not in used
     if name == "default":
         return any(names.speaker(each) is Service.GLANCE for each in written)
@@ -124,12 +136,18 @@ def _inherited(
 
     if service is Service.NOVA:
         rules |= {f"project_{r}_or_admin": f"rule:project_{r}_api or {ADMIN}" for r in _ROLES}
-        # They were the defaults of Nova's routes, before there were members and readers.
+    if for_admins := {Service.NOVA: "admin_api", Service.NEUTRON: "admin_only"}.get(service):
+        # They were the defaults of its routes, before there were members and readers.
         for name in routes:
             is_for_admins = rules[name].startswith((ADMIN, "rule:project_manager_or_admin"))
-            narrow("admin_api" if is_for_admins else "admin_or_owner", name)
+            narrow(for_admins if is_for_admins else "admin_or_owner", name)
     elif service is Service.GLANCE:
         narrow("default", *routes)
+    for verb in "create", "update":
+        # Here it guards only the target `*`. A check that makes no such exception is for any.
+        check = written.get(target := f"{verb}_rbac_policy:target_tenant", "")
+        if "rule:restrict_wildcard" not in check and "not @" not in check:
+            narrow(target, f"{verb}_rbac_policy")
     for name in written:
         rules |= {heir: f"rule:{name}" for heir in names.heirs(name) if heir in rules}
     for name in written:
@@ -142,7 +160,7 @@ def _both(first: str, second: str) -> str:
 
 
 def _qualified(service: Service, rules: Mapping[str, str], wanted: list[str]) -> dict[str, str]:
-    """Nova and Keystone each have an `admin_or_owner`, and all three a `context_is_admin`."""
+    """Nova and Keystone each have an `admin_or_owner`, and all have a `context_is_admin`."""
 
     def is_route(name: str) -> bool:
         return name in DEFAULTS and not names.is_common(name)

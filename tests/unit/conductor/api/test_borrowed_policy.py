@@ -1,11 +1,11 @@
-"""Policy files that were Nova's, Glance's or Keystone's allow no more than they did there."""
+"""Policy files that were an OpenStack service's allow no more than they did there."""
 
 import pytest
 import yaml
 
 from conductor.api import policy as command
 from conductor.api.policy_files import read_overrides
-from conductor.policy import ANY, DEFAULTS, PUBLIC, Policy
+from conductor.policy import ANY, DEFAULTS, PUBLIC, Policy, Service
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
 from hostler.model.identity import Caller
@@ -193,9 +193,71 @@ def test_three_files_keep_their_own_words(decider):
     ]
 
 
+@pytest.mark.parametrize(
+    ("rules", "allowed", "refused"),
+    [
+        ({"get_port": ""}, ("x", "get_port"), (MEMBER, "get_port", "theirs")),
+        (
+            {"context_is_admin": "role:netops"},
+            ("netops", "create_network:shared"),
+            ("netops", HOSTS),
+        ),
+        (
+            {
+                "get_network": "rule:admin_or_owner or rule:shared",
+                "shared": "field:networks:shared=True",
+            },
+            ("x", "get_network"),
+            ("x", "get_network", "theirs"),
+        ),
+        (
+            {"owner": "tenant_id:%(tenant_id)s", "update_port": "rule:owner and role:a"},
+            ("a", "update_port"),
+            (MEMBER, "update_port"),
+        ),
+        (
+            dict.fromkeys(("create_subnet", "delete_port"), "rule:network_owner"),
+            ("x", "create_subnet"),
+            (MEMBER, "delete_port"),
+        ),
+        (
+            {"create_port": "role:a and rule:network_owner or role:a and rule:shared"},
+            ("a", "create_port"),
+            (MEMBER, "create_port"),
+        ),
+        ({"admin_only": "role:root"}, (f"{ADMIN} root", "update_quota"), (ADMIN, "update_quota")),
+        ({"update_ports_tags": "role:a"}, ("a", "update_port:tags"), (MEMBER, "update_port:tags")),
+        (
+            {"create_port:fixed_ips": "rule:admin_only"},
+            (MEMBER, "create_port"),
+            (MEMBER, "create_port:fixed_ips:ip_address"),
+        ),
+        (
+            {"create_rbac_policy:target_tenant": "not field:rbac_policy:target_tenant=*"},
+            (MEMBER, "create_rbac_policy"),
+            (MEMBER, "create_rbac_policy:target_tenant"),
+        ),
+        (
+            {"create_rbac_policy:target_tenant": "rule:admin_only", "get_trunk": ""},
+            (ADMIN, "create_rbac_policy"),
+            (MEMBER, "create_rbac_policy"),
+        ),
+    ],
+)
+def test_a_file_of_neutrons_means_what_it_did_there(decider, rules, allowed, refused):
+    allows = decider(neutron_policy_file=rules)
+    assert allows(*allowed)
+    assert not allows(*refused)
+
+
+def test_a_helper_with_one_of_neutrons_usual_names_is_the_files_own(decider):
+    allows = decider(policy_file={"admin_only": "role:auditor", SHOW: "rule:admin_only"})
+    assert allows("auditor", SHOW, "theirs")
+
+
 def test_files_that_set_nothing_change_nothing(decider):
     plain = decider()
-    borrowed = decider(nova_policy_file={}, glance_policy_file={}, keystone_policy_file={})
+    borrowed = decider(**{f"{service}_policy_file": {} for service in Service})
     for rule in DEFAULTS.keys() - {PUBLIC}:
         for roles in ("", "reader", MEMBER, f"manager {MEMBER}", ADMIN):
             for owner in (("mine", "me"), ("mine", ANY), (ANY, ANY)):
