@@ -25,6 +25,8 @@ from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.service import LeaseTrigger
 from conductor.manager import ConductorManager
 from conductor.moves.confirm_window import ConfirmWindow
+from conductor.ovn.trigger import CHASSIS_SECONDS, POLL_SECONDS, OvnTrigger
+from conductor.ovn.writer import Writer
 from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
 from conductor.repair.run import AutomaticRepair
@@ -174,6 +176,14 @@ def assemble(
         periodic_tasks.append(PeriodicTask(watching, conf.report_interval, liveness.check))
         probe = partial(cell_health.probe, cell, client.ping_broker)
         periodic_tasks.append(PeriodicTask(f"Reaching cell {cell}", cell_health.interval, probe))
+    if conf.ovn.nb_connection:
+        writer = Writer(conf, ledger)
+        ovn = OvnTrigger(ledger, writer)
+        running.callback(ovn.stop)
+        periodic_tasks += [
+            PeriodicTask("Watching OVN's chassis", CHASSIS_SECONDS, writer.watcher.look),
+            PeriodicTask("Writing to OVN", POLL_SECONDS, ovn.wake),
+        ]
     if conf.resize_confirm_window:
         window = ConfirmWindow(conf, ledger, manager.transitions, dispatcher)
         periodic_tasks.append(PeriodicTask("Confirming", window.interval, window.confirm_overdue))

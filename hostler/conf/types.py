@@ -91,6 +91,9 @@ UUID = Checked("a UUID", lambda text: str(uuid.UUID(text)))
 ADDRESS_RANGES = types.List(
     Checked("an address or a range such as 10.0.0.0/24", lambda t: str(ipaddress.ip_network(t)))
 )
+IP_ADDRESSES = types.List(
+    Checked("an IP address", lambda text: str(ipaddress.ip_address(text.replace("%", " "))))
+)
 # Host names become the names of queues and folders.
 HOST_NAME = matching(
     "at most 200 letters, digits, dots, dashes and underscores, starting with a letter or digit",

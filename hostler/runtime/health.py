@@ -30,6 +30,20 @@ class _Failure(NamedTuple):
 
 
 _failures: dict[Hashable, _Failure] = {}  # by reporter
+_warnings: dict[str, str] = {}  # by part
+
+
+def report_warning(part: str, cause: str) -> None:
+    """For what leaves this process fit to serve, so that no load balancer should drop it."""
+    _warnings[part] = cause
+
+
+def clear_warning(part: str) -> None:
+    _warnings.pop(part, None)
+
+
+def warnings() -> dict[str, str]:
+    return dict(_warnings)
 
 
 def report_failure(reporter: Hashable, part: str, cause: str | None = None) -> None:

@@ -77,6 +77,8 @@ def healthcheck(environ: WSGIEnvironment, start: StartResponse) -> list[bytes]:
     """Anyone may ask, so it gives each cause in brief, and leaves the details to the log."""
     failing = health.failing()
     causes = {"causes": health.causes()} if failing else {}
+    if warnings := health.warnings():
+        causes["warnings"] = warnings
     body = json.dumps({"healthy": not failing, "failing": failing, **causes}).encode() + b"\n"
     status = "503 Service Unavailable" if failing else "200 OK"
     return _reply(environ, start, status, "application/json", body)

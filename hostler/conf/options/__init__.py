@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-from hostler.conf.options import api, common, compute, conductor, networking, scheduler
+from hostler.conf.options import api, common, compute, conductor, networking, ovn, scheduler
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT],
@@ -26,6 +26,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "leases": scheduler.LEASES,
     "moves": conductor.MOVES,
     "fencing": conductor.FENCING,
+    "ovn": ovn.OVN,
     "compute": compute.COMPUTE,
     "libvirt": compute.LIBVIRT,
     "simulated": compute.SIMULATED,

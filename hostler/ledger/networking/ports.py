@@ -8,13 +8,14 @@ import sqlalchemy as sa
 from hostler.ledger.engine import bulk
 from hostler.ledger.networking import resources
 from hostler.ledger.records import among, execute_for
-from hostler.ledger.schema.networking import fixed_ips, port_security_groups
+from hostler.ledger.schema.networking import fixed_ips, group_address_pairs, port_security_groups
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.addresses import number_of
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import Port
 
 _FREE_ADDRESSES = fixed_ips.delete().where(among(fixed_ips.c.port_id))
+_DROP_PAIRS = group_address_pairs.delete().where(among(group_address_pairs.c.port_id))
 _LEAVE_GROUP = port_security_groups.delete().filter_by(
     security_group_id=sa.bindparam("group"), port_id=sa.bindparam("port")
 )
@@ -65,7 +66,7 @@ def holder_of(db: Reader, network: Network, address: str) -> str | None:
 
 def unindex(tx: Transaction, port_id: str) -> None:
     """For a repair, which cannot trust the port to name its rows."""
-    for table in fixed_ips, port_security_groups:
+    for table in fixed_ips, port_security_groups, group_address_pairs:
         tx.delete(table, port_id=port_id)
 
 
@@ -86,12 +87,20 @@ def index(tx: Transaction, some: Collection[Port], networks: Mapping[str, Networ
         for port in some
         for group_id in port.security_group_ids
     ]
+    pairs = [
+        {"security_group_id": group_id, "ip_address": address, "port_id": port.id}
+        for port in some
+        for address in sorted({pair.ip_address for pair in port.allowed_address_pairs})
+        for group_id in port.security_group_ids
+    ]
+    bulk.insert(tx, group_address_pairs, pairs)
     bulk.insert(tx, fixed_ips, addresses)
     bulk.insert(tx, port_security_groups, memberships)
 
 
 def _let_go(tx: Transaction, some: Collection[Port]) -> None:
     execute_for(tx, _FREE_ADDRESSES, [port.id for port in some if port.fixed_ips])
+    execute_for(tx, _DROP_PAIRS, [port.id for port in some if port.allowed_address_pairs])
     tx.execute_many(
         _LEAVE_GROUP,
         [{"group": id_, "port": port.id} for port in some for id_ in port.security_group_ids],

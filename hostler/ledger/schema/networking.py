@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from hostler.ledger.columns import Id, Name
 from hostler.ledger.schema.parts import Mark, fields, indexes, key, new_table, required
 from hostler.model.networking.networks import Network, RbacPolicy
+from hostler.model.networking.ovn_status import OvnStatus
 from hostler.model.networking.ports import Port
 from hostler.model.networking.resources import Resource
 from hostler.model.networking.routers import FloatingIp, Router
@@ -64,6 +65,14 @@ port_security_groups = new_table(
     key("port_id", Id),
 )
 
+# For each of those groups, a copy of the port's `allowed_address_pairs`. Few ports have any.
+group_address_pairs = new_table(
+    "group_address_pairs",
+    key("security_group_id", Id),
+    key("ip_address", Id),
+    key("port_id", Id, index=True),
+)
+
 security_groups = new_table("security_groups", *_columns(SecurityGroup))
 
 security_group_rules = new_table(
@@ -86,4 +95,11 @@ networking_usage = new_table(
     key("project_id", Id),
     key("kind", Id),
     required("amount", sa.BigInteger),
+)
+
+ovn_status = new_table(
+    "ovn_status",
+    *fields(
+        OvnStatus, id=key("id", sa.Integer, autoincrement=False), writer_name=Name, problem=Name
+    ),
 )

@@ -53,7 +53,7 @@ def fields(value: type[Struct], by: str = "id", **columns: Any) -> Iterator[sa.C
         if given is None:
             is_choice = isinstance(hint, type) and issubclass(hint, StrEnum)
             given = Choice(hint) if is_choice else Packed(hint)
-        if field.name == by:
+        if field.name == by and not isinstance(given, sa.Column):
             given = key(by, given)
         elif not isinstance(given, sa.Column):
             given = optional(field.name, given, nullable=nullable)

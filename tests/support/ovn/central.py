@@ -38,6 +38,11 @@ class Central:
     def __exit__(self, *_):
         self._held.close()
 
+    @property
+    def options(self):
+        """A conductor's [ovn] section, but for its key and certificates."""
+        return {"nb_connection": self.nb_connection, "sb_connection": self.sb_connection}
+
     def start(self):
         """Start whatever is stopped, with the data that it had."""
         for db in self.sockets:

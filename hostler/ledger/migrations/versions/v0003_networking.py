@@ -151,6 +151,26 @@ def _create_tables() -> None:
     _index("floating_ips", "port_id")
     _index("floating_ips", "router_id")
     _create_table(
+        "group_address_pairs",
+        _key("security_group_id", _ID),
+        _key("ip_address", _ID),
+        _key("port_id", _ID),
+    )
+    _index("group_address_pairs", "port_id")
+    _create_table(
+        "ovn_status",
+        sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
+        _required("writer", _ID),
+        _required("writer_name", _NAME),
+        _required("seen_at", sa.Double()),
+        sa.Column("problem", _NAME),
+        _required("synced_at", sa.Double()),
+        _required("behind", _LONG_TEXT),
+        _required("refused", _LONG_TEXT),
+        _required("backlog", sa.Integer()),
+        _required("full_sync_wanted", sa.Boolean()),
+    )
+    _create_table(
         "networking_usage",
         _key("project_id", _ID),
         _key("kind", _ID),

@@ -1,0 +1,209 @@
+"""Bringing the northbound database to what the ledger says, a batch at a time."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from conductor.ovn import facts as ledger_facts
+from conductor.ovn.backlog import FULL_SYNC, Backlog
+from conductor.ovn.mapping import KINDS, render
+from conductor.ovn.mapping.values import ADDRESS_PAIRS, GATEWAYS, HOST, Facts, Gateways, Rendering
+from conductor.ovn.northbound import Northbound, Outdated
+from conductor.ovn.rows import DHCP_OPTIONS, GATEWAY_CHASSIS, PROJECT, Key, Row
+from hostler.ledger import change_log
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.networking import ovn
+from hostler.ledger.session import Change, Reader
+from hostler.model.errors import Unavailable
+from hostler.model.networking.routers import Router
+from hostler.model.networking.security_groups import SecurityGroup
+from hostler.model.networking.subnets import Subnet
+from hostler.runtime import timeslice
+
+LOG = logging.getLogger(__name__)
+
+BATCH = 100
+_KEYS_PER_READ = 1000
+_RANK = {kind: rank for rank, kind in enumerate(KINDS)}
+
+
+class _Relation:
+    """Which keys each key refers to, and the other way round."""
+
+    def __init__(self) -> None:
+        self.of: dict[Key, tuple[Key, ...]] = {}
+        self.to: defaultdict[Key, set[Key]] = defaultdict(set)
+        self._shared: dict[Key, Key] = {}  # most ports refer to the same few
+
+    def set(self, key: Key, targets: Sequence[Key]) -> None:
+        for target in self.of.pop(key, ()):
+            self.to[target].remove(key)
+            if not self.to[target]:
+                del self.to[target], self._shared[target]
+        if targets:
+            self.of[key] = tuple({self._shared.setdefault(each, each) for each in targets})
+            for target in targets:
+                self.to[target].add(key)
+
+
+class Sync:
+    """It lasts as long as its connection. Each batch is rendered from the ledger as it then is."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        northbound: Northbound,
+        dns_servers: Sequence[str],
+        keep_alive: Callable[[], None],
+    ) -> None:
+        self._ledger, self._northbound = ledger, northbound
+        self._dns_servers, self._keep_alive = dns_servers, keep_alive
+        self._position: tuple[float | None, int] = (None, 0)
+        self._needs, self._follows = _Relation(), _Relation()
+        self._chassis: dict[str, str | None] = {}  # of the hosts that ports are bound to
+        self._gateways: Gateways | None = None
+        self.backlog = Backlog()
+        self.read_at = 0.0  # every earlier change is written, or in the backlog
+        self.refused: dict[Key, str] = {}
+        self.servers: set[str] = set()  # whose ports it has seen to; the caller empties it
+
+    def start_over(self, synced_at: float) -> None:
+        """Queue everything. All that changed before `synced_at` is taken to be in force."""
+        self._northbound.load(self._keep_alive)
+        with self._ledger.snapshot() as db:
+            self._position, self.read_at = ovn.position(db), self._ledger.clock()
+            stored = dict.fromkeys(ledger_facts.all_keys(db))
+        # What is gone goes first, so that no port can join a group that still has a deleted rule.
+        held = timeslice.paced(self._northbound.keys(), 1000)
+        gone = sorted((key for key in held if key not in stored), key=_rank, reverse=True)
+        for start in range(0, len(gone), BATCH):
+            self._write_or_split(dict.fromkeys(gone[start : start + BATCH], synced_at))
+            self._keep_alive()
+        self.backlog.add(FULL_SYNC, timeslice.paced(sorted(stored, key=_rank), 1000), synced_at)
+
+    def follow_log(self) -> bool:
+        """Queue what has changed. False if the log cannot say, after a gap or a restore."""
+        began_at, seen = self._position
+        with self._ledger.snapshot() as db:
+            position, now = ovn.position(db), self._ledger.clock()
+            change = change_log.since(db, seen, position[1]) if position[0] == began_at else None
+            if change is None:
+                return False
+            self._queue(db, self._changed(db, change))
+        self._position, self.read_at = position, now
+        return True
+
+    def use_gateways(self, gateways: Gateways | None) -> None:
+        if gateways != self._gateways:
+            self._gateways = gateways
+            self.backlog.add(FULL_SYNC, self._follows.to.get(GATEWAYS, ()), self.read_at)
+
+    def retry_refused(self) -> None:
+        self.backlog.add(FULL_SYNC, self.refused, self.read_at)
+
+    def write_batch(self) -> None:
+        self._write_or_split(self.backlog.take(BATCH))
+
+    def _changed(self, db: Reader, change: Change) -> set[Key]:
+        keys = {key for key in change.networking if key[0] in _RANK}
+        keys |= {(ADDRESS_PAIRS, id_) for kind, id_ in keys if kind == SecurityGroup.kind}
+        hosts = [name for name in change.hosts if (HOST, name) in self._follows.to]
+        chassis = ovn.chassis_of(db, hosts)
+        renamed = [name for name in hosts if chassis.get(name) != self._chassis.get(name)]
+        self._chassis |= {name: chassis.get(name) for name in renamed}
+        causes = [*keys, *((HOST, name) for name in renamed)]
+        return keys.union(*(self._follows.to.get(key, ()) for key in causes))
+
+    def _queue(self, db: Reader, keys: Collection[Key]) -> None:
+        """What is gone goes first, from the ports upwards, and then the rest from the top down."""
+        listed, owners = list(keys), {}
+        for start in range(0, len(listed), _KEYS_PER_READ):
+            owners |= ledger_facts.owners(db, listed[start : start + _KEYS_PER_READ])
+            timeslice.pause()
+        gone = sorted((key for key in keys if key not in owners), key=_rank, reverse=True)
+        for key in timeslice.paced([*gone, *sorted(owners, key=_rank)]):
+            project_id = owners[key] if key in owners else _project(self._northbound.rows(key))
+            self.backlog.add(project_id, [key], self.read_at)
+
+    def _write_or_split(self, batch: dict[Key, float]) -> None:
+        """A resource that cannot be written is found by halving, and set aside."""
+        try:
+            self._write(batch)
+        except (Unavailable, Outdated):
+            raise
+        except Exception as error:
+            items = list(batch.items())
+            if len(items) > 1:
+                self._write_or_split(dict(items[: len(items) // 2]))
+                self._write_or_split(dict(items[len(items) // 2 :]))
+                return
+            ((key, _),) = items
+            if self.refused.get(key) != str(error):
+                LOG.error("The %s %s cannot be written to OVN: %s", *key, error)
+            self.refused[key] = str(error)
+        timeslice.pause()
+
+    def _write(self, batch: dict[Key, float]) -> None:
+        with self._ledger.snapshot() as db:
+            facts, rendered = self._render(db, batch)
+        timeslice.pause()
+        changed = {k: r.rows for k, r in rendered.items() if self._northbound.differs(k, r.rows)}
+        toggled = [
+            key
+            for key, rows in changed.items()
+            if key[0] == Subnet.kind
+            and _serves_dhcp(rows) != _serves_dhcp(self._northbound.rows(key))
+        ]
+        if changed:
+            self._northbound.write(changed)
+        for key in toggled:  # the one change of a subnet that each of its ports must follow
+            since = min(batch.values())
+            self.backlog.add_first(rendered[key].project_id, self._needs.to.get(key, ()), since)
+        for key, rendering in rendered.items():
+            self._needs.set(key, rendering.needs)
+            self._follows.set(key, rendering.follows)
+            self.refused.pop(key, None)
+        self._chassis = facts.chassis | self._chassis
+        self.servers.update(port.server_id for port in facts.ports.values() if port.server_id)
+
+    def _render(self, db: Reader, keys: Iterable[Key]) -> tuple[Facts, dict[Key, Rendering]]:
+        """These, what they need or have needed, and whatever needs one that is gone."""
+        asked = set(keys)
+        asked.update(need for key in list(asked) for need in self._needs.of.get(key, ()))
+        while True:
+            facts = ledger_facts.read(db, asked)
+            facts.gateways, facts.dns_servers = self._gateways, self._dns_servers
+            facts.scheduled = {
+                id_: scheduled_chassis(self._northbound.rows((Router.kind, id_)))
+                for id_ in facts.routers
+            }
+            rendered: dict[Key, Rendering] = {}
+            waiting = list(asked)
+            while waiting:
+                if (key := waiting.pop()) not in rendered:
+                    rendered[key] = render(facts, key)
+                    waiting += rendered[key].needs
+            gone = [key for key, rendering in rendered.items() if not rendering.rows]
+            orphans = {each for key in gone for each in self._needs.to.get(key, ())} - asked
+            if not orphans:
+                return facts, rendered
+            asked |= orphans
+
+
+def scheduled_chassis(rows: Iterable[Row]) -> list[str]:
+    """Of a router's rows, the best first."""
+    found = [row.columns for row in rows if row.table == GATEWAY_CHASSIS]
+    found.sort(key=lambda columns: -columns.get("priority", 0))
+    return [columns.get("chassis_name", "") for columns in found]
+
+
+def _rank(key: Key) -> int:
+    return _RANK.get(key[0], 0)
+
+
+def _project(rows: list[Row]) -> str:
+    return str(rows[0].columns["external_ids"].get(PROJECT, "")) if rows else ""
+
+
+def _serves_dhcp(rows: Iterable[Row]) -> bool:
+    return any(row.table == DHCP_OPTIONS and "options" in row.columns for row in rows)

@@ -1,0 +1,42 @@
+"""How far OVN has followed the ledger."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+LEASE_SECONDS = 10.0  # for which a conductor that has fallen silent stays the writer
+
+
+class OvnStatus(Struct, frozen=True, kw_only=True):
+    """The conductor that writes to OVN keeps it, and so also keeps its turn."""
+
+    id: int = 1
+    writer: str = ""  # the id of its process
+    writer_name: str = ""
+    seen_at: float = 0.0
+    problem: str | None = None  # that stops all changes. Anyone may be shown it
+    synced_at: float = 0.0  # every earlier change is in OVN, but for those below
+    behind: dict[str, float] = {}  # an earlier time, for each project that has a backlog
+    refused: dict[str, str] = {}  # by id, the kind of each resource that could not be written
+    backlog: int = 0
+    full_sync_wanted: bool = False
+
+    def is_vacant(self, now: float) -> bool:
+        return now - self.seen_at > LEASE_SECONDS
+
+    def outage(self, now: float) -> str | None:
+        return "no conductor is writing to OVN" if self.is_vacant(now) else self.problem
+
+    def synced_for(self, project_id: str) -> float:
+        return self.behind.get(project_id, self.synced_at)
+
+    def why_pending(
+        self, project_id: str, changed_at: float, ids: Iterable[str], now: float
+    ) -> str | None:
+        """Why a change of these resources is not in OVN yet. None if it is."""
+        for id_ in ids:
+            if kind := self.refused.get(id_):
+                return f"OVN has refused {kind} {id_}, and the conductor's log says why"
+        if changed_at < self.synced_for(project_id):
+            return None
+        return self.outage(now) or "it is on its way to OVN"
