@@ -1,6 +1,6 @@
 """Networks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from conductor.context import Context
@@ -11,6 +11,7 @@ from hostler.ledger.networking import floating_ips, networks, resources, subnets
 from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, bad_field
 from hostler.model.networking.networks import ALL_PROJECTS, Access, Network, NetworkType
+from hostler.model.networking.subnets import Subnet
 
 _LEAST_MTU = {4: 68, 6: 1280}  # by IP version
 _IN_USE = {Access.SHARED: "InvalidSharedSetting", Access.EXTERNAL: "ExternalNetworkInUse"}
@@ -46,7 +47,7 @@ def _update(context: Context, tx: Transaction, stored: Network, changes: Fields)
     refuse_if_declared(stored)
     if "mtu" in changes and changes["mtu"] != stored.mtu:
         changes["mtu"] = _checked_mtu(context, stored.network_type, changes["mtu"])
-        _check_mtu_suits_subnets(tx, stored, changes["mtu"])
+        check_mtu_suits(resources.subnets.having(tx, "network_id", [stored.id]), changes["mtu"])
     if changes.get("external") is False:
         changes.setdefault("is_default", False)
     _check_default(tx, stored.revised(tx.now, **changes))
@@ -90,10 +91,10 @@ def _checked_mtu(context: Context, network_type: NetworkType, mtu: int | None) -
     return mtu or most
 
 
-def _check_mtu_suits_subnets(db: Reader, network: Network, mtu: int) -> None:
-    for subnet in resources.subnets.having(db, "network_id", [network.id]):
+def check_mtu_suits(some: Iterable[Subnet], mtu: int) -> None:
+    for subnet in some:
         if mtu < (least := _LEAST_MTU[subnet.ip_version]):
-            message = f"The IPv{subnet.ip_version} subnet {subnet.id} needs an MTU of {least}."
+            message = f"The IPv{subnet.ip_version} subnet {subnet.cidr} needs an MTU of {least}."
             raise Conflict(message).named("NetworkMTUSubnetConflict")
 
 

@@ -101,9 +101,15 @@ def check(context: Context, db: Reader, network: Network, before: Port, after: P
 
 
 def _check_declared(network: Network, port: Port) -> None:
-    for name in ("port_security_enabled", "allowed_address_pairs", "extra_dhcp_opts"):
-        if getattr(port, name):
-            raise Invalid(f"{name}: the network {network.name} is a bridge, and has no such thing.")
+    """A bridge cannot enforce these, and a host's filter knows only a port's fixed IPs."""
+    for name, is_asked, wanted in (
+        ("admin_state_up", not port.admin_state_up, "true"),
+        ("port_security_enabled", port.port_security_enabled, "false"),
+        ("allowed_address_pairs", port.allowed_address_pairs, "empty"),
+        ("extra_dhcp_opts", port.extra_dhcp_opts, "empty"),
+    ):
+        if is_asked:
+            raise bad_field(name, f"{wanted}, since the network {network.name} is a bridge")
 
 
 def _check_security(before: Port, after: Port) -> None:

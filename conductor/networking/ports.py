@@ -27,6 +27,7 @@ from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import FLOATING_IP, FixedIp, Port
 
 MOST_FIXED_IPS_AT_ONCE = 1000  # that a bulk create names
+MOST_SUBSTRINGS = 10  # in a search, which tries each on every port
 
 # What a port's device relies on.
 _OF_ANY_DEVICE = ("mac_address", "device_id", "device_owner", "host")
@@ -233,6 +234,8 @@ def _with_fixed_ip(context: Context, texts: Sequence[str]) -> Condition:
     subnet_ids, addresses, substrings = values.values()
     if not all(re.fullmatch("[0-9a-f:.]{1,45}", text) for text in substrings):
         raise bad_parameter("fixed_ips", "a part of an IP address after ip_address_substr=")
+    if len(substrings) > MOST_SUBSTRINGS:
+        raise bad_parameter("fixed_ips", f"given with at most {MOST_SUBSTRINGS} substrings")
     parsed = [parse_address("fixed_ips", text) for text in addresses]
     return port_search.with_fixed_ip(subnet_ids, parsed, substrings)
 

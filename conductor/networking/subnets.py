@@ -8,7 +8,7 @@ from conductor.context import Context
 from conductor.networking import common, subnet_checks, subnet_pools
 from conductor.networking.allocation import autoconfigured_ip
 from conductor.networking.common import Fields, Kind
-from conductor.networking.networks import NETWORKS, refuse_if_declared
+from conductor.networking.networks import NETWORKS, check_mtu_suits, refuse_if_declared
 from hostler.ledger.networking import bindings, networks, ports, resources, subnets
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, bad_field
@@ -32,6 +32,7 @@ def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Sub
             fields["allocation_pools"] = subnet_checks.default_pools(cidr, fields["gateway_ip"])
         subnet = Subnet(cidr=str(cidr), **fields)
         subnet_checks.check(subnet)
+        check_mtu_suits([subnet], network.mtu)
         _check_neighbours(tx, subnet)
         resources.subnets.add(tx, [subnet])
         common.revise(tx, resources.networks, network)

@@ -59,5 +59,7 @@ def with_fixed_ip(
         conditions.append(sa.exists().where(fixed_ips.c.port_id == ports.c.id, *on_subnets))
     if substrings:
         pattern = '"ip_address":"[^"]*(' + "|".join(substrings).replace(".", "[.]") + ")"
-        conditions.append(sa.type_coerce(ports.c.fixed_ips, sa.Text).regexp_match(pattern))
+        packed = sa.type_coerce(ports.c.fixed_ips, sa.Text)
+        # The first is far cheaper, but also looks in the ids of subnets.
+        conditions += [sa.or_(*map(packed.contains, substrings)), packed.regexp_match(pattern)]
     return sa.and_(*conditions)

@@ -237,6 +237,7 @@ def test_a_port_on_a_declared_network_has_no_port_security(make_api):
     groups = new_port(api.admin, new_network(api.admin))["security_groups"]
     for name, value, words in [
         ("security_groups", groups, "must have port security"),
+        ("admin_state_up", False, "admin_state_up"),
         ("port_security_enabled", True, "port_security_enabled"),
         ("allowed_address_pairs", PAIRS, "allowed_address_pairs"),
         ("extra_dhcp_opts", [{"opt_name": "mtu", "opt_value": "1400"}], "extra_dhcp_opts"),

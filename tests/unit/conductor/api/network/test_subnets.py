@@ -141,6 +141,11 @@ def test_one_request_changes_only_so_many_ports(api, monkeypatch):
     assert delete(api.member, "subnet", subnet).status == 409
 
 
+def test_an_ipv6_subnet_needs_a_large_enough_mtu(api):
+    network = new_network(api.member, "10.0.0.0/24", mtu=1279)
+    assert "MTU of 1280" in add_subnet(api.member, network, "fd00::/64").message
+
+
 def test_a_network_has_only_so_many_slaac_subnets(api):
     network = new_network(api.member)
     statuses = [add_subnet(api.member, network, f"fd0{n}::/64", **SLAAC).status for n in range(5)]
