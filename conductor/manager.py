@@ -15,6 +15,7 @@ from conductor.plans.service import PlanService
 from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
 from conductor.servers.admin_passwords import AdminPasswords
+from conductor.servers.interfaces import InterfaceService
 from conductor.servers.service import ServerService
 from conductor.servers.shelving import ShelvingService
 from conductor.servers.snapshots import SnapshotService
@@ -42,6 +43,7 @@ class ConductorManager:
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
         self.shelving = ShelvingService(conf, ledger, transitions, dispatcher, store, random)
+        self.interfaces = InterfaceService(conf, ledger, transitions, dispatcher, random)
         self.group_members = GroupMemberService(conf, ledger, dispatcher)
         self.hosts = HostService(ledger, transitions, dispatcher)
         self.leases = LeaseService(ledger, transitions, dispatcher)

@@ -13,8 +13,8 @@ from conductor.api.framework.routes import Api, Route
 
 _NOT_IN_COMPUTE = {
     "virtual networks": (
-        "os-interface os-virtual-interfaces os-fixed-ips os-floating-ips os-floating-ip-pools "
-        "os-floating-ips-bulk os-floating-ip-dns os-fping os-cloudpipe addFixedIp removeFixedIp "
+        "os-virtual-interfaces os-fixed-ips os-floating-ips os-floating-ip-pools "
+        "os-floating-ips-bulk os-floating-ip-dns os-fping os-cloudpipe "
         "addFloatingIp removeFloatingIp resetNetwork injectNetworkInfo"
     ),
     "security groups": (

@@ -13,6 +13,7 @@ from hostler.model.moves import MoveKind
 from hostler.model.servers import (
     GUEST_STATES,
     LIVE_STATES,
+    PLUGGING_TASKS,
     SHELVED_STATES,
     Action,
     Server,
@@ -225,6 +226,18 @@ TASKS = MOVE_TASKS | {
         "start it",
         after_reboot=Task.UNSHELVING,
     ),
+    Task.ATTACHING: TaskRow(
+        Operation.ATTACH_INTERFACE,
+        "attaching_interface",
+        "compute_attach_interface",
+        "attach an interface to it",
+    ),
+    Task.DETACHING: TaskRow(
+        Operation.DETACH_INTERFACE,
+        "detaching_interface",
+        "compute_detach_interface",
+        "detach an interface from it",
+    ),
     Task.REQUEUEING: TaskRow(
         Operation.DESTROY,
         "requeueing",
@@ -342,7 +355,7 @@ MOVES = {
         Action.EVACUATE,
         Task.MOVE_SCHEDULING,
         GUEST_STATES | {State.RESCUED, State.ERROR},
-        interrupts=POWER_TASKS | {Task.REBUILDING},
+        interrupts=POWER_TASKS | {Task.REBUILDING, *PLUGGING_TASKS},
         role="admin",
         destroys_disks=True,
         operation="evacuate",
@@ -396,6 +409,23 @@ UNSHELVE = ActionRow(
     Task.UNSHELVING,
     SHELVED_STATES,
     operation="unshelve",
+)
+_PLUGGABLE = _SETTLED | {State.PAUSED, State.SHELVED_OFFLOADED}
+ATTACH = ActionRow(
+    "interfaceAttachment",
+    "os-attach-interfaces:create",
+    Action.ATTACH_INTERFACE,
+    Task.ATTACHING,
+    _PLUGGABLE,
+    operation="attach an interface to",
+)
+DETACH = ActionRow(
+    "interfaceAttachment",
+    "os-attach-interfaces:delete",
+    Action.DETACH_INTERFACE,
+    Task.DETACHING,
+    _PLUGGABLE,
+    operation="detach an interface from",
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Set
 from msgspec import Struct
 
 from hostler.model.allocations import Claim
+from hostler.model.guest_specs import Nic
 from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.images import Image
@@ -106,6 +107,18 @@ class OffloadRequested(Event, frozen=True):
 
 class UnshelveRequested(Event, frozen=True):
     spec: Spec  # with the zone and the host that it is to go to
+    caller: Caller
+    by_admin: bool = False
+
+
+class AttachRequested(Event, frozen=True):
+    nic: Nic  # of a port that the server has been given
+    caller: Caller
+    by_admin: bool = False
+
+
+class DetachRequested(Event, frozen=True):
+    port_id: str
     caller: Caller
     by_admin: bool = False
 

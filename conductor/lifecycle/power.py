@@ -6,7 +6,7 @@ from conductor.lifecycle import common, extra_disk
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.guests import Power, ServerResult
-from hostler.model.servers import Action, ActionEvent, Server, State, Task
+from hostler.model.servers import PLUGGING_TASKS, Action, ActionEvent, Server, State, Task
 
 _SAVING = (Task.SNAPSHOTTING, Task.BACKING_UP)  # neither may keep a guest from starting again
 _HOST_REBOOTED = "It was cut short by a reboot of the host."
@@ -63,8 +63,8 @@ _ENDING = (Task.STOPPING, Task.SAVING)
 
 
 def is_busy(server: Server) -> bool:
-    """Its disks are being made or moved, so its preemption has to wait."""
-    return server.move is not None or server.task in _UNINTERRUPTIBLE
+    """Its disks are being made or moved, or its NICs changed, so its preemption has to wait."""
+    return server.move is not None or server.task in (*_UNINTERRUPTIBLE, *PLUGGING_TASKS)
 
 
 def stays_saved(server: Server) -> bool:

@@ -12,6 +12,7 @@ from conductor.lifecycle import (
     delete,
     events,
     extra_disk,
+    interfaces,
     power,
     rescue,
     reset,
@@ -25,7 +26,15 @@ from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves import table as moving
 from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, Power, ServerResult
-from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
+from hostler.model.servers import (
+    PLUGGING_TASKS,
+    PROJECT_DISABLED,
+    Action,
+    ActionEvent,
+    Server,
+    State,
+    Task,
+)
 
 
 class _Row(NamedTuple):
@@ -56,6 +65,9 @@ _TABLE |= {
     Task.SHELVING_IMAGE: _Row(shelving.saved, shelving.save_timed_out, power.unanswered),
     Task.OFFLOADING: _Row(shelving.offloaded, wait, shelving.leave_host),
     Task.UNSHELVING: _Row(shelving.started, wait, power.unanswered),
+    # Only its host can say whether the guest has the NIC. An evacuation need not wait for that.
+    Task.ATTACHING: _Row(interfaces.attached, interfaces.attach_timed_out, wait),
+    Task.DETACHING: _Row(interfaces.detached, wait, wait),
 }
 _UNSHELVE_SPAWNS = _Row(shelving.spawned, shelving.spawn_timed_out, shelving.spawn_forced_down)
 
@@ -120,8 +132,14 @@ def _step(server: Server, event: Event, ctx: Context) -> Transition:
             return shelving.offload(server, event, ctx)
         case events.UnshelveRequested():
             return shelving.unshelve(server, event, ctx)
+        case events.AttachRequested():
+            return interfaces.attach(server, event, ctx)
+        case events.DetachRequested():
+            return interfaces.detach(server, event, ctx)
         case events.Blocked(by_image):
             return build.blocked(server, by_image or PROJECT_DISABLED, ctx)
+        case events.HostRebooted(seen) if server.task in PLUGGING_TASKS:
+            return interfaces.host_rebooted(server, seen, ctx)
         case events.HostRebooted(seen, request_id):
             return power.host_rebooted(server, seen, request_id, ctx)
         case events.Preempted(requeue=True) if not common.is_deleting(server):

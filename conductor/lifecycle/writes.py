@@ -36,6 +36,7 @@ class Writes:
         self._stored: dict[str, Server] = {}  # as they were before their first step
         self._rebuilt: dict[str, Server] = {}
         self._relabelled: dict[str, Server] = {}
+        self._replugged: set[str] = set()
         self._moved: dict[str, Server] = {}
         self._snapshotted: dict[str, Server] = {}
         self._ended_images: list[str] = []
@@ -72,6 +73,8 @@ class Writes:
             self._ended_images += [before.snapshot.image_id] if before.snapshot else []
         if server.labels is not before.labels:
             self._relabelled[server.id] = server
+        if server.nics is not before.nics or server.plugged_port_id != before.plugged_port_id:
+            self._replugged.add(server.id)
         for effect in step.effects:
             match effect:
                 case ActionEvent():
@@ -104,6 +107,8 @@ class Writes:
         servers.save_rebuilds(tx, self._rebuilt.values())
         for server in self._relabelled.values():
             servers.save_labels(tx, server)
+        for id_ in sorted(self._replugged):
+            server_ports.save_plugged(tx, self._stored[id_], self._servers[id_])
         if self._moved:
             moves.save(tx, self._moved.values(), self._ended)
         if self._snapshotted:

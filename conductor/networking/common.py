@@ -7,7 +7,7 @@ What is left is the resource's own work, which its `Kind` names.
 import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -35,6 +35,8 @@ class Kind(Generic[R]):
     # It stores and returns the revised resource. None will do if the changes need no checks.
     update: Callable[[Context, Transaction, R, Fields], R] | None = None
     delete: Callable[[Context, Transaction, R], None]
+    # Before a delete, with no transaction open, since it may wait for a host. Whether it had to.
+    detach: Callable[[Context, R], bool] | None = None
     # By id, what is shown of each besides its fields, or in their place.
     details: Callable[[Context, Reader, Sequence[R]], Mapping[str, Mapping[str, Any]]] | None = None
     # The caller also sees other projects' rows that meet any of these.
@@ -144,6 +146,13 @@ def update(
 
 
 def delete(context: Context, kind: Kind[R], id_: str, revision: int | None) -> None:
+    if kind.detach:
+        with read(context) as db:
+            stored = _at_revision(authorized(context, db, kind, id_), revision)
+        if kind.detach(context, stored):  # so it has been revised, or is gone
+            with suppress(NotFound), changing(context, kind, id_) as (tx, stored):
+                kind.delete(context, tx, stored)
+            return
     with changing(context, kind, id_, revision) as (tx, stored):
         kind.delete(context, tx, stored)
 
@@ -170,12 +179,15 @@ def changing(
 ) -> Iterator[tuple[Transaction, R]]:
     """A transaction, and the resource that the caller may change in it."""
     with transaction(context) as tx:
-        stored = authorized(context, tx, kind, id_)
-        if revision not in (None, stored.revision_number):
-            raise PreconditionFailed(
-                f"Constrained to {revision}, but current revision is {stored.revision_number}."
-            ).named("RevisionNumberConstraintFailed")
-        yield tx, stored
+        yield tx, _at_revision(authorized(context, tx, kind, id_), revision)
+
+
+def _at_revision(stored: R, revision: int | None) -> R:
+    if revision not in (None, stored.revision_number):
+        raise PreconditionFailed(
+            f"Constrained to {revision}, but current revision is {stored.revision_number}."
+        ).named("RevisionNumberConstraintFailed")
+    return stored
 
 
 def revise(tx: Transaction, rows: Resources[R], stored: R, **changes: Any) -> R:

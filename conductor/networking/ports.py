@@ -19,6 +19,7 @@ from conductor.networking.allocation import (
 from conductor.networking.common import Fields, Kind
 from conductor.networking.default_groups import default_group_id
 from conductor.networking.networks import NETWORKS
+from conductor.servers import attachments
 from hostler.ledger.networking import bindings, networks, port_search, ports, resources
 from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.errors import Conflict, bad_field, bad_parameter
@@ -246,6 +247,7 @@ PORTS = Kind(
     create=_create,
     update=_update,
     delete=_delete,
+    detach=attachments.detach_to_delete,
     details=_details,
     shared=lambda context, db: port_search.on_networks_of(db, context.caller.project_id),
     co_owner=_network_owner,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.images.sources import ImageSources
-from conductor.lifecycle import rescue
+from conductor.lifecycle import interfaces, rescue
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.moves.steps import with_new_spec, with_old_spec
 from conductor.lifecycle.power import stays_saved
@@ -23,11 +23,11 @@ from hostler.model.moves import MoveKind, Transfer
 from hostler.model.networking.nics import for_guest
 from hostler.model.networking.ports import Port
 from hostler.model.server_groups import Group
-from hostler.model.servers import Move, Server, State, Task
+from hostler.model.servers import PLUGGING_TASKS, Move, Server, State, Task
 
 _NO_DRIVE = config_drives.StoredConfigDrive(id="", reservation_id="")
 _MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
-_MAKES_A_GUEST |= {Task.RESCUING, Task.UNRESCUING}
+_MAKES_A_GUEST |= {Task.RESCUING, Task.UNRESCUING, *PLUGGING_TASKS}
 _TRANSFERS = (
     Operation.PREPARE,
     Operation.SEND,
@@ -68,6 +68,7 @@ class CommandBuilder:
                     guest=spec,
                     transfer=self._transfer(server.move, operation) if server.move else None,
                     image=targets[server.snapshot.image_id] if server.snapshot else None,
+                    nic=_plugged(server, spec) if spec and server.task in PLUGGING_TASKS else None,
                     stay_off=_stays_off(server),
                     asks_for_disks=server.rebuild is not None and server.rebuild.in_doubt,
                     in_hard_group=server.group_id in hard_groups and _is_newcomer(server),
@@ -142,10 +143,17 @@ def _as_addressed(server: Server) -> Server:
     """As it is to be on the host that its task is for."""
     if server.rescue:
         server = rescue.as_done(server)
+    if server.task is Task.DETACHING:
+        return interfaces.without_nic(server, server.plugged_port_id)
     if server.move is None:
         return server
     there = with_old_spec(server) if server.task is Task.RESTORING else with_new_spec(server)
     return replace(there, host=server.addressee)
+
+
+def _plugged(server: Server, spec: GuestSpec) -> Nic:
+    """One that is being detached is not in the spec."""
+    return next(nic for nic in (*spec.nics, *server.nics) if nic.port_id == server.plugged_port_id)
 
 
 def _is_newcomer(server: Server) -> bool:
@@ -157,6 +165,8 @@ def _is_newcomer(server: Server) -> bool:
 
 def _rests_on_its_image(server: Server) -> bool:
     """If not, its host has no use for that image, and gets no ticket to it."""
+    if server.task in PLUGGING_TASKS:
+        return False
     return not server.shelf and not (server.spec.unshelved and server.task is Task.PREPARING)
 
 

@@ -24,7 +24,7 @@ from hostler.model.topology import Fit
 
 SHOW_RULE = define("os_compute_api:servers:show", READER)
 _ACTIONS_AT_ONCE = 500
-_UNDOING = (Task.RESTORING, Task.DISCARDING)
+_UNDOING = (Task.RESTORING, Task.DISCARDING, Task.DETACHING)
 
 
 class Details(NamedTuple):

@@ -87,6 +87,8 @@ class Task(StrEnum):
     SHELVING_IMAGE = "shelving-image"  # its disks are saved
     OFFLOADING = "offloading"
     UNSHELVING = "unshelving"  # on the host that it has not left; if it has, it is scheduled
+    ATTACHING = "attaching"  # an interface
+    DETACHING = "detaching"
     # The steps of a move.
     MOVE_SCHEDULING = "move-scheduling"
     PREPARING = "preparing"
@@ -104,8 +106,9 @@ class Task(StrEnum):
         return self.name.lower().replace("_", "-")
 
 
+PLUGGING_TASKS = (Task.ATTACHING, Task.DETACHING)
 # On a host that is forced down, any other task has ended, or is taking its server away.
-STRANDED_TASKS = (None, Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING)
+STRANDED_TASKS = (None, Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING, *PLUGGING_TASKS)
 
 
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -320,6 +323,7 @@ class Server(Struct, frozen=True, kw_only=True):
     extra_disk_mb: int | None = None  # of its claim, for its saved memory or its rescue disk
     move: Move | None = None
     unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
+    plugged_port_id: str | None = None  # that its task attaches or detaches, if it has such a task
     snapshot: Snapshot | None = None
     shelf: Shelf | None = None
     machine: Machine | None = None
@@ -459,6 +463,8 @@ class Action(StrEnum):
     SHELVE = "shelve"
     OFFLOAD = "shelveOffload"
     UNSHELVE = "unshelve"
+    ATTACH_INTERFACE = "attach_interface"
+    DETACH_INTERFACE = "detach_interface"
     LOCK = "lock"
     UNLOCK = "unlock"
     JOIN_GROUP = "join_group"

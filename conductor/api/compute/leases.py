@@ -21,6 +21,7 @@ from hostler.model.idempotency_keys import Repeated
 from hostler.model.ids import is_uuid
 from hostler.model.leases import CLOSED, Estimate, Lease, LeaseState
 from hostler.model.needs import Hints
+from hostler.model.networking.ports import MOST_SECURITY_GROUPS
 from hostler.model.text import expressions
 
 DECISION_SECONDS = 10.0
@@ -57,7 +58,7 @@ _LEASE = fields.record(
         "flavor": fields.text(1),
         "resources": _RESOURCES,
         "networks": fields.array(fields.UUID, MOST_NICS),
-        "security_groups": fields.array(fields.NAME, create.MOST_SECURITY_GROUPS),
+        "security_groups": fields.array(fields.NAME, MOST_SECURITY_GROUPS),
         "group": fields.UUID,
         "availability_zone": fields.ZONE_NAME,
         "key_name": fields.NAME,

@@ -6,9 +6,9 @@ from conductor.api.network.attributes import ADDRESS, ID, IP_VERSION, NAME, Attr
 from conductor.api.network.collection import Collection
 from conductor.networking.ports import PORTS
 from conductor.policy import ADMIN
-from hostler.model.networking.ports import MOST_SECURITY_GROUPS
+from hostler.model.networking.ports import MOST_FIXED_IPS, MOST_SECURITY_GROUPS
 
-MOST_FIXED_IPS, MOST_ADDRESS_PAIRS, MOST_DHCP_OPTIONS = 32, 32, 32
+MOST_ADDRESS_PAIRS, MOST_DHCP_OPTIONS = 32, 32
 
 _MAC = fields.matching("[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}", "a MAC address")
 _FIXED_IP = record({"subnet_id": ID, "ip_address": ADDRESS})

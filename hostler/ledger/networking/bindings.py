@@ -37,8 +37,9 @@ _MIGRATING_TO = sa.case(
 _IN_MEMORY = servers.c.host.is_not(None) & sa.or_(
     *(servers.c.power == power for power in (Power.RUNNING, *sorted(PAUSES)))
 )
+_ATTACHING = sa.case((servers.c.task == Task.ATTACHING, servers.c.plugged_port_id), else_="")
 _OF_SERVERS = (
-    sa.select(servers.c.id, _HOST, _MIGRATING_TO, sa.case((_IN_MEMORY, 1), else_=0))
+    sa.select(servers.c.id, _HOST, _MIGRATING_TO, sa.case((_IN_MEMORY, 1), else_=0), _ATTACHING)
     .select_from(_WITH_MOVES)
     .where(among(servers.c.id))
 )
@@ -52,9 +53,10 @@ def of(db: Reader, some: Collection[Port]) -> dict[str, Binding]:
     by_server = {id_: rest for id_, *rest in rows}
     found = {}
     for port in some:
-        unplugged = port.host, None, port.device_owner in _OF_ROUTERS
-        host, migrating_to, up = by_server.get(port.server_id, unplugged)
-        found[port.id] = Binding(host, migrating_to, bool(up) and port.admin_state_up)
+        unplugged = port.host, None, port.device_owner in _OF_ROUTERS, ""
+        host, migrating_to, up, attaching = by_server.get(port.server_id, unplugged)
+        active = bool(up) and port.admin_state_up and port.id != attaching
+        found[port.id] = Binding(host, migrating_to, active)
     return found
 
 
@@ -71,7 +73,9 @@ def on_hosts(names: Collection[str]) -> Condition:
 
 def is_active() -> Condition:
     """For a search of ports by `Binding.active`. It may be negated."""
-    running = sa.exists().where(servers.c.id == ports.c.server_id, _IN_MEMORY)
+    running = sa.exists().where(
+        servers.c.id == ports.c.server_id, _IN_MEMORY, ports.c.id != _ATTACHING
+    )
     return ports.c.admin_state_up & (running | ports.c.device_owner.in_(_OF_ROUTERS))
 
 

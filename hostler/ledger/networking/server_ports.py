@@ -1,8 +1,9 @@
-"""Giving back the ports of servers, and finding the networks and groups that a server may have."""
+"""The ports that servers hold, and the networks and groups that a new server may have."""
 
 from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from hostler.ledger.networking import ports, resources
 from hostler.ledger.records import among, execute_for, rows_for
@@ -10,7 +11,7 @@ from hostler.ledger.schema import hosts, leftovers, servers
 from hostler.ledger.schema.networking import networks, rbac_policies, security_groups, subnets
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.declared import OPERATOR
-from hostler.model.networking.networks import Access, Network, NetworkType
+from hostler.model.networking.networks import Access, Network, NetworkType, segments_of
 from hostler.model.networking.ports import Port
 from hostler.model.networking.security_groups import SecurityGroup
 from hostler.model.servers import Server
@@ -68,6 +69,18 @@ def default_networks(db: Reader, project_id: str) -> list[Network]:
 def groups_called(db: Reader, project_id: str, words: Collection[str]) -> list[SecurityGroup]:
     """The project's groups that have one of these ids or names."""
     return resources.security_groups.records.find(db, _GROUPS, project=project_id, words=[*words])
+
+
+def save_plugged(tx: Transaction, stored: Server, changed: Server) -> None:
+    """For an attach or a detach. A leased server keeps the segments that its lease is placed by."""
+    gone = {nic.port_id for nic in stored.nics} - {nic.port_id for nic in changed.nics}
+    let_go(tx, resources.ports.get_many(tx, gone).values())
+    spec = changed.spec
+    if changed.lease_id is None:
+        joined = resources.networks.get_many(tx, [nic.network_id for nic in changed.nics])
+        spec = replace(spec, networks=tuple(sorted(segments_of(joined.values()))))
+    row = {"nics": changed.nics, "spec": spec, "plugged_port_id": changed.plugged_port_id}
+    tx.update(servers, servers.c.id == changed.id, **row)
 
 
 def release(tx: Transaction, emptied: Iterable[Server]) -> None:

@@ -10,6 +10,7 @@ ROUTER_INTERFACE = "network:router_interface"
 ROUTER_GATEWAY = "network:router_gateway"
 FLOATING_IP = "network:floatingip"
 
+MOST_FIXED_IPS = 32  # of one port
 MOST_SECURITY_GROUPS = 32  # of one port
 
 

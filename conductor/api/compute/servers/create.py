@@ -1,7 +1,5 @@
 """POST /servers. It reads nothing: what a create refers to is checked later, in batches."""
 
-from ipaddress import ip_address
-
 from conductor.api.compute.servers import labels, views
 from conductor.api.framework import fields, wire
 from conductor.api.framework.fields import Schema
@@ -15,11 +13,11 @@ from hostler.model.errors import bad_field
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 from hostler.model.needs import Hints
-from hostler.model.networking.addresses import Address
+from hostler.model.networking.addresses import parse_address
+from hostler.model.networking.ports import MOST_SECURITY_GROUPS
 from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000
-MOST_SECURITY_GROUPS = 32
 MOST_HINTS = 32
 MOST_HINT_VALUES = 100
 
@@ -266,14 +264,10 @@ def _nic(given: Json, field: str, max_count: int) -> NicRequest:
             raise bad_field(f"{field}.{key}", "left out when max_count is more than 1")
     if port_id and "fixed_ip" in given:
         raise bad_field(f"{field}.fixed_ip", "left out when port is given")
-    return NicRequest(network_id, address(given.get("fixed_ip"), f"{field}.fixed_ip"), port_id)
-
-
-def address(text: str | None, field: str) -> Address | None:
-    try:
-        return ip_address(text) if text else None
-    except ValueError:
-        raise bad_field(field, "an IP address") from None
+    text = given.get("fixed_ip")
+    return NicRequest(
+        network_id, parse_address(f"{field}.fixed_ip", text) if text else None, port_id
+    )
 
 
 ROUTES = [

@@ -25,6 +25,7 @@ _PAGE = 500  # servers
 
 def upgrade() -> None:
     _create_tables()
+    op.add_column("servers", sa.Column("plugged_port_id", _ID))
     _turn_nics_into_ports()
     op.drop_table("addresses")
 

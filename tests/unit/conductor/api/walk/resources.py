@@ -108,8 +108,9 @@ def _servers(api):
     }
 
 
-def _server(api, state, power, host=HOST):
-    server_id = api.member.boot(networks=[{"uuid": NETWORK}], metadata={KEY: "a"}, tags=[TAG])
+def _server(api, state, power, host=HOST, nic=None):
+    networks = [nic or {"uuid": NETWORK}]
+    server_id = api.member.boot(networks=networks, metadata={KEY: "a"}, tags=[TAG])
     with api.ledger.transaction() as tx:
         server = servers.get_many(tx, [server_id])[server_id]
         claims.add(tx, [Claim(server_id, host, server.spec.flavor.amounts)] if host else [])
@@ -204,6 +205,9 @@ def _networking(api):
     names["subnetpool_id"] = made("subnetpool", prefixes=["10.64.0.0/16"])
     names["subnet_id"] = made("subnet", ip_version=4, cidr="10.0.0.0/24", **on)
     names["port_id"] = made("port", **on)
+    names["server_port"] = made("port", fixed_ips=[{"ip_address": "10.0.0.77"}], **on)
+    joined = _server(api, State.ACTIVE, Power.RUNNING, nic={"port": names["server_port"]})
+    names["joined_server"] = joined.id
     names["empty_subnet"] = made("subnet", ip_version=4, cidr="10.0.1.0/24", **on)
     group = names["security_group_id"] = made("security_group", name="web")
     names["security_group_rule_id"] = made(

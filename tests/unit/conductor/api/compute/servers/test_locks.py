@@ -22,6 +22,10 @@ CHANGES = {
     ("DELETE", "/tags"): None,
     ("PUT", "/tags/{tag}"): None,
     ("DELETE", "/tags/{tag}"): None,
+    ("POST", "/os-interface"): {},
+    ("DELETE", "/os-interface/{port_id}"): None,
+    ("POST", "addFixedIp"): {"addFixedIp": {"networkId": IMAGE.id}},
+    ("POST", "removeFixedIp"): {"removeFixedIp": {"address": "10.0.0.2"}},
     ("POST", "reboot"): {"reboot": {"type": "HARD"}},
     ("POST", "rebuild"): {"rebuild": {"imageRef": IMAGE.id}},
     ("POST", "resize"): {"resize": {"flavorRef": "2"}},
@@ -50,8 +54,9 @@ def test_every_change_to_a_locked_server_is_refused(api, land):
             act(api.member, server_id, route.action, expect=403)
             continue
         body = CHANGES[route.method, route.action or route.path.partition("}")[2]]
-        path = route.path.format(server_id=server_id, key="k", tag="t")
-        refusal = api.member.request(route.method, path, body, version="2.96", expect=409)
+        path = route.path.format(server_id=server_id, key="k", tag="t", port_id="p")
+        version = f"2.{route.until}"
+        refusal = api.member.request(route.method, path, body, version=version, expect=409)
         assert "is locked" in refusal.message
     assert shown(api, server_id) == before
     act(api.admin, server_id, "os-stop")

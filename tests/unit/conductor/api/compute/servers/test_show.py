@@ -28,6 +28,9 @@ def test_another_projects_server_is_missing_on_every_route(api, path):
         "server-metadata:update_all": {"metadata": {}},
         "server-metadata:update": {"meta": {"x": ""}},
         "os-server-tags:update_all": {"tags": []},
+        "os-attach-interfaces:create": {"interfaceAttachment": {}},
+        "os-multinic:add": {"addFixedIp": {"networkId": IMAGE.id}},
+        "os-multinic:remove": {"removeFixedIp": {"address": "10.0.0.2"}},
     }
     for_admins = ("migrate", "os-migrateLive", "evacuate", "os-resetState", "shelveOffload")
     for route in (r for r in ROUTES if "{server_id}" in r.path and r.action not in for_admins):
@@ -36,7 +39,9 @@ def test_another_projects_server_is_missing_on_every_route(api, path):
         rule = route.rule.removeprefix("os_compute_api:").removeprefix("servers:")
         body = bodies.get(rule) or (route.action and {route.action: None})
         url = re.sub(r"\{\w+\}", "x", route.path.replace("/servers/{server_id}", path))
-        response = api.stranger.request(route.method, url, body, version="2.96", expect=404)
+        response = api.stranger.request(
+            route.method, url, body, version=f"2.{route.until}", expect=404
+        )
         assert response.message.startswith("Instance "), route
 
 

@@ -1,0 +1,64 @@
+"""What a caller may see and change of a server's interfaces."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from conductor.context import Context, read
+from conductor.servers import queries
+from conductor.servers.networks import NicRequest
+from hostler.ledger.networking import bindings, resources
+from hostler.model.errors import Conflict, NotFound
+from hostler.model.networking.ports import Port
+
+
+class Interface(NamedTuple):
+    port: Port
+    active: bool
+
+
+def of_server(context: Context, server_id: str) -> list[Interface]:
+    """In the guest's order."""
+    with read(context) as db:
+        server = queries.find(context, db, server_id)
+        ids = [nic.port_id for nic in server.nics if server.holds_quota]
+        ports = resources.ports.get_many(db, ids)
+        bound = bindings.of(db, ports.values())
+    return [Interface(ports[id_], bound[id_].active) for id_ in ids if id_ in ports]
+
+
+def get(context: Context, server_id: str, port_id: str) -> Interface:
+    for interface in of_server(context, server_id):
+        if interface.port.id == port_id.lower():
+            return interface
+    raise NotFound(f"Port {port_id} is not attached to server {server_id}.")
+
+
+def attach(context: Context, server_id: str, asked: NicRequest | None) -> Interface:
+    server_id, service = queries.get(context, server_id).id, context.manager.interfaces
+    port_id = service.begin_attach(context.caller, server_id, asked, context.is_admin)
+    if service.await_result(server_id, port_id) is False:
+        raise Conflict(f"The interface was not attached. The events of server {server_id} say why.")
+    return get(context, server_id, port_id)
+
+
+def detach(context: Context, server_id: str, port_id: str) -> None:
+    _detach(context, queries.get(context, server_id).id, port_id.lower())
+
+
+def detach_to_delete(context: Context, port: Port) -> bool:
+    """For a caller who may delete this port. Returns whether a server had it."""
+    if port.server_id is None:
+        return False
+    with suppress(NotFound):
+        if not _detach(context, port.server_id, port.id):
+            raise Conflict(f"Port {port.id} is still being detached from its server. Ask again.")
+    return True
+
+
+def _detach(context: Context, server_id: str, port_id: str) -> bool:
+    """Whether it is over."""
+    service = context.manager.interfaces
+    service.begin_detach(context.caller, server_id, port_id, context.is_admin)
+    if has_it := service.await_result(server_id, port_id):
+        raise Conflict(f"The interface was not detached. The events of server {server_id} say why.")
+    return has_it is not None

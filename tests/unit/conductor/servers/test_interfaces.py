@@ -1,0 +1,245 @@
+"""Attaching and detaching interfaces, in a whole cloud."""
+
+import pytest
+
+from conductor.servers import recovery_metadata
+from tests.support.sizes import shape
+from tests.support.waiting import at_once, until
+from tests.unit.conductor.servers.joining import fixed_ips, make, new_network, on, ports, refusal
+
+
+class Scene:
+    """A member's server on a network of its own."""
+
+    def __init__(self, cloud):
+        self.cloud, self.user = cloud, cloud.member
+        self.network = new_network(self.user)
+        with cloud.only(cloud.host("a")):
+            self.id = self.user.boot(**on(self.network)).id
+        self.host, self.hypervisor = cloud.host("a"), cloud.hypervisor(cloud.host("a"))
+        self.path = f"/servers/{self.id}/os-interface"
+
+    def attach(self, **fields):
+        body = {"interfaceAttachment": fields}
+        return self.user.compute("POST", self.path, body)["interfaceAttachment"]
+
+    def detach(self, port_id):
+        self.user.compute("DELETE", f"{self.path}/{port_id}")
+
+    def listed(self):
+        return self.user.compute("GET", self.path)["interfaceAttachments"]
+
+    def held(self):
+        return [port["fixed_ips"][0]["ip_address"] for port in ports(self.user)]
+
+    def on_guest(self):
+        """What the host was last told, and has done."""
+        papers = self.cloud.hypervisor(self.cloud.server(self.id).host)._folder.papers.read(self.id)
+        return [nic.addresses[0] for nic in recovery_metadata.read(self.id, papers).nics]
+
+    def settled(self):
+        return self.cloud.settled(self.id)
+
+
+@pytest.fixture
+def scene(make_cloud):
+    hosts = {"a": shape("8c/16G", networks="geneve"), "b": "8c/16G"}
+    cloud = make_cloud(hosts=hosts, agents=2, DEFAULT={"instance_build_timeout": 120})
+    yield Scene(cloud)
+    assert cloud.violations() == []
+
+
+@pytest.mark.parametrize(
+    ("action", "status", "port_state"),
+    [(None, "ACTIVE", "ACTIVE"), ("pause", "PAUSED", "ACTIVE"), ("os-stop", "SHUTOFF", "DOWN")],
+)
+def test_an_interface_comes_and_goes_and_the_power_stays(scene, action, status, port_state):
+    if action:
+        scene.user.act(scene.id, action)
+        scene.settled()
+    new = scene.attach(net_id=scene.network, fixed_ips=[{"ip_address": "10.0.0.50"}])
+    assert (new["port_state"], scene.listed()[1]) == (port_state, new)
+    assert scene.user.compute("GET", f"{scene.path}/{new['port_id']}")["interfaceAttachment"] == new
+    assert scene.on_guest() == ["10.0.0.2/24", "10.0.0.50/24"]
+
+    scene.detach(scene.listed()[0]["port_id"])
+    server = scene.cloud.server(scene.id)
+    assert (server.status, server.task, fixed_ips(server)) == (status, None, {"net": ["10.0.0.50"]})
+    assert (scene.on_guest(), scene.held()) == (["10.0.0.50/24"], ["10.0.0.50"])
+
+
+def test_a_given_port_outlasts_its_detach_and_can_go_to_another_server(scene):
+    port = make(scene.user, "port", network_id=scene.network)
+    scene.attach(port_id=port)
+    assert "still in use. (HTTP 409)" in refusal(scene.attach, port_id=port)
+    scene.detach(port)
+    assert "HTTP 404" in refusal(scene.detach, port)
+    assert [each["id"] for each in ports(scene.user, device_id="")] == [port]
+    assert scene.user.boot(networks=[{"port": port}]).status == "ACTIVE"
+
+
+def test_requests_for_one_server_take_turns(scene):
+    at_once(lambda _: scene.attach(), range(4))
+    assert len(set(scene.on_guest())) == len(scene.held()) == 5
+
+
+def test_refusals_leave_nothing(scene):
+    cloud, unknown = scene.cloud, scene.id
+    theirs = new_network(cloud.new_user())
+    (default,) = scene.user.client.network("GET", "/networks", name="default")["networks"]
+    taken = [{"ip_address": "10.0.0.2"}]
+    for fields, words in [
+        ({"net_id": theirs}, "could not be found. (HTTP 404)"),
+        ({"port_id": unknown}, "could not be found. (HTTP 404)"),
+        ({"net_id": default["id"]}, "does not reach the network default. (HTTP 409)"),
+        ({"net_id": scene.network, "fixed_ips": taken}, "already in use. (HTTP 409)"),
+        ({"net_id": scene.network, "port_id": unknown}, "HTTP 400"),
+        ({"fixed_ips": taken}, "HTTP 400"),
+        ({"tag": "a"}, "device tags"),
+    ]:
+        assert words in refusal(scene.attach, **fields)
+    new_network(scene.user, "second")
+    assert "several networks, such as net and second. Name one. (HTTP 400)" in refusal(scene.attach)
+    scene.user.act(scene.id, "suspend")
+    scene.settled()
+    assert "vm_state suspended" in refusal(scene.attach, net_id=scene.network)
+    assert scene.held() == ["10.0.0.2"]
+
+
+def test_a_server_has_at_most_sixteen(scene):
+    for _ in range(15):
+        scene.attach()
+    assert "it has 16" in refusal(scene.attach)
+
+
+def test_a_failed_attach_frees_its_port_and_is_in_the_history(scene):
+    scene.hypervisor.fail("attach")
+    assert "was not attached" in refusal(scene.attach)
+    assert (scene.held(), scene.settled().status) == (["10.0.0.2"], "ACTIVE")
+    actions = scene.user.compute("GET", f"/servers/{scene.id}/os-instance-actions")
+    newest = actions["instanceActions"][0]
+    assert (newest["action"], newest["message"]) == ("attach_interface", "Error")
+
+
+def test_an_address_stays_held_while_the_guest_may_have_it(scene):
+    port = scene.listed()[0]["port_id"]
+    scene.hypervisor.fail("detach", times=1)
+    assert "was not detached" in refusal(scene.detach, port)
+    scene.hypervisor.hold("detach")
+    scene.detach(port)
+    scene.cloud.advance(300)
+    assert (scene.cloud.server(scene.id).task, scene.held()) == (
+        "detaching_interface",
+        ["10.0.0.2"],
+    )
+    scene.hypervisor.release()
+    scene.settled()
+    assert scene.held() == scene.listed() == scene.on_guest() == []
+
+
+def test_an_attach_that_is_never_answered_is_undone(scene):
+    with scene.cloud.network.dropping("perform"):
+        assert scene.attach()["port_state"] == "DOWN"
+        assert [port["status"] for port in ports(scene.user)] == ["ACTIVE", "DOWN"]
+        assert len(ports(scene.user, status="DOWN")) == 1
+        scene.cloud.advance(200)
+        assert (scene.cloud.server(scene.id).task, len(scene.held())) == ("detaching_interface", 2)
+    until(lambda: scene.held() == ["10.0.0.2"], "the port to be freed", timeout=200)
+    assert scene.on_guest() == ["10.0.0.2/24"]
+
+
+@pytest.mark.parametrize("service", ["conductor", "compute-agent"])
+def test_an_attach_outlasts_a_crash(scene, service):
+    scene.hypervisor.hold("attach")
+    scene.attach()
+    scene.cloud.restart(service)
+    scene.hypervisor.release()
+    scene.settled()
+    assert scene.on_guest() == ["10.0.0.2/24", "10.0.0.3/24"]
+    assert [each["port_state"] for each in scene.listed()] == ["ACTIVE"] * 2
+
+
+def test_a_guest_is_started_again_if_its_host_reboots_meanwhile(scene):
+    scene.hypervisor.hold("attach")
+    scene.attach()
+    scene.cloud.plane.halt("compute-agent-1")
+    scene.hypervisor.reboot()
+    scene.hypervisor.release()
+    scene.cloud.plane.revive()
+    assert (scene.settled().status, len(scene.on_guest())) == ("ACTIVE", 2)
+    assert scene.hypervisor.guests() == {scene.id: "running"}
+
+
+def test_a_delete_meanwhile_frees_all(scene):
+    scene.hypervisor.hold("attach")
+    scene.attach()
+    scene.user.delete(scene.id)
+    assert len(scene.held()) == 2
+    scene.hypervisor.release()
+    until(lambda: not scene.user.sees(scene.id), "the delete")
+    assert scene.held() == []
+
+
+@pytest.mark.parametrize("evacuated", [True, False])
+def test_an_attach_waits_for_a_forced_down_host_or_an_evacuation(scene, evacuated):
+    cloud = scene.cloud
+    with cloud.network.dropping("perform"):
+        scene.attach()
+        cloud.plane.halt("compute-agent-1")
+    cloud.update_service(scene.host, forced_down=True)
+    assert (cloud.server(scene.id).status, len(scene.held())) == ("UNKNOWN", 2)
+    if evacuated:
+        cloud.admin.act(scene.id, "evacuate", {})
+        assert scene.settled().host == cloud.host("b")
+    else:
+        cloud.update_service(scene.host, forced_down=False)
+        cloud.plane.revive()
+    assert scene.settled().status == ("SHUTOFF" if evacuated else "ACTIVE")
+    assert len(scene.on_guest()) == 2
+
+
+def test_an_offloaded_server_changes_at_once_and_is_placed_by_its_new_networks(scene):
+    cloud = scene.cloud
+    scene.user.act(scene.id, "shelve")
+    assert scene.settled().status == "SHELVED_OFFLOADED"
+    (default,) = scene.user.client.network("GET", "/networks", name="default")["networks"]
+    port = scene.attach(net_id=default["id"])["port_id"]
+    with cloud.only(scene.host):
+        assert "HTTP 400" in refusal(scene.user.act, scene.id, "unshelve")
+        scene.detach(port)
+        scene.user.act(scene.id, "unshelve")
+        assert scene.settled().host == scene.host
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_deleting_a_servers_port_detaches_it_first(scene, given):
+    fields = {"port_id": make(scene.user, "port", network_id=scene.network)} if given else {}
+    path = f"/ports/{scene.attach(**fields)['port_id']}"
+    scene.hypervisor.fail("detach", times=1)
+    assert "HTTP 409" in refusal(scene.user.client.network, "DELETE", path)
+    assert "HTTP 404" in refusal(scene.cloud.new_user().client.network, "DELETE", path)
+    assert len(scene.held()) == len(scene.on_guest()) == 2
+    scene.user.client.network("DELETE", path)
+    assert (scene.held(), scene.on_guest()) == (["10.0.0.2"], ["10.0.0.2/24"])
+
+
+def test_a_leased_server_joins_only_what_its_lease_is_placed_by(scene):
+    with scene.cloud.only(scene.cloud.host("b")):
+        scene.user.lease(networks=[scene.network])
+        (leased,) = (each for each in scene.cloud.all_settled() if each.id != scene.id)
+    scene.path = f"/servers/{leased.id}/os-interface"
+    (default,) = scene.user.client.network("GET", "/networks", name="default")["networks"]
+    assert "its lease may start it" in refusal(scene.attach, net_id=default["id"])
+    assert scene.attach()["port_state"] == "ACTIVE"
+
+
+def test_old_clients_add_and_remove_a_fixed_ip(scene):
+    def act(name, expect=202, **arguments):
+        path = f"/servers/{scene.id}/action"
+        scene.user.client.post(path, {name: arguments}, version="2.43", expect=expect)
+        return fixed_ips(scene.cloud.server(scene.id))["net"]
+
+    assert act("addFixedIp", networkId=scene.network) == ["10.0.0.2", "10.0.0.3"]
+    assert act("removeFixedIp", address="10.0.0.2") == ["10.0.0.3"]
+    assert act("removeFixedIp", 400, address="10.0.0.2") == ["10.0.0.3"]
+    assert act("addFixedIp", 400, networkId=scene.id) == ["10.0.0.3"]
