@@ -4,6 +4,7 @@ from itertools import starmap, zip_longest
 
 from msgspec.structs import replace
 
+from conductor.servers.commands import ConfigDrives, ports_of
 from conductor.servers.networks import NicRequest
 from conductor.servers.validate import CreateRequest
 from conductor.tasks.reconcile import Reconciler
@@ -106,3 +107,11 @@ def quota_usage(cloud):
 def forget_commits(ledger):
     """As if its process had started anew. Or it would notice that the ledger has gone back."""
     ledger._rewinds = RewindDetector()
+
+
+def guest_nics(cloud, server_id):
+    """As a command would give them to its host."""
+    with cloud.ledger.read() as db:
+        stored = list(servers.get_many(db, [server_id]).values())
+        _, nics = ConfigDrives(cloud.conf).of(db, stored, ports_of(db, stored))[server_id]
+    return nics
