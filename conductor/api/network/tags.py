@@ -12,6 +12,8 @@ from conductor.networking import common
 from conductor.policy import define
 from hostler.model.errors import NotFound
 
+_NO_BODY = {"enum": [None, {}, "{}"], "description": "empty"}  # Tempest encodes its {} twice
+
 
 class TagHandlers:
     def __init__(self, kind: common.Kind[Any]) -> None:
@@ -33,7 +35,7 @@ class TagHandlers:
             Route("PUT", every, update, self.replace, body=body),
             Route("DELETE", every, delete, self.clear, status=204, exact_path=True),
             Route("GET", one, get, self.check, status=204),
-            Route("PUT", one, update, self.add, status=201),
+            Route("PUT", one, update, self.add, status=201, body=_NO_BODY),
             Route("DELETE", one, delete, self.remove, status=204),
         ]
 

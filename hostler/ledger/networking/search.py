@@ -1,6 +1,7 @@
 """Finding a page of any resource. In the order of ids, its cost does not grow with the table."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -73,6 +74,7 @@ def page(
     return list(zip(rows.records.values(found), places, strict=True))
 
 
+@cache
 def _narrow_fields(table: sa.Table) -> set[str]:
     """A value of one is had by few rows, so its index beats a project's."""
     keys = [*table.indexes, *table.constraints]
@@ -85,8 +87,10 @@ def _conditions(db: Reader, table: sa.Table, search: Search) -> Iterator[Conditi
         text, dialect = msgspec.json.encode(tag).decode(), db.connection.dialect.name
         return sa.or_(*(records.holds(table.c.tags, before + text, dialect) for before in "[,"))
 
+    leading = _narrow_fields(table).intersection(search.filters) or search.filters
     for field, values in search.filters.items():
-        yield table.c[field].in_(values)
+        condition = table.c[field].in_(values)
+        yield condition if field in leading else records.unindexed(condition)
     yield from map(has, search.all_tags)
     yield from (~has(tag) for tag in search.no_tag)
     if search.any_tag:

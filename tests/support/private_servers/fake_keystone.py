@@ -53,7 +53,10 @@ class FakeKeystone:
             "roles": [{"id": role, "name": role} for role in roles],
             "catalog": [
                 {"id": "identity", "type": "identity", "endpoints": endpoints},
-                *({"id": kind, "type": kind, "endpoints": []} for kind in ("compute", "image")),
+                *(
+                    {"id": kind, "type": kind, "endpoints": []}
+                    for kind in ("compute", "image", "network")
+                ),
             ],
         }
         if project:

@@ -24,7 +24,7 @@ def test_every_route_names_a_rule_and_only_discovery_and_login_are_public(api):
     assert {route.rule for _, route in ROUTES} <= policy.DEFAULTS.keys()
     assert {s.prefix + r.path for s, r in ROUTES if send(api.nobody, s, r).status != 401} == {
         *("/compute", "/compute/v2", "/compute/v2.1", "/image", "/image/versions"),
-        *("/identity", "/identity/v3", "/identity/v3/auth/tokens"),
+        *("/identity", "/identity/v3", "/identity/v3/auth/tokens", "/network", "/network/v2.0"),
     }
 
 

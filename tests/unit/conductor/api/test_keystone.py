@@ -92,12 +92,23 @@ def test_access_rules_of_an_application_credential_hold(user):
     allowed = [
         {"service": "compute", "method": "GET", "path": "/v2.1/servers"},
         {"service": "image", "method": "GET", "path": "/v2/images"},
+        {"service": "network", "method": "GET", "path": "/v2.0/networks"},
     ]
     credential = {"id": "1", "name": "one", "restricted": True, "access_rules": allowed}
     script = user("ann", "ours", "member", application_credential=credential)
     script.get("/servers", expect=200)
     script.get("/image/v2/images", expect=200)
+    script.get("/network/v2.0/networks", expect=200)
     script.get("/flavors", expect=401)
+    script.get("/network/v2.0/ports", expect=401)
+
+
+def test_an_admin_makes_networks_and_quotas_for_keystones_projects(user):
+    root, ann = user("root", "admins", "admin"), user("ann", "ours", "member")
+    root.network("PUT", "/quotas/ours", {"quota": {"network": 1}})
+    made = root.network("POST", "/networks", {"network": {"project_id": "ours"}})["network"]
+    assert [each["id"] for each in ann.network("GET", "/networks")["networks"]] == [made["id"]]
+    ann.post("/network/v2.0/networks", {"network": {}}, expect=409)
 
 
 def test_the_identity_api_is_off(api):

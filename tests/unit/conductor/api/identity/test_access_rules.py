@@ -48,6 +48,7 @@ def test_only_the_requests_of_its_rules_are_served(api):
     rules = [
         rule("/v2.1/servers/*"),
         rule("/v2/images", service="image"),
+        rule("/v2.0/networks", service="network"),
         rule("/v2.1/flavors", "POST"),
     ]
     made = new_credential(api.member, access_rules=rules)
@@ -55,6 +56,8 @@ def test_only_the_requests_of_its_rules_are_served(api):
     for program in first, client_from(api.app, trade_body(first.token)):
         program.get(f"/servers/{server_id}", expect=200)
         program.get("/image/v2/images?limit=1", expect=200)
+        program.get("/network/v2.0/networks", expect=200)
+        program.get("/network/v2.0/ports", expect=401)
         program.post("/flavors", {}, expect=403)  # a rule gives nothing that the roles do not
         for path in "/servers", "/servers/", "/flavors", f"{V3}/auth/projects":
             program.get(path, expect=401)
