@@ -6,13 +6,20 @@ from ipaddress import ip_network
 from random import Random
 from typing import Any, NamedTuple
 
-from conductor.networking.free_addresses import MACS, FreeAddresses, free_macs, numbers_of
+from conductor.networking.free_addresses import (
+    MACS,
+    FreeAddresses,
+    autoconfigured_ip,
+    free_macs,
+    numbers_of,
+    pools_text,
+)
 from hostler.ledger.networking import allocation, ports, resources
 from hostler.ledger.records import grouped
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict, Invalid, Recovering
 from hostler.model.ids import time_ordered_id
-from hostler.model.networking.addresses import Address, address_of, eui64, number_of, usable_numbers
+from hostler.model.networking.addresses import Address, address_of, number_of, usable_numbers
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import FixedIp, Port
 from hostler.model.networking.subnets import Subnet
@@ -138,7 +145,7 @@ class PortAllocator:
                     drawn[search] += 1
                     return _Address(subnet, number, search)
             network = self._networks[search.subnets[0].network_id]
-            raise _too_few(network, search.subnets, needs[search] * least, drawn[search])
+            raise search.too_few(network, needs[search] * least, drawn[search])
 
         offers: list[list[Offer]] = []
         try:
@@ -157,7 +164,7 @@ class PortAllocator:
         self._taken_macs.add((mac, network.id))
         # The position keeps the ports of one transaction in the order of their requests.
         entropy = len(self._taken_macs) << _RANDOM_ID_BITS
-        defaults = {
+        defaults: dict[str, Any] = {
             "id": time_ordered_id(now, entropy | self._random.getrandbits(_RANDOM_ID_BITS)),
             "port_security_enabled": network.port_security_enabled,
             "created_at": now,
@@ -193,7 +200,7 @@ class PortAllocator:
     def _wants(self, request: PortRequest) -> list[_Address | FreeAddresses]:
         """For each of the port's addresses, the address or the search that will find it."""
         if request.network.is_retired:
-            raise Conflict(f"The network {_name(request.network)} is no longer declared.")
+            raise Conflict(f"The network {request.network.label} is no longer declared.")
         subnets = self._subnets_of[request.network.id]
         wants: list[_Address | FreeAddresses] = []
         if request.fixed_ips is None:
@@ -216,7 +223,7 @@ class PortAllocator:
         if wanted.subnet_id:
             subnets = [subnet for subnet in subnets if subnet.id == wanted.subnet_id]
             if not subnets:
-                raise Invalid(f"The network {_name(network)} has no subnet {wanted.subnet_id}.")
+                raise Invalid(f"The network {network.label} has no subnet {wanted.subnet_id}.")
         if wanted.ip_address:
             return _named_address(request, wanted.ip_address, subnets)
         if wanted.subnet_id and subnets[0].is_autoconfigured:
@@ -224,7 +231,7 @@ class PortAllocator:
         version = subnets[0].ip_version if wanted.subnet_id else wanted.ip_version
         search = self._searches.get(allocation.cursor_name(network.id, version))
         if search is None:
-            raise Invalid(f"The network {_name(network)} has no IPv{version} subnet.")
+            raise Invalid(f"The network {network.label} has no IPv{version} subnet.")
         if not wanted.subnet_id or search.subnets == subnets:
             return search
         name = allocation.cursor_name(wanted.subnet_id, version)
@@ -286,10 +293,6 @@ class PortAllocator:
         return mac
 
 
-def autoconfigured_ip(subnet: Subnet, mac: str) -> FixedIp:
-    return FixedIp(subnet.id, str(address_of(eui64(int(ip_network(subnet.cidr)[0]), mac))))
-
-
 def _named_address(request: PortRequest, address: Address, subnets: list[Subnet]) -> _Address:
     network, number, mac = request.network, number_of(address), request.mac_address
     # The rest of a declared network is the operator's.
@@ -306,24 +309,8 @@ def _named_address(request: PortRequest, address: Address, subnets: list[Subnet]
         allowed = [usable_numbers(cidr)] if anywhere else map(numbers_of, subnet.allocation_pools)
         if any(number in numbers for numbers in allowed):
             return _Address(subnet, number)
-    gives = " and ".join(subnet.cidr for subnet in subnets) if anywhere else _pools(subnets)
+    gives = " and ".join(subnet.cidr for subnet in subnets) if anywhere else pools_text(subnets)
     raise Invalid(
-        f"fixed_ip: {address} cannot be had; the network {_name(network)} gives "
+        f"fixed_ip: {address} cannot be had; the network {network.label} gives "
         f"{gives or 'no addresses'}."
     )
-
-
-def _too_few(network: Network, subnets: Collection[Subnet], needed: int, free: int) -> Conflict:
-    pools = [numbers_of(pool) for subnet in subnets for pool in subnet.allocation_pools]
-    return Conflict(
-        f"The network {_name(network)} has too few addresses: {needed} needed, and {free} free of "
-        f"the {sum(pool.stop - pool.start for pool in pools)} in {_pools(subnets) or 'its pools'}."
-    ).named("IpAddressGenerationFailure")
-
-
-def _pools(subnets: Iterable[Subnet]) -> str:
-    return " and ".join(f"{p.start}-{p.end}" for subnet in subnets for p in subnet.allocation_pools)
-
-
-def _name(network: Network) -> str:
-    return network.name or network.id

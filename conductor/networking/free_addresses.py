@@ -1,14 +1,17 @@
 """One transaction's searches for addresses and MACs that nothing holds."""
 
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from itertools import count
 
 from hostler.ledger.networking import allocation
 from hostler.ledger.session import Transaction
-from hostler.model.networking.addresses import number_of
+from hostler.model.errors import Conflict
+from hostler.model.networking.addresses import address_of, eui64, number_of
+from hostler.model.networking.networks import Network
+from hostler.model.networking.ports import FixedIp
 from hostler.model.networking.subnets import AllocationPool, Subnet
 
 _FIRST_PAGE, _MACS_A_PAGE = 16, 32
@@ -20,6 +23,15 @@ MACS = 1 << 8 * _MAC_BYTES
 @lru_cache(maxsize=4096)
 def numbers_of(pool: AllocationPool) -> range:
     return range(number_of(ip_address(pool.start)), number_of(ip_address(pool.end)) + 1)
+
+
+def pools_text(subnets: Iterable[Subnet]) -> str:
+    return " and ".join(f"{p.start}-{p.end}" for subnet in subnets for p in subnet.allocation_pools)
+
+
+def autoconfigured_ip(subnet: Subnet, mac: str) -> FixedIp:
+    """It is free if the MAC is, since nothing else on such a subnet has its form."""
+    return FixedIp(subnet.id, str(address_of(eui64(int(ip_network(subnet.cidr)[0]), mac))))
 
 
 class FreeAddresses:
@@ -62,6 +74,14 @@ class FreeAddresses:
             self._found.append(free)
             if (self.scope, free[0]) not in taken:
                 yield free
+
+    def too_few(self, network: Network, needed: int, free: int) -> Conflict:
+        pools = [numbers_of(pool) for subnet in self.subnets for pool in subnet.allocation_pools]
+        size, where = sum(p.stop - p.start for p in pools), pools_text(self.subnets) or "its pools"
+        return Conflict(
+            f"The network {network.label} has too few addresses: {needed} needed, "
+            f"and {free} free of the {size} in {where}."
+        ).named("IpAddressGenerationFailure")
 
     def _read_on(self) -> Iterator[tuple[int, Subnet]]:
         for numbers, subnet in self._ahead:

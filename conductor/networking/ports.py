@@ -10,14 +10,10 @@ from msgspec.structs import replace
 
 from conductor.context import Context
 from conductor.networking import common, port_checks
-from conductor.networking.allocation import (
-    IpRequest,
-    PortAllocator,
-    PortRequest,
-    autoconfigured_ip,
-)
+from conductor.networking.allocation import IpRequest, PortAllocator, PortRequest
 from conductor.networking.common import Fields, Kind
 from conductor.networking.default_groups import default_group_id
+from conductor.networking.free_addresses import autoconfigured_ip
 from conductor.networking.networks import NETWORKS
 from conductor.servers import attachments
 from hostler.ledger.networking import bindings, networks, port_search, ports, resources

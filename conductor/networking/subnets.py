@@ -6,8 +6,8 @@ from typing import Any
 
 from conductor.context import Context
 from conductor.networking import common, subnet_checks, subnet_pools
-from conductor.networking.allocation import autoconfigured_ip
 from conductor.networking.common import Fields, Kind
+from conductor.networking.free_addresses import autoconfigured_ip
 from conductor.networking.networks import NETWORKS, check_mtu_suits, refuse_if_declared
 from hostler.ledger.networking import bindings, networks, ports, resources, subnets
 from hostler.ledger.session import Reader, Transaction

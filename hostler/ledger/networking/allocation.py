@@ -22,8 +22,9 @@ _MACS = sa.select(ports.c.mac_address, ports.c.network_id).where(among(ports.c.m
 
 
 def _within(position: int) -> Condition:
-    scope, first, last = (sa.bindparam(f"{name}{position}") for name in ("in", "first", "last"))
-    return (fixed_ips.c.scope == scope) & fixed_ips.c.number.between(first, last)
+    return (fixed_ips.c.scope == sa.bindparam(f"in{position}")) & fixed_ips.c.number.between(
+        sa.bindparam(f"first{position}"), sa.bindparam(f"last{position}")
+    )
 
 
 _COUNT_HELD = sa.select(sa.func.count()).where(_within(0))

@@ -28,7 +28,9 @@ def delete(tx: Transaction, stored: Collection[Subnet]) -> None:
 def holders(db: Reader, subnet: Subnet, most: int, within: str | None = None) -> list[Port]:
     """Some of the ports with an address on a subnet of OVN, or `within` an address or prefix."""
     prefix = ip_network(within or subnet.cidr)
-    numbers = fixed_ips.c.number.between(*(key_of(number_of(prefix[at])) for at in (0, -1)))
+    numbers = fixed_ips.c.number.between(
+        key_of(number_of(prefix[0])), key_of(number_of(prefix[-1]))
+    )
     query = sa.select(fixed_ips.c.port_id).filter_by(scope=subnet.network_id).where(numbers)
     return list(resources.ports.get_many(db, db.scalars(query.limit(most))).values())
 

@@ -40,6 +40,11 @@ class Network(Resource, frozen=True, kw_only=True):
     anti_spoofing: AntiSpoofing = AntiSpoofing.OFF  # OVN's networks have port security instead
 
     @property
+    def label(self) -> str:
+        """For a message."""
+        return self.name or self.id
+
+    @property
     def is_declared(self) -> bool:
         return self.network_type is NetworkType.BRIDGE
 
