@@ -22,8 +22,10 @@ from hostler.ledger.engine.base import Database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.ledger.migrations.version import SCHEMA_VERSION, require_current, schema_of
+from hostler.ledger.schema import networking
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid
+from hostler.model.networking.declared import OPERATOR
 
 _MAGIC = b"hostler-backup 1\n"
 _LONGEST_LINE = 1 << 30
@@ -126,6 +128,9 @@ def _columns(tables: dict[str, sa.TableClause]) -> dict[str, list[str]]:
 
 _TABLES = _saved_tables(schema.metadata)
 _BOOKKEEPING = {table.name for table in (schema.counter, schema.processes, schema.cells)}
+# Any conductor that starts stores its declared networks in these.
+_OF_SECTIONS = {networking.networks, networking.subnets, networking.rbac_policies}
+_OF_SECTIONS.add(networking.networking_usage)
 _COLUMNS = _columns(_TABLES)
 
 
@@ -180,7 +185,11 @@ def restore(
 def is_in_use(db: Reader) -> bool:
     """Whether the database, of whichever schema, holds anything that a restore would destroy."""
     names = set(sa.inspect(db.connection).get_table_names()) & _TABLES.keys() - _BOOKKEEPING
-    return any(db.exists(schema.metadata.tables[name]) for name in names)
+    tables = (schema.metadata.tables[name] for name in names)
+    return any(
+        db.exists(table, *([table.c.project_id != OPERATOR] if table in _OF_SECTIONS else []))
+        for table in tables
+    )
 
 
 def _earlier_tables(ledger: Ledger, revision: str) -> dict[str, sa.TableClause]:

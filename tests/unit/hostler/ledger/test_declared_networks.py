@@ -6,6 +6,7 @@ import pytest
 
 from hostler.conf import defaults
 from hostler.ledger import change_log, checks
+from hostler.ledger.backup import dump
 from hostler.ledger.networking import declared, resources
 from hostler.model.errors import ConfigError
 from tests.support.api import IMAGE, OTHER_PROJECT, PROJECT
@@ -163,3 +164,11 @@ def test_anti_spoofing_spares_the_nics_of_0_1_0_unless_told_otherwise(api, keys,
 def test_a_nic_whose_address_is_not_known_is_not_filtered(api):
     restart(api, lan={"id": LAN, "anti_spoofing": "all"})
     assert not nic_of(api, join(api.member)).anti_spoofing
+
+
+def test_declared_networks_alone_do_not_keep_a_backup_from_being_restored(ledger):
+    with ledger.transaction() as tx:
+        declared.store(tx, defaults(**{"network.lan": SECTION}))
+        assert not dump.is_in_use(tx)
+        tx.update(resources.networks.table, project_id=PROJECT)
+        assert dump.is_in_use(tx)
