@@ -7,6 +7,7 @@ from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
+from compute_agent.drivers.libvirt.network.ovs import OpenVSwitch
 from compute_agent.service import load_drivers
 from hostler.model.errors import ConfigError
 from hostler.rpc import sealed_bus
@@ -51,6 +52,14 @@ def _hypervisor(conf: ConfigOpts) -> str:
         f"CPUs: {sum(each.vcpus for each in inventories)}, "
         f"MiB: {sum(each.memory_mb for each in inventories)}, guests: {guests}."
     )
+
+
+def _switch(conf: ConfigOpts) -> str:
+    switch = OpenVSwitch(conf.libvirt)
+    if conf.compute_driver != "libvirt" or not switch.is_started():
+        return "It has no Open vSwitch to plug guests into."
+    chassis = switch.chassis()
+    return f"It is the chassis {chassis.name}, and reaches: {', '.join(chassis.segments)}."
 
 
 @contextmanager
@@ -100,5 +109,12 @@ CHECKS = [
         "Start the hypervisor, let this user reach it, and check [DEFAULT] compute_driver and the "
         "driver's own section.",
         needs="state",
+    ),
+    Check(
+        "switch",
+        _switch,
+        "Set up ovn-controller, and let this user write to [libvirt] ovs_socket. Until then the "
+        "host offers only declared networks.",
+        on_error=Status.WARNING,
     ),
 ]

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
-from ipaddress import ip_address, ip_interface
+from ipaddress import IPv4Interface, IPv6Interface, ip_address, ip_interface, ip_network
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,17 @@ from pycdlib.pycdlib import PyCdlib
 
 from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
 from hostler.model.keypairs import keys_in
+from hostler.model.networking.subnets import Ipv6Mode
 from hostler.runtime.files import write_private
 
 _LABEL = "config-2"
 # cloud-init falls back to "latest"; other readers know only that, or only the first version.
 _VERSIONS = ("2012-08-10", "2018-08-27", "latest")
-_ANYWHERE = {4: "0.0.0.0", 6: "::"}
+_ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
+_TYPES = {"dhcp": "ipv4_dhcp"} | {mode.value: f"ipv6_{mode}" for mode in Ipv6Mode}  # by method
 
 _Json = dict[str, Any]
+_Interface = IPv4Interface | IPv6Interface
 
 
 def write(path: Path, server_id: str, spec: GuestSpec) -> None:
@@ -65,40 +68,66 @@ def _network_data(nics: tuple[Nic, ...]) -> _Json:
     for index, nic in enumerate(nics):
         link, mtu = f"nic{index}", {"mtu": nic.mtu} if nic.mtu else {}
         links.append({"id": link, "type": "phy", "ethernet_mac_address": nic.mac, **mtu})
-        for settings in _settings(nic, routed_v6):
-            names = {"id": f"{link}-{settings['type']}", "link": link, "network_id": nic.network_id}
+        for number, settings in enumerate(_settings(nic, routed_v6)):
+            names = {"id": f"{link}-{number}", "link": link, "network_id": nic.network_id}
             networks.append(names | settings)
     dns = dict.fromkeys(server for nic in nics for server in nic.dns)
     return {"links": links, "networks": networks, "services": _dns_services(tuple(dns))}
 
 
 def _settings(nic: Nic, routed_v6: bool) -> Iterator[_Json]:
-    if not nic.addresses:
-        yield {"type": "ipv4_dhcp"}
-    for address in nic.addresses:
-        settings = _static(nic, address)
-        if settings["type"] == "ipv6" and not routed_v6:
-            # cloud-init refuses router adverts on a link with an "ipv6", even beside "ipv6_slaac".
-            yield settings | {"type": "static"}
-            yield {"type": "ipv6_slaac"}
-        else:
-            yield settings
+    # A NIC on OVN has every address that it may use, so with none there is nothing to ask for.
+    methods = list(nic.methods.values()) if nic.addresses or nic.on_ovn else ["dhcp"]
+    automatic = [_TYPES[method] for method in dict.fromkeys(methods)]
+    if not (routed_v6 or nic.on_ovn or automatic) and any(":" in each for each in nic.addresses):
+        automatic = ["ipv6_slaac"]  # for the route that its network's own router advertises
+    takes_adverts = any(kind.startswith("ipv6") for kind in automatic)
+
+    fixed = [ip_interface(each) for each in nic.addresses if _is_set_by_hand(nic, each)]
+    for interface, routes in _with_routes(nic, fixed).items():
+        # cloud-init refuses router adverts on a link with an "ipv6", even beside "ipv6_slaac".
+        is_plain = interface.version == 6 and takes_adverts
+        yield {
+            "type": "static" if is_plain else f"ipv{interface.version}",
+            "ip_address": str(interface.ip),
+            "netmask": str(interface.netmask),
+            "routes": routes,
+            "services": _dns_services(nic.dns),
+        }
+    yield from ({"type": kind} for kind in automatic)
 
 
-def _static(nic: Nic, address: str) -> _Json:
+def _is_set_by_hand(nic: Nic, address: str) -> bool:
+    """Only DHCP for IPv4 brings routes, and cloud-init may pass over those of a dynamic network."""
     interface = ip_interface(address)
-    anywhere = _ANYWHERE[interface.version]
-    return {
-        "type": f"ipv{interface.version}",
-        "ip_address": str(interface.ip),
-        "netmask": str(interface.netmask),
-        "routes": [
-            {"network": anywhere, "netmask": anywhere, "gateway": gateway}
-            for gateway in nic.gateways
-            if ip_address(gateway).version == interface.version
-        ],
-        "services": _dns_services(nic.dns),
-    }
+    has_routes = any(_beside([interface], hop) for _, hop in nic.routes)
+    return address not in nic.methods or (interface.version == 6 and has_routes)
+
+
+def _with_routes(nic: Nic, fixed: list[_Interface]) -> dict[_Interface, list[_Json]]:
+    """Each route goes once, with an address from which its next hop is reached."""
+    found: dict[_Interface, list[_Json]] = {interface: [] for interface in fixed}
+    for destination, hop in nic.routes:
+        if interface := _beside(fixed, hop):
+            found[interface].append(_route(destination, hop))
+    automatic = [ip_interface(each) for each in nic.methods]
+    for gateway in nic.gateways:
+        version = ip_address(gateway).version
+        if _beside(automatic, gateway):  # it comes with the lease or the advert
+            continue
+        of_family = (interface for interface in fixed if interface.version == version)
+        if interface := _beside(fixed, gateway) or next(of_family, None):
+            found[interface].append(_route(_ANYWHERE[version], gateway))
+    return found
+
+
+def _beside(interfaces: list[_Interface], hop: str) -> _Interface | None:
+    return next((each for each in interfaces if ip_address(hop) in each.network), None)
+
+
+def _route(destination: str, hop: str) -> _Json:
+    network = ip_network(destination)
+    return {"network": str(network[0]), "netmask": str(network.netmask), "gateway": hop}
 
 
 def _dns_services(servers: tuple[str, ...]) -> list[_Json]:

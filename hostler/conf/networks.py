@@ -80,7 +80,7 @@ OPTIONS = [
     cfg.Opt("id", types.UUID, help="The network's ID. If unset, a UUID made from its name."),
     cfg.Opt(
         "bridge",
-        types.matching("the name of a bridge", r"[A-Za-z0-9_.-]{1,15}"),
+        types.BRIDGE,
         help="The bridge that guests on this network join.",
     ),
     cfg.Opt(

@@ -84,6 +84,7 @@ def _cell(text: str) -> str:
 BOOLEAN = Checked("true or false", types.Boolean())
 SECONDS = number(0.001, 31_536_000)
 RATIO = number(0.001, 1000)
+BRIDGE = matching("the name of a bridge", r"[A-Za-z0-9_.-]{1,15}")
 PATH = matching("a path", r".+")
 URL = matching("a URL, which starts with its scheme and ://", r"[A-Za-z][\w+.-]*://.*")
 HTTP_URL = Checked("an http:// or https:// URL with no user, query or fragment", _http_url)

@@ -120,9 +120,16 @@ def remove(connection: virConnect, server_id: str) -> None:
 
 
 def run(
-    connection: virConnect, server_id: str, shared_cpus: tuple[int, ...], flags: Mapping[str, str]
+    connection: virConnect,
+    server_id: str,
+    shared_cpus: tuple[int, ...],
+    flags: Mapping[str, str],
+    paused: bool = False,
 ) -> None:
-    """Have it running, from whatever state it is in. One that boots gets these CPU flags."""
+    """Have it running, from whatever state it is in. One that boots gets these CPU flags.
+
+    With `paused`, one that does not run yet has its devices, and waits for a second call.
+    """
     found = existing(connection, server_id)
     domain = found.domain
     if domain.autostart():
@@ -130,7 +137,8 @@ def run(
     state, reason = domain.state()
     power = _power(state, reason)
     if power in PAUSES:
-        _resume(domain)
+        if not paused:
+            _resume(domain)
     elif power is not Power.RUNNING:
         if state != libvirt.VIR_DOMAIN_SHUTOFF:
             _cut_power(domain)
@@ -140,7 +148,7 @@ def run(
             stored = fromstring(domain.XMLDesc(_STORED))
             if (cpu := stored.find("cpu")) is not None and capabilities.apply_cpu_flags(cpu, flags):
                 connection.defineXML(tostring(stored, encoding="unicode"))
-        domain.create()
+        domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
 
 
 def pause(connection: virConnect, server_id: str) -> None:

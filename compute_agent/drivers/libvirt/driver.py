@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from compute_agent.drivers import (
 )
 from compute_agent.images.cache import ImageCache
 from hostler.model.errors import ConfigError
-from hostler.model.guest_specs import GuestSpec, ImageSource
+from hostler.model.guest_specs import GuestSpec, ImageSource, Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import MoveKind, Transfer
@@ -38,6 +39,8 @@ try:
     from compute_agent.drivers.libvirt.migration import calls, handoff
     from compute_agent.drivers.libvirt.migration.destination import Destination
     from compute_agent.drivers.libvirt.migration.source import Source
+    from compute_agent.drivers.libvirt.network.nics import Nics
+    from compute_agent.drivers.libvirt.network.ovs import ChassisWatch, OpenVSwitch
     from compute_agent.drivers.libvirt.power import GuestPower, LongCalls
     from compute_agent.drivers.libvirt.quiesce import Freezer
     from compute_agent.drivers.libvirt.snapshots import Snapshots
@@ -83,6 +86,9 @@ class LibvirtDriver(Driver):
         storage = files.Storage(str(self._store.path), self._store.storage_id)
         files.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
         self._inventory = inventory.InventoryReader(conf, self._store.path, self._store.storage_id)
+        switch = OpenVSwitch(self._options)
+        self._chassis = ChassisWatch(switch, Path(conf.state_path, "chassis.json"))
+        self._nics = Nics(self._connection, switch, self._inventory.networks, self._options)
         self._destination = Destination(self._connection, self._store, self._progress)
         freezer = Freezer(self._connection, Path(conf.state_path, "frozen"))
         self._snapshots = Snapshots(self._connection, self._store, freezer)
@@ -96,7 +102,9 @@ class LibvirtDriver(Driver):
         return {conf.host: cls(conf)}
 
     def inventory(self) -> Inventory:
-        return self._call(self._inventory.take, self._probe())
+        if (chassis := self._chassis.look()) and chassis.userspace:
+            self._nics.unbind_detached()
+        return self._call(self._inventory.take, self._probe(), chassis)
 
     def guests(self) -> Mapping[str, Guest]:
         # The agent asks at every report, which is often enough for this too.
@@ -112,17 +120,18 @@ class LibvirtDriver(Driver):
         return guest
 
     def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
+        spec, metadata = self._nics.with_mtus(spec), self._call(domains.metadata, server_id)
         disks = self._store.find(server_id, metadata.disks) if metadata else None
         if not (metadata and disks and metadata.fit == spec.fit):
             disks = disks or self._store.make(server_id, generation, spec)
             self._define(server_id, spec, disks)
         self._store.use(server_id, generation, disks)
-        self.start(server_id, generation)
+        self._run(server_id, is_new=True)
+        self._record(server_id, generation)
 
     def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         self._connection.check_settled(server_id)
-        spec = self._with_mtus(spec)
+        spec = self._nics.with_mtus(spec)
         disks = self._store.make(server_id, generation, spec)
         if resumed := self._has_disks(server_id, disks):
             former = Rollback.load(disks.folder)
@@ -135,7 +144,7 @@ class LibvirtDriver(Driver):
             self._define(server_id, spec, disks)
             self._store.try_out(server_id, generation, disks)
             if running:
-                self._run(server_id)
+                self._run(server_id, is_new=True)
         except CallTimedOut:
             raise
         except (DriverError, OSError):
@@ -149,7 +158,7 @@ class LibvirtDriver(Driver):
 
     def rescue(self, server_id: str, generation: int, spec: GuestSpec) -> None:
         self._connection.check_settled(server_id)
-        spec, own = self._with_mtus(spec), self._disks_of(server_id)
+        spec, own = self._nics.with_mtus(spec), self._disks_of(server_id)
         least = replace(spec, root_gb=0, ephemeral_gb=0, swap_mb=0)  # only that is claimed
         rescue = self._store.make(server_id, generation, least)
         self._power.power_off(server_id, self._options.shutdown_timeout)
@@ -161,7 +170,7 @@ class LibvirtDriver(Driver):
         own = self._disks_of(server_id)
         # Gently, since the rescue system may have those disks mounted.
         self._power.power_off(server_id, self._options.shutdown_timeout)
-        self._define(server_id, self._with_mtus(spec), own)
+        self._define(server_id, self._nics.with_mtus(spec), own)
         self._store.use(server_id, generation, own)
         self.start(server_id, generation)
 
@@ -198,13 +207,23 @@ class LibvirtDriver(Driver):
 
     def wake(self, server_id: str, generation: int) -> None:
         self._power.await_transit(server_id)
+        self._nics.before_wake(server_id)
         self._long_calls.run_in_turn(domains.restore, server_id, self._shared_cpus)
+        self._nics.await_ovn(server_id, required=False)
         self._power.set_clock(server_id)
         metadata = self._call(domains.metadata, server_id)
         self._weigh(server_id, metadata.cpu_milli if metadata else None)
         guest = self.guest(server_id)
         is_off = guest is not None and guest.power is Power.OFF
         self._record(server_id, generation, stopped=is_off)
+
+    def attach_interface(self, server_id: str, generation: int, nic: Nic, spec: GuestSpec) -> None:
+        self._nics.attach(server_id, nic, spec, self._disks_of(server_id))
+        self._change(domains.amend, server_id, {"generation": generation})
+
+    def detach_interface(self, server_id: str, generation: int, nic: Nic, spec: GuestSpec) -> None:
+        self._nics.detach(server_id, nic, spec, self._disks_of(server_id))
+        self._change(domains.amend, server_id, {"generation": generation})
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
         if (metadata := self._call(domains.metadata, server_id)) is None:
@@ -231,10 +250,9 @@ class LibvirtDriver(Driver):
         if not transfer.in_place and self.guest(server_id):
             raise DriverError("The host has a copy of the guest already.")
         self._probe().machine_for(spec)
-        links = {}
-        for nic in self._with_mtus(spec).nics:
-            network = domain.network_of(nic, self._inventory.networks)
-            links[nic.mac] = handoff.Link(network.bridge, network.libvirt_network, nic.mtu)
+        links = self._nics.links_for(self._nics.with_mtus(spec).nics)
+        if transfer.kind is MoveKind.LIVE:
+            self._nics.expect(server_id, spec)
         self._make_way_for(spec.fit)
         return handoff.write(
             handoff.Handoff(
@@ -282,7 +300,7 @@ class LibvirtDriver(Driver):
             self._arrive_live(server_id, generation, spec, transfer.force)
             return
         self._destination.close(server_id)
-        spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
+        spec, metadata = self._nics.with_mtus(spec), self._call(domains.metadata, server_id)
         if metadata and metadata.move == transfer.move_id:
             disks, former = self._store.existing(server_id, metadata.disks), metadata.former_disks
         else:
@@ -290,13 +308,17 @@ class LibvirtDriver(Driver):
             disks = self._destination.disks_for(server_id, generation, spec, transfer)
             self._define(server_id, spec, disks, transfer.move_id, former)
         self._store.use(server_id, generation, disks, former)
-        (self.start if running else self.stop)(server_id, generation)
+        if running:
+            self._run(server_id, is_new=True)
+        else:
+            self._power.power_off(server_id, self._options.shutdown_timeout)
+        self._record(server_id, generation, stopped=not running)
 
     def restore(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
         self._destination.close(server_id)
-        spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
+        spec, metadata = self._nics.with_mtus(spec), self._call(domains.metadata, server_id)
         if metadata is None:  # a live migration took the domain, and lost it
             disks = self._store.used_by(server_id, transfer.source)
             self._define(server_id, spec, disks)
@@ -321,6 +343,7 @@ class LibvirtDriver(Driver):
 
     def discard(self, server_id: str) -> None:
         self._undefine(server_id)
+        self._nics.stop_expecting(server_id)
         self._store.release(server_id)
 
     def disks_made_at(self, server_id: str) -> int | None:
@@ -385,16 +408,24 @@ class LibvirtDriver(Driver):
         self._store.use(server_id, generation, disks)
         self._weigh(server_id, spec.cpu_milli)
         self._change(domains.amend, server_id, {"papers": spec.papers})
+        self._nics.await_arrival(server_id)
         self._record(server_id, generation)
 
     def _make_way_for(self, fit: Fit | None) -> None:
         if fit and fit.held_cpus and self._shared_cpus:
             self._call(domains.confine_unpinned, self._shared_cpus)
 
-    def _run(self, server_id: str) -> None:
+    def _run(self, server_id: str, is_new: bool = False) -> None:
+        """One that `is_new` on this host runs only once OVN has installed its ports."""
         metadata = self._call(domains.existing_metadata, server_id)
         self._make_way_for(metadata.fit)
-        self._long_calls.run(domains.run, server_id, self._shared_cpus, self._cpu_flags)
+        run = partial(
+            self._long_calls.run, domains.run, server_id, self._shared_cpus, self._cpu_flags
+        )
+        if self._nics.is_on_ovn(server_id):
+            run(True)
+            self._nics.admit(server_id, is_new)
+        run()
         self._weigh(server_id, metadata.cpu_milli)
 
     def _define(
@@ -410,7 +441,7 @@ class LibvirtDriver(Driver):
             virt_type=offered.virt_type,
             machine=offered.machine_for(spec, old.machine if old else None),
             shared_cpus=self._shared_cpus,
-            networks=self._inventory.networks,
+            links=self._nics.links_for(spec.nics),
             disks=disks,
             move=move,
             former_disks=former_disks,
@@ -433,13 +464,6 @@ class LibvirtDriver(Driver):
                 self._change(domains.define, server_id, definition)
             else:
                 self._change(domains.remove, server_id)
-
-    def _with_mtus(self, spec: GuestSpec) -> GuestSpec:
-        known = self._inventory.networks
-        if not (networks := [known[n.network_id] for n in spec.nics if n.network_id in known]):
-            return spec
-        found = self._call(inventory.mtus_of, networks)
-        return replace(spec, nics=tuple(replace(n, mtu=found.get(n.network_id)) for n in spec.nics))
 
     def _weigh(self, server_id: str, cpu_milli: int | None) -> None:
         if not cpu_milli:

@@ -206,6 +206,26 @@ LIBVIRT = [
         help="A folder that other hosts mount too, which then holds the guests' disks in place "
         "of STATE_PATH/guests.",
     ),
+    Opt(
+        "ovs_socket",
+        types.PATH,
+        default="/run/openvswitch/db.sock",
+        help="The database of the host's Open vSwitch, for OVN's networks. The agent's user must "
+        "be able to write to it. A host without it offers only declared networks.",
+    ),
+    Opt(
+        "integration_bridge",
+        types.BRIDGE,
+        default="br-int",
+        help="The bridge of Open vSwitch that ovn-controller manages.",
+    ),
+    Opt(
+        "ovn_timeout",
+        types.number(1, 3600),
+        default=60.0,
+        help="Seconds that OVN has to install a port on this host, before a build, a move or a "
+        "hot-plug fails.",
+    ),
     Opt("availability_zone", types.ZONE, help="The host's zone, unless an aggregate names one."),
     *hosts.OPTIONS,
 ]

@@ -54,6 +54,7 @@ class Libvirtd:
         self.folder = Path(tempfile.mkdtemp(prefix="lv-", dir="/tmp"))
         self._socket = self.folder / "run/libvirt/libvirt-sock"
         self.uri = f"qemu+unix:///{self.kind}?socket={self._socket}"
+        self.options = {"ovs_socket": str(self.folder / "no-ovs")}  # for its agent's [libvirt]
         settings = self.folder / "config/libvirt"
         settings.mkdir(parents=True)
         (self.folder / "run").mkdir()
@@ -178,17 +179,26 @@ class Libvirtd:
 
 
 class SystemLibvirtd(Libvirtd):
-    """It runs as root, with no network, and its guests as QEMU's own user. Anyone may connect."""
+    """It runs as root, and its guests as QEMU's own user. Anyone may connect.
+
+    It has no network, unless it is `beside` a `Namespace` or the daemons of a lab's host.
+    """
 
     kind, _probed = "system", "cache/libvirt/qemu/capabilities"
 
+    def __init__(self, like=None, beside=None):
+        self._beside = beside
+        super().__init__(like)
+
     def _isolate(self, settings):
-        apart = ["unshare", "--mount", "--net", "--propagation", "private"]
+        apart = ["unshare", "--mount", "--propagation", "private"]
+        apart = self._beside.command(*apart) if self._beside else [*apart, "--net"]
         allowed = os.geteuid() == 0 and subprocess.run([*apart, "true"]).returncode == 0
         require(allowed, "a private system libvirtd needs root and namespaces")
         installed = all(Path(path).is_dir() for path in _SYSTEM_FOLDERS.values())
         require(installed, "libvirt-daemon-system is missing")
         self.folder.chmod(0o755)
+        (self.folder / "run/lock").mkdir()
         for name in _SYSTEM_FOLDERS:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         with (settings / "libvirtd.conf").open("a") as file:
@@ -199,5 +209,6 @@ class SystemLibvirtd(Libvirtd):
         # If only root can use KVM, libvirt probes QEMU anew at every call.
         (self.folder / "no-kvm").touch(0o600)
         no_kvm = f"(test ! -e /dev/kvm || mount -n --bind {self.folder}/no-kvm /dev/kvm)"
-        script = " && ".join([*mounts, no_kvm, "ip link set lo up", 'exec "$@"'])
+        own_links = "mount -n -t sysfs sysfs /sys"
+        script = " && ".join([own_links, *mounts, no_kvm, "ip link set lo up", 'exec "$@"'])
         return [*apart, "sh", "-c", script, "sh"]

@@ -16,6 +16,7 @@ from compute_agent.drivers.libvirt.disks import GIB, MIB
 from compute_agent.drivers.libvirt.domains import ignoring, metadata_of
 from compute_agent.drivers.libvirt.host import foreign
 from compute_agent.drivers.libvirt.host.capabilities import Capabilities
+from compute_agent.drivers.libvirt.network.ovs import Chassis
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
 from hostler.conf.options.hosts import CAPACITY
@@ -34,7 +35,9 @@ class InventoryReader:
         # Asking for a disk's size may wait for its QEMU, so it is asked once for each run.
         self._disk_sizes: dict[tuple[str, int], int] = {}
 
-    def take(self, connection: libvirt.virConnect, capabilities: Capabilities) -> Inventory:
+    def take(
+        self, connection: libvirt.virConnect, capabilities: Capabilities, chassis: Chassis | None
+    ) -> Inventory:
         """Blocks."""
         uses = []
         sizes: dict[tuple[str, int], int] = {}
@@ -47,16 +50,19 @@ class InventoryReader:
                     sizes |= dict(self._disks_beside_ours(domain, definition))
         self._disk_sizes = sizes
         by_path = {path: size for (path, _), size in sizes.items()}
-        whole = self._whole(connection, capabilities)
+        whole = self._whole(connection, capabilities, chassis)
         return foreign.without(whole, uses, math.ceil(sum(by_path.values()) / MIB))
 
-    def _whole(self, connection: libvirt.virConnect, capabilities: Capabilities) -> Inventory:
+    def _whole(
+        self, connection: libvirt.virConnect, capabilities: Capabilities, chassis: Chassis | None
+    ) -> Inventory:
         space = os.statvfs(self._disk_path)
         disk_gb = space.f_blocks * space.f_frsize // GIB
         try:
             whole = make_inventory(capabilities.hardware, disk_gb, self._settings)
         except ConfigError as error:
             raise ConfigError(f"the options do not suit this host: {error}") from None
+        segments = chassis.segments if chassis else ()
         return replace(
             whole,
             hypervisor_type="QEMU",
@@ -66,7 +72,8 @@ class InventoryReader:
             machine_types=tuple(sorted(set(capabilities.machine_types.values()))),
             cpu_models=capabilities.cpu_models,
             traits=tuple(sorted(capabilities.traits.union(whole.traits))),
-            networks=tuple(sorted(self._present_networks(connection))),
+            networks=tuple(sorted([*self._present_networks(connection), *segments])),
+            ovn_chassis=chassis.name if chassis else None,
         )
 
     def _present_networks(self, connection: libvirt.virConnect) -> Iterator[str]:

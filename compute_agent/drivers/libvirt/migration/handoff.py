@@ -5,37 +5,27 @@ It comes from another host, so it holds only numbers and plain names: no URI, pa
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 import msgspec
-from msgspec import Meta
 
 from compute_agent.drivers import DriverError, Fit
 from compute_agent.drivers.libvirt.disks.resize import Sizes
-from compute_agent.drivers.libvirt.xml import add, child
+from compute_agent.drivers.libvirt.xml import child, drop, interface
 from compute_agent.drivers.libvirt.xml import domain as xml_domain
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
+from compute_agent.drivers.libvirt.xml.interface import Link, Name
 from hostler.conf import types
 from hostler.conf.cpu_sets import MOST_CPUS, parse_cpu_set
 
 MOST_CHARACTERS = 2**18
 
-_Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,64}\Z")]
-
-
-class Link(msgspec.Struct, frozen=True):
-    """What a NIC joins."""
-
-    bridge: _Name | None
-    network: _Name | None
-    mtu: int | None = None
-
 
 class Handoff(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     address: str
     sizes: Sizes
-    base: tuple[_Name, str] | None = None  # the name and SHA-512 of an image that it has put there
+    base: tuple[Name, str] | None = None  # the name and SHA-512 of an image that it has put there
     direct_io: bool = False
     fit: Fit | None = None
     shared_cpus: tuple[int, ...] = ()
@@ -84,10 +74,10 @@ def rewrite(
     _move_files(domain, old, new)
     for driver in domain.findall("devices/disk/driver"):
         driver.set("cache", xml_domain.cache_mode(handoff.direct_io))
-    for nic in domain.findall("devices/interface"):
-        _join(nic, handoff, metadata)
+    for mac, nic in interface.by_mac(domain).items():
+        _join(mac, nic, handoff, metadata)
     for element in domain.findall("metadata"):
-        _drop(element, f"{{{xml_metadata.NAMESPACE}}}guest")
+        drop(element, f"{{{xml_metadata.NAMESPACE}}}guest")
         element.append(xml_metadata.as_element(metadata))
     return tostring(domain, encoding="unicode")
 
@@ -118,14 +108,14 @@ def _place(domain: Element, handoff: Handoff) -> None:
     # libvirt lets the size of pages change on the way, but not what kind of memory holds them.
     kind = domain.find("memoryBacking/source")
     tuning, backing = child(domain, "cputune"), child(domain, "memoryBacking")
-    _drop(domain, "numatune")
-    _drop(tuning, "vcpupin", "emulatorpin")
-    _drop(backing, "hugepages")
+    drop(domain, "numatune")
+    drop(tuning, "vcpupin", "emulatorpin")
+    drop(backing, "hugepages")
     scheduled = (parse_cpu_set(each.attrib["vcpus"]) for each in tuning.findall("vcpusched"))
     realtime = {vcpu for vcpus in scheduled for vcpu in vcpus}
     vcpus = int(domain.findtext("vcpu", "1"))
     xml_domain.add_placement(domain, vcpus, handoff.fit, handoff.shared_cpus, realtime)
-    _drop(backing, "source")
+    drop(backing, "source")
     if kind is not None:
         backing.append(kind)
     if not len(backing):
@@ -145,19 +135,14 @@ def _move_files(domain: Element, old: Path, new: Path) -> None:
         nvram.text = moved(nvram.text or "")
 
 
-def _join(nic: Element, handoff: Handoff, metadata: xml_metadata.Metadata) -> None:
-    mac = next((each.get("address") for each in nic.findall("mac")), None)
-    if (link := handoff.links.get(mac or "")) is None:
-        raise DriverError(f"The destination has no network for the NIC {mac}.")
-    if link.mtu and link.mtu < (told := metadata.mtus.get(mac or "", 0)):
+def _join(mac: str, nic: Element, handoff: Handoff, metadata: xml_metadata.Metadata) -> None:
+    if (link := handoff.links.get(mac)) is None:
+        if not interface.is_down(nic):
+            raise DriverError(f"The destination has no network for the NIC {mac}.")
+        interface.join_nothing(nic)
+        return
+    if link.mtu and link.mtu < (told := metadata.mtus.get(mac, 0)):
         raise DriverError(
             f"The NIC {mac} has an MTU of {told}, and the destination's network only {link.mtu}."
         )
-    _drop(nic, "source", "target")
-    nic.set("type", "bridge" if link.bridge else "network")
-    add(nic, "source", bridge=link.bridge, network=link.network)
-
-
-def _drop(parent: Element, *tags: str) -> None:
-    for element in [each for each in parent if each.tag in tags]:
-        parent.remove(element)
+    interface.join(nic, link)

@@ -16,3 +16,8 @@ def child(parent: Element, tag: str) -> Element:
     """The one that it has, or else a new one."""
     found = parent.find(tag)
     return add(parent, tag) if found is None else found
+
+
+def drop(parent: Element, *tags: str) -> None:
+    for element in [each for each in parent if each.tag in tags]:
+        parent.remove(element)

@@ -8,28 +8,26 @@ from xml.etree.ElementTree import Element, tostring
 
 from msgspec import Struct
 
-from compute_agent.drivers import CpuTopology, DriverError, Fit, GuestSpec, Machine, Nic
+from compute_agent.drivers import CpuTopology, DriverError, Fit, GuestSpec, Machine
 from compute_agent.drivers.libvirt.disks import Disk, Disks
-from compute_agent.drivers.libvirt.xml import add, child, limits
+from compute_agent.drivers.libvirt.xml import add, child, interface, limits
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf.cpu_sets import spell_cpu_set
-from hostler.model.networking.declared import DeclaredNetwork
 from hostler.model.specs import devices as properties
 from hostler.model.specs.devices import OFF, ON
 from hostler.model.topology import KIB_PER_MB
 from hostler.runtime.text import one_line
 
-ETHERNET_MTU = 1500
-MOST_QUEUES = 256  # of a tap device
+SPARE_PCIE_PORTS = 8  # each takes one hot-plugged device
 
 _MOST_ON_IDE = 4
 _NAMES_BY_BUS = {"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd", "usb": "sd"}
 # libvirt would make each disk a further unit of one target, which these cannot take.
 _SCSI_WITH_FEW_UNITS = ("lsisas1068", "vmpvscsi")
+_PCIE_NICS = ("virtio", "e1000e")
 _USUAL = {
     "disk_bus": "virtio",
     "scsi_model": "virtio-scsi",
-    "vif_model": "virtio",
     "video_model": "vga",  # some boot loaders fail with none
     "rng_model": "virtio",
 }
@@ -41,7 +39,7 @@ class HostSettings(Struct, frozen=True, kw_only=True):
     virt_type: str
     machine: Machine
     shared_cpus: tuple[int, ...]
-    networks: Mapping[str, DeclaredNetwork]  # by ID
+    links: Mapping[str, interface.Link]  # by MAC
     disks: Disks
     move: str | None = None  # as in its metadata
     former_disks: str | None = None
@@ -75,7 +73,7 @@ def render(server_id: str, spec: GuestSpec, settings: HostSettings, generation: 
     if spec.fit:
         _add_cells(cpu, spec.fit)
     _add_platform(domain, server_id, spec, settings.machine, settings.disks.nvram)
-    domain.append(_devices(spec, settings.machine, settings.disks, settings.networks))
+    domain.append(_devices(spec, settings.machine, settings.disks, settings.links))
     limits.apply(domain, dict(spec.limits))
     return tostring(domain, encoding="unicode")
 
@@ -95,12 +93,6 @@ def add_placement(
 
 def cache_mode(direct_io: bool) -> str:
     return "none" if direct_io else "writeback"
-
-
-def network_of(nic: Nic, networks: Mapping[str, DeclaredNetwork]) -> DeclaredNetwork:
-    if (network := networks.get(nic.network_id)) is None:
-        raise DriverError(f"No [network.NAME] section of this host has the ID {nic.network_id}.")
-    return network
 
 
 def _add_cpu(domain: Element, spec: GuestSpec, machine: Machine) -> Element:
@@ -203,9 +195,10 @@ def _yes_if(condition: bool) -> str:
 
 
 def _devices(
-    spec: GuestSpec, machine: Machine, disks: Disks, networks: Mapping[str, DeclaredNetwork]
+    spec: GuestSpec, machine: Machine, disks: Disks, links: Mapping[str, interface.Link]
 ) -> Element:
-    built_in_bus = "sata" if properties.family_of(machine.machine_type) == "q35" else "ide"
+    is_q35 = properties.family_of(machine.machine_type) == "q35"
+    built_in_bus = "sata" if is_q35 else "ide"
     chosen = _USUAL | dict(spec.devices)
     # Debian's cloud kernel has no SATA driver, and would never see its config drive there.
     chosen.setdefault(
@@ -213,8 +206,7 @@ def _devices(
     )
     parent = Element("devices")
     _add_disks(parent, disks, chosen)
-    for nic in spec.nics:
-        _add_nic(parent, nic, networks, chosen, spec.vcpus)
+    parent.extend([interface.render(nic, links[nic.mac], spec) for nic in spec.nics])
 
     add(add(parent, "serial", type="pty"), "log", file=disks.console_log, append="on")
     video_kib = int(chosen["video_ram"]) * KIB_PER_MB if "video_ram" in chosen else None
@@ -232,6 +224,8 @@ def _devices(
     if chosen.get("qemu_guest_agent") == ON:
         channel = add(parent, "channel", type="unix")
         add(channel, "target", type="virtio", name="org.qemu.guest_agent.0")
+    if is_q35:
+        _add_pcie_ports(parent, chosen)
     return parent
 
 
@@ -269,23 +263,12 @@ def _add_disk(parent: Element, disk: Disk, direct_io: bool) -> Element:
     return element
 
 
-def _add_nic(
-    parent: Element,
-    nic: Nic,
-    networks: Mapping[str, DeclaredNetwork],
-    chosen: Mapping[str, str],
-    vcpus: int,
-) -> None:
-    network = network_of(nic, networks)
-    element = add(parent, "interface", type="bridge" if network.bridge else "network")
-    add(element, "source", bridge=network.bridge, network=network.libvirt_network)
-    add(element, "mac", address=nic.mac)
-    add(element, "model", type=chosen["vif_model"])
-    if nic.mtu not in (None, ETHERNET_MTU):
-        add(element, "mtu", size=nic.mtu)  # a virtio NIC tells its driver
-    add(element, "rom", enabled="no")  # a guest never boots from the network
-    if chosen["vif_model"] == "virtio":
-        if chosen.get("vif_multiqueue_enabled") == ON and vcpus > 1:
-            child(element, "driver").set("queues", str(min(vcpus, MOST_QUEUES)))
-        if chosen.get("virtio_packed_ring") == ON:
-            child(element, "driver").set("packed", ON)
+def _add_pcie_ports(parent: Element, chosen: Mapping[str, str]) -> None:
+    """Ports cannot be added while the guest runs, and libvirt would leave only one spare."""
+    kinds = ("disk/target[@bus='virtio']", "interface", "controller", "rng", "channel")
+    taken = sum(len(parent.findall(kind)) for kind in kinds)  # at most
+    add(parent, "controller", type="pci", index=0, model="pcie-root")
+    for _ in range(taken + SPARE_PCIE_PORTS):
+        add(parent, "controller", type="pci", model="pcie-root-port")
+    if chosen.get("vif_model", "virtio") not in _PCIE_NICS:
+        add(parent, "controller", type="pci", model="pcie-to-pci-bridge")

@@ -7,19 +7,21 @@ from compute_agent.drivers.libvirt.xml import add, child
 
 
 def apply(domain: Element, limits: Mapping[str, int]) -> None:
-    """Each disk and each NIC has the whole of its limit to itself."""
+    """Each disk has the whole of its limit to itself, as each NIC has."""
     for name, value in _under("cpu_", limits).items():
         add(child(domain, "cputune"), name, value)
     for disk in domain.findall("devices/disk"):  # the config drive's reads reach the host too
         for name, value in _under("disk_", limits).items():
             add(child(disk, "iotune"), name, value)
-    for nic in domain.findall("devices/interface"):
-        for way in ("inbound", "outbound"):
-            if figures := _under(f"vif_{way}_", limits):
-                add(child(nic, "bandwidth"), way, **figures)
     if "rng_bytes" in limits:
         for rng in domain.findall("devices/rng"):
             add(rng, "rate", **_under("rng_", limits))
+
+
+def apply_to_nic(nic: Element, limits: Mapping[str, int]) -> None:
+    for way in ("inbound", "outbound"):
+        if figures := _under(f"vif_{way}_", limits):
+            add(child(nic, "bandwidth"), way, **figures)
 
 
 def _under(prefix: str, limits: Mapping[str, int]) -> dict[str, int]:

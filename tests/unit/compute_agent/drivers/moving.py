@@ -16,10 +16,11 @@ LINE = "up\n"
 
 
 class End(DriverHost):
-    def __init__(self, folder, host, daemon, server_id, options):
+    def __init__(self, folder, host, daemon, server_id, options, sections):
         (folder / host).mkdir()
         usual = {"connection_uri": daemon.uri, "virt_type": "qemu", "shutdown_timeout": 0}
-        super().__init__(folder / host, "libvirt", host, libvirt=usual | options)
+        usual |= daemon.options
+        super().__init__(folder / host, "libvirt", host, libvirt=usual | options, **sections)
         self.daemon, self.id = daemon, server_id
         self.home = Path(options.get("shared_storage_path", self.folder / "guests"), server_id)
 
@@ -63,7 +64,7 @@ class End(DriverHost):
 class Pair:
     """Each step is taken twice, as after an agent's crash."""
 
-    def __init__(self, folder, daemons, shared=False, **options):
+    def __init__(self, folder, daemons, shared=False, sections=None, **options):
         self.id, self.shared = str(uuid.uuid4()), shared
         self.generations = itertools.count(1)
         named = dict(zip(("host-1", "host-2"), daemons, strict=True))
@@ -72,7 +73,8 @@ class Pair:
         if shared:
             (folder / "shared").mkdir()
             options["shared_storage_path"] = str(folder / "shared")
-        self.a, self.b = (End(folder, *each, self.id, options) for each in named.items())
+        ends = (End(folder, *each, self.id, options, sections or {}) for each in named.items())
+        self.a, self.b = ends
 
     def boot(self, running=True, program=WRITES, **fields):
         self.program = program
@@ -114,6 +116,18 @@ class Pair:
             self._twice(self.destination.driver.stop)
         self._twice(self.source.driver.restore, self.spec, self.transfer, running)
         self._discard(self.destination)
+
+    def attach(self, end, nic):
+        spec = replace(self.spec, nics=(*self.spec.nics, nic))
+        self._twice(end.driver.attach_interface, nic, spec)
+        self.spec = spec
+
+    def detach(self, end, nic):
+        self.spec = replace(self.spec, nics=tuple(each for each in self.spec.nics if each != nic))
+        self._twice(end.driver.detach_interface, nic, self.spec)
+
+    def do(self, step, *arguments):
+        step(self.id, next(self.generations), *arguments)
 
     def _discard(self, end):
         if self.source is not self.destination:

@@ -12,12 +12,11 @@ pytest.importorskip("libvirt")
 from compute_agent.drivers import DriverError
 from compute_agent.drivers.libvirt.disks import Disk, Disks
 from compute_agent.drivers.libvirt.migration import handoff
-from compute_agent.drivers.libvirt.xml import domain
+from compute_agent.drivers.libvirt.xml import domain, interface
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import defaults
 from hostler.conf.options.compute import LIBVIRT
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
-from hostler.model.networking.declared import DeclaredNetwork
 from hostler.model.topology import CellFit, Fit
 
 SERVER, MAC = "0a0a0a0a-0000-4000-8000-000000000001", "52:54:00:00:00:01"
@@ -55,7 +54,7 @@ def definition(its_fit, **fields):
         virt_type="kvm",
         machine=Machine(machine_type="pc-q35-7.2", cpu_mode="host-model"),
         shared_cpus=(0,),
-        networks={"n": DeclaredNetwork("n", "lan", bridge="br0")},
+        links={MAC: handoff.Link("br0", None)},
         disks=Disks(OLD, (root,), direct_io=True),
     )
     return domain.render(SERVER, replace(spec, **fields), setting)
@@ -189,3 +188,9 @@ def test_limits_and_real_time_outlast_new_pins():
     assert after.findtext("cputune/quota") == "5000"
     assert [each.tag for each in after.find("memoryBacking")] == ["nosharepages", "locked"]
     assert after.find("devices/interface/bandwidth/inbound").attrib == {"average": "9"}
+
+
+def test_a_nic_that_offloads_checksums_does_not_move_to_a_userspace_datapath():
+    nic = interface.by_mac(fromstring(definition(None)))[MAC]
+    with pytest.raises(DriverError, match="leaves its checksums to the host"):
+        interface.join(nic, handoff.Link("br-int", None, offload=False))

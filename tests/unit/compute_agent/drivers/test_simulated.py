@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from compute_agent.drivers import DriverError, Guest
+from compute_agent.drivers import DriverError, Guest, Nic
 from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
@@ -65,3 +65,16 @@ def test_agents_share_a_fleet(tmp_path):
         share(fleet=fleet, agent_index=4, agent_count=5)
     with pytest.raises(ConfigError, match=r"\[simulated\] fleet is required"):
         share()
+
+
+@pytest.mark.parametrize("step", ["attach", "detach"])
+def test_a_plug_keeps_the_power_and_brings_new_papers_unless_it_is_told_to_fail(simulated, step):
+    driver, nic = simulated.driver, Nic(network_id="n", mac="fa:16:3e:00:00:01")
+    plug = getattr(driver, f"{step}_interface")
+    driver.rebuild(simulated.id, 1, simulated.spec(papers=b"old"), running=False)
+    Hypervisor(simulated.folder / "hypervisors", simulated.host).fail(step, times=1)
+    with pytest.raises(DriverError, match=f"told to fail this {step}"):
+        plug(simulated.id, 2, nic, simulated.spec(papers=b"new"))
+    assert (simulated.state(), driver.papers(simulated.id).server) == (("off", 1), b"old")
+    plug(simulated.id, 3, nic, simulated.spec(papers=b"new"))
+    assert (simulated.state(), driver.papers(simulated.id).server) == (("off", 3), b"new")

@@ -113,3 +113,39 @@ def test_a_pair_has_as_many_entries_as_keys_however_it_was_saved(tmp_path, text,
     seed = ConfigDrive(hostname="web", public_keys={"ours": text})
     config_drive.write(tmp_path / "drive", "id", replace(SPEC, seed=seed))
     assert len(read(tmp_path / "drive")["meta_data.json"]["public_keys"]) == count
+
+
+V4, V6, OTHER_V4, OTHER_V6 = "10.0.0.5/24", "2001:db8::5/64", "10.0.1.5/24", "2001:db8:1::5/64"
+ROUTES = (("10.9.0.0/16", "10.0.0.2"), ("2001:db8:9::/48", "2001:db8::2"))
+ROUTE_V4, ROUTE_V6 = "10.9.0.0/255.255.0.0 10.0.0.2", "2001:db8:9::/ffff:ffff:ffff:: 2001:db8::2"
+DEFAULT_V4, DEFAULT_V6 = "0.0.0.0/0.0.0.0 10.0.0.1", "::/:: 2001:db8::1"
+
+
+@pytest.mark.parametrize(
+    ("addresses", "methods", "expected"),
+    [
+        ((), {}, []),
+        ((V4, V6), {}, [("ipv4", ROUTE_V4, DEFAULT_V4), ("ipv6", ROUTE_V6, DEFAULT_V6)]),
+        ((OTHER_V4, V4), {}, [("ipv4",), ("ipv4", ROUTE_V4, DEFAULT_V4)]),
+        ((V4, OTHER_V4), {V4: "dhcp"}, [("ipv4",), ("ipv4_dhcp",)]),
+        *(
+            (
+                (V4, V6),
+                {V4: "dhcp", V6: mode},
+                [("static", ROUTE_V6), ("ipv4_dhcp",), (f"ipv6_{mode}",)],
+            )
+            for mode in ("slaac", "dhcpv6-stateless", "dhcpv6-stateful")
+        ),
+        ((OTHER_V6,), {OTHER_V6: "slaac"}, [("ipv6_slaac",)]),
+    ],
+)
+def test_a_nic_on_ovn_is_told_how_to_get_each_address_and_route(
+    tmp_path, addresses, methods, expected
+):
+    nic = Nic(network_id="a", mac="fa:1", on_ovn=True, addresses=addresses, methods=methods)
+    nic = replace(nic, gateways=("10.0.0.1", "2001:db8::1"), routes=ROUTES)
+    config_drive.write(tmp_path / "drive", "id", replace(SPEC, nics=(nic,)))
+    networks = read(tmp_path / "drive")["network_data.json"]["networks"]
+    spell = "{network}/{netmask} {gateway}".format_map
+    assert [(n["type"], *map(spell, n.get("routes", ()))) for n in networks] == expected
+    assert len({network["id"] for network in networks}) == len(networks)

@@ -1,0 +1,1 @@
+"""Guests' NICs: on OVN's integration bridge, or on the operator's own bridges."""

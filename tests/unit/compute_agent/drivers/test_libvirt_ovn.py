@@ -1,0 +1,274 @@
+"""The driver on hosts with real OVN, whose northbound rows the tests write by hand."""
+
+import itertools
+import json
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree.ElementTree import fromstring
+
+import pytest
+from msgspec.structs import replace
+
+from compute_agent.drivers import DriverError, MoveKind, Nic
+from tests.support.ovn import PHYSNET, Lab
+from tests.support.ovn.hypervisors import add_hypervisors
+from tests.support.samples import linux
+from tests.support.samples.boot_images import cached
+from tests.support.waiting import PATIENCE, until
+from tests.unit.compute_agent.drivers.moving import Pair
+from tests.unit.compute_agent.servers.test_config_drive import read as read_config_drive
+
+pytestmark = pytest.mark.xdist_group("libvirt")
+slow = pytest.mark.slow
+
+A, B = "host-1", "host-2"
+NUMBERS = itertools.count(10)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Lab(hosts=(A, B)) as lab:
+        lab.hypervisors = add_hypervisors(lab)
+        lab.central.nbctl("ls-add", "net")
+        options = 'server_id=10.0.0.1 server_mac="fa:16:3e:00:00:01" lease_time=3600'
+        lab.dhcp = lab.central.nbctl(
+            "create", "dhcp_options", "cidr=10.0.0.0/24", f"options={options}"
+        )
+        yield lab
+
+
+@pytest.fixture
+def pair(lab, open_folder, monkeypatch):
+    monkeypatch.setattr("compute_agent.drivers.libvirt.network.nics.RELEASE_SECONDS", 0)
+    pair = Pair(open_folder, lab.hypervisors.values())
+    yield pair
+    lab.central.start()
+    for daemon in lab.hypervisors.values():
+        daemon.clear()
+
+
+def new_nic():
+    number = next(NUMBERS)
+    return Nic(
+        network_id="net",
+        mac=f"fa:16:3e:00:00:{number:02x}",
+        port_id=str(uuid.uuid4()),
+        addresses=(f"10.0.0.{number}/24",),
+        mtu=1442,
+        on_ovn=True,
+    )
+
+
+def address_of(nic):
+    return nic.addresses[0].partition("/")[0]
+
+
+def bound(lab, nic, *hosts):
+    """Have its port in OVN, on these hosts."""
+    port, activation = nic.port_id, ["activation-strategy=rarp"] if hosts[1:] else []
+    lab.central.nbctl(
+        *("--may-exist", "lsp-add", "net", port),
+        *("--", "lsp-set-addresses", port, f"{nic.mac} {address_of(nic)}"),
+        *("--", "lsp-set-dhcpv4-options", port, lab.dhcp),
+        *("--", "lsp-set-options", port, f"requested-chassis={','.join(hosts)}", *activation),
+    )
+    return nic
+
+
+def plugged(lab, host, *conditions):
+    """The ports that links of the host's switch stand for."""
+    find = ("--bare", "--columns=external_ids", "find", "interface", *conditions)
+    words = lab.hosts[host].vsctl(*find).split()
+    return sorted(w.removeprefix("iface-id=") for w in words if w.startswith("iface-id="))
+
+
+def assert_installed(lab, end, *nics):
+    wanted = sorted(nic.port_id for nic in nics)
+    assert plugged(lab, end.host, "external_ids:ovn-installed=true") == wanted
+    assert plugged(lab, end.host) == wanted
+
+
+def stored_macs(end):
+    definition = fromstring(end.daemon.domain(end.id).XMLDesc(2))
+    return [each.get("address") for each in definition.findall("devices/interface/mac")]
+
+
+def test_a_guest_runs_only_once_ovn_has_installed_its_port(lab, pair):
+    inventory = pair.a.driver.inventory()
+    assert (inventory.ovn_chassis, inventory.networks) == (A, ("geneve", f"physnet:{PHYSNET}"))
+    nic = new_nic()
+    spec = pair.a.spec(nics=(nic,))
+    with ThreadPoolExecutor() as thread:
+        build = thread.submit(pair.a.driver.spawn, pair.id, 1, spec)
+        domain = until(lambda: plugged(lab, A) and pair.a.daemon.domain(pair.id), "the tap")
+        until(lambda: domain.state() == [3, 1], "libvirt to have started it, paused")
+        assert not build.done()
+        bound(lab, nic, A)
+        build.result()
+    assert pair.a.state() == ("running", 1)
+    assert_installed(lab, pair.a, nic)
+    element = fromstring(domain.XMLDesc()).find("devices/interface")
+    assert element.find("mtu").get("size") == "1442"
+    assert element.find("driver/host").get("csum") == "off"
+    pair.a.driver.destroy(pair.id)
+    assert plugged(lab, A) == []
+
+
+def test_a_stopped_guest_gains_and_loses_nics_and_its_drive_and_papers_follow(lab, pair):
+    first, second = bound(lab, new_nic(), A), bound(lab, new_nic(), A)
+    pair.boot(running=False, nics=(first,), papers=b"old")
+    pair.spec = replace(pair.spec, papers=b"new")
+    pair.attach(pair.a, second)
+    assert stored_macs(pair.a) == [first.mac, second.mac]
+    pair.detach(pair.a, first)
+    assert (stored_macs(pair.a), pair.a.state()) == ([second.mac], ("off", 3))
+    links = read_config_drive(pair.a.disks() / "config-drive.iso")["network_data.json"]["links"]
+    assert [(link["ethernet_mac_address"], link["mtu"]) for link in links] == [(second.mac, 1442)]
+    assert pair.a.driver.papers(pair.id).server == b"new"
+
+
+@slow
+def test_without_ovn_nothing_new_runs_but_a_guest_still_reboots(lab, pair):
+    nic, late = bound(lab, new_nic(), A), bound(lab, new_nic(), A)
+    pair.boot(nics=(nic,))
+    bound(lab, nic, A, B)
+    lab.settle()
+    lab.central.stop()
+    for end in pair.a, pair.b:
+        end.reconfigure(ovn_timeout=1)
+
+    with pytest.raises(DriverError, match=f"OVN has not installed port {nic.port_id}"):
+        pair.prepare(MoveKind.LIVE)
+    with pytest.raises(DriverError, match=f"OVN has not installed port {late.port_id}"):
+        pair.attach(pair.a, late)
+    assert (stored_macs(pair.a), plugged(lab, A), plugged(lab, B)) == ([nic.mac], [nic.port_id], [])
+    other = str(uuid.uuid4())
+    with pytest.raises(DriverError, match="OVN has not installed"):
+        pair.a.driver.spawn(other, 1, replace(pair.spec, nics=(late,)))
+    assert pair.a.driver.guest(other).power == "off"
+    assert pair.a.driver.console_log(other, 100) == b""
+
+    pair.do(pair.a.driver.reboot, True)
+    pair.a.await_writes()
+    lab.central.start()
+    until(lambda: plugged(lab, A, "external_ids:ovn-installed=true"), "OVN to catch up")
+
+
+@slow
+def test_a_port_that_is_switched_off_is_installed_all_the_same(lab, pair):
+    nic = bound(lab, new_nic(), A)
+    lab.central.nbctl("lsp-set-enabled", nic.port_id, "disabled")
+    pair.boot(nics=(nic,))
+    assert_installed(lab, pair.a, nic)
+
+
+@slow
+def test_hot_plugged_nics_stay_through_all_that_befalls_a_guest(lab, pair):
+    nics = [bound(lab, new_nic(), A) for _ in range(4)]
+    pair.boot(nics=(nics[0],))
+    pair.attach(pair.a, nics[1])
+    pair.attach(pair.a, nics[2])
+    pair.do(pair.a.driver.pause)
+    pair.attach(pair.a, nics[3])
+    assert pair.a.state()[0] == "paused"
+    for step, *arguments in [
+        ("unpause",),
+        ("wake",),
+        ("reboot", True),
+        ("rescue", pair.spec),
+        ("unrescue", pair.spec),
+        ("rebuild", pair.spec, True),
+    ]:
+        if step == "wake":
+            pair.do(pair.a.driver.suspend)
+        pair.do(getattr(pair.a.driver, step), *arguments)
+        assert_installed(lab, pair.a, *nics)
+
+    pair.prepare(MoveKind.COLD)
+    pair.send()
+    for nic in nics:
+        bound(lab, nic, B)
+    pair.arrive()
+    assert_installed(lab, pair.b, *nics)
+    pair.confirm()
+
+    for nic in nics:
+        bound(lab, nic, A)
+    pair.b.daemon.clear()
+    pair.prepare(MoveKind.EVACUATION, pair.b, pair.a)
+    pair.arrive()
+    assert_installed(lab, pair.a, *nics)
+
+
+@slow
+def test_a_nic_that_its_guest_keeps_never_has_its_port_again(lab, pair):
+    kept, detached = bound(lab, new_nic(), A), bound(lab, new_nic(), A)
+    pair.boot(nics=(kept, detached))  # a boot sector lets go of nothing
+    pair.detach(pair.a, detached)
+
+    def assert_cut_off(end):
+        links = fromstring(end.daemon.domain(pair.id).XMLDesc()).findall("devices/interface/link")
+        assert [link.get("state") for link in links] == ["down"]
+        assert (plugged(lab, end.host), stored_macs(end)) == ([kept.port_id], [kept.mac])
+
+    assert_cut_off(pair.a)
+    pair.a.daemon.restart()
+    pair.a.daemon.domain(pair.id).blockInfo("vda")  # waits until it has taken the guest over
+    pair.a.driver.inventory()
+    assert_cut_off(pair.a)
+    with pytest.raises(DriverError, match="has yet to let go"):
+        pair.attach(pair.a, detached)
+    pair.do(pair.a.driver.suspend)
+    pair.do(pair.a.driver.wake)
+    assert_cut_off(pair.a)
+
+    bound(lab, kept, A, B)
+    pair.prepare(MoveKind.LIVE)
+    pair.send()
+    pair.arrive()
+    assert_cut_off(pair.b)
+    bound(lab, kept, B)
+    pair.do(pair.b.driver.reboot, True)
+    pair.attach(pair.b, bound(lab, detached, B))
+    assert_installed(lab, pair.b, kept, detached)
+
+
+@slow
+def test_linux_gets_leases_takes_a_nic_and_keeps_a_connection_through_a_migration(
+    lab, pair, cache, monkeypatch
+):
+    monkeypatch.setattr("compute_agent.drivers.libvirt.network.nics.RELEASE_SECONDS", PATIENCE)
+    first, second, peers = (bound(lab, new_nic(), A) for _ in range(3))
+    peer = lab.hosts[A].plug(peers.port_id, peers.mac)
+    peer.dhcp()
+    image = cached(pair.a.folder, linux.linux_image(cache))
+    pair.program, pair.spec = "", pair.a.spec(image=image, memory_mb=linux.MEMORY_MB, nics=(first,))
+    pair.do(pair.a.driver.spawn, pair.spec)
+
+    def await_lease(nic):
+        line = f"{nic.mac} has {address_of(nic)} and MTU 1442"
+        until(lambda: line in pair.a.console(), pair.a.console, 2 * PATIENCE)
+
+    def connect(nic, port):
+        connection = peer.socket()
+        connection.settimeout(PATIENCE)
+        connection.connect((address_of(nic), port))
+        return connection
+
+    await_lease(first)
+    pair.attach(pair.a, second)
+    await_lease(second)
+    pair.detach(pair.a, first)
+    assert first.mac not in pair.a.daemon.domain(pair.id).XMLDesc()
+    with connect(second, linux.DRIVE_PORT) as connection, connection.makefile() as answer:
+        assert [link["ethernet_mac_address"] for link in json.load(answer)["links"]] == [second.mac]
+
+    with connect(second, linux.ECHO_PORT) as connection, linux.echoing(connection):
+        bound(lab, second, A, B)
+        pair.prepare(MoveKind.LIVE, cached=False)
+        pair.send()
+        pair.arrive()
+        bound(lab, second, B)
+        pair.confirm()
+        lab.settle()
+    assert plugged(lab, B, "external_ids:ovn-installed=true") == [second.port_id]
