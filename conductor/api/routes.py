@@ -13,14 +13,10 @@ from conductor.api.framework.routes import Api, Route
 
 _NOT_IN_COMPUTE = {
     "virtual networks": (
-        "os-virtual-interfaces os-fixed-ips os-floating-ips os-floating-ip-pools "
-        "os-floating-ips-bulk os-floating-ip-dns os-fping os-cloudpipe "
-        "addFloatingIp removeFloatingIp resetNetwork injectNetworkInfo"
+        "os-virtual-interfaces os-fixed-ips os-floating-ips-bulk os-floating-ip-dns os-fping "
+        "os-cloudpipe resetNetwork injectNetworkInfo"
     ),
-    "security groups": (
-        "os-security-groups os-security-group-rules os-security-group-default-rules "
-        "addSecurityGroup removeSecurityGroup"
-    ),
+    "default rules for security groups": "os-security-group-default-rules",
     "volumes": "os-volumes os-volume_attachments os-volumes_boot",
     "snapshots of volumes": "os-snapshots os-assisted-volume-snapshots",
     "graphical or serial consoles": (

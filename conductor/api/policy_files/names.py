@@ -91,7 +91,15 @@ KEPT_TO_THE_PROJECT = {
 }
 
 # Nova split each of these into the rules whose names begin with it, and they inherit its check.
-_SPLIT = ("os-deferred-delete", "os-hosts", "os-hypervisors", "os-services", "os-tenant-networks")
+_SPLIT = (
+    "os-deferred-delete",
+    "os-floating-ips",
+    "os-hosts",
+    "os-hypervisors",
+    "os-security-groups",
+    "os-services",
+    "os-tenant-networks",
+)
 # These were checked as well as the rules whose names begin with them, or in place of them.
 _GATES = ("flavors", "os-flavor-manage", "os-keypairs", "os-server-groups")
 _HEIRS = {

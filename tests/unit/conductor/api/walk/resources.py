@@ -216,10 +216,16 @@ def _networking(api):
     public = made("network", client=api.admin, name="public", **{"router:external": True})
     made("subnet", client=api.admin, network_id=public, ip_version=4, cidr="203.0.113.0/24")
     router = made("router", external_gateway_info={"network_id": public})
-    interface = {"subnet_id": names["subnet_id"]}
-    api.member.network("PUT", f"/routers/{router}/add_router_interface", interface)
+    names["routed_subnet"] = made("subnet", ip_version=4, cidr="10.0.2.0/24", **on)
+    for subnet_id in names["subnet_id"], names["routed_subnet"]:
+        interface = {"subnet_id": subnet_id}
+        api.member.network("PUT", f"/routers/{router}/add_router_interface", interface)
     names |= {"external_network": public, "router_id": router, "empty_router": made("router")}
     names["floatingip_id"] = made("floatingip", floating_network_id=public)
+    port = made("port", fixed_ips=[{"ip_address": "10.0.0.50"}], **on)
+    names["routed_server"] = api.member.boot(networks=[{"port": port}])
+    address = {"floating_ip_address": "203.0.113.50", "port_id": port, "project_id": PROJECT}
+    made("floatingip", client=api.admin, floating_network_id=public, **address)
     return names
 
 

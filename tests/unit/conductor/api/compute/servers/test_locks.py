@@ -32,6 +32,8 @@ CHANGES = {
 }
 FOR_ADMINS = {"migrate", "os-migrateLive", "evacuate", "os-resetState", "shelveOffload"}
 HARMLESS = {"lock", "unlock", "os-getConsoleOutput", "restore", "createImage", "createBackup"}
+# As in Nova. The Networking API, which knows of no locks, can do the same.
+HARMLESS |= {"addSecurityGroup", "removeSecurityGroup", "addFloatingIp", "removeFloatingIp"}
 
 
 def act(client, server_id, action, arguments=None, expect=202, version="2.96"):

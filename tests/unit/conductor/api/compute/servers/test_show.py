@@ -29,6 +29,10 @@ def test_another_projects_server_is_missing_on_every_route(api, path):
         "server-metadata:update": {"meta": {"x": ""}},
         "os-server-tags:update_all": {"tags": []},
         "os-attach-interfaces:create": {"interfaceAttachment": {}},
+        "os-security-groups:add": {"addSecurityGroup": {"name": "a"}},
+        "os-security-groups:remove": {"removeSecurityGroup": {"name": "a"}},
+        "os-floating-ips:add": {"addFloatingIp": {"address": "192.0.2.1"}},
+        "os-floating-ips:remove": {"removeFloatingIp": {"address": "192.0.2.1"}},
         "os-multinic:add": {"addFixedIp": {"networkId": IMAGE.id}},
         "os-multinic:remove": {"removeFixedIp": {"address": "10.0.0.2"}},
     }
