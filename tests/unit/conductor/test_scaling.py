@@ -1,8 +1,6 @@
 """Routine work must not grow with the servers stored. It is counted in SQLite's steps."""
 
-from contextlib import contextmanager
 
-import sqlalchemy as sa
 
 from conductor import metrics
 from conductor.purge import Purger
@@ -12,6 +10,7 @@ from hostler.model.ids import time_ordered_id
 from hostler.model.servers import State
 from tests.support import values
 from tests.support.api import PROJECT
+from tests.support.costs import steps_of
 
 MARKER = time_ordered_id(1.0, 10)
 PAGES = ["", f"marker={MARKER}", "status=BUILD&name=vm", "status=ERROR", "status=ACTIVE"]
@@ -39,25 +38,12 @@ WORK = {
 }
 
 
-@contextmanager
-def _steps_of(ledger):
-    steps = []
-
-    def count(connection, *_):
-        connection.set_progress_handler(lambda: steps.append(None), 1)
-
-    sa.event.listen(ledger.database.engine, "checkout", count)
-    yield steps
-    sa.event.remove(ledger.database.engine, "checkout", count)
-    ledger.database.engine.dispose()
-
-
 def _costs_after_storing(api, numbers):
     resting = {"project_id": PROJECT, "user_id": "member-id", "state": State.ACTIVE, "task": None}
     new = [values.server(id=time_ordered_id(1.0, n), task_sent_at=None, **resting) for n in numbers]
     api.ledger.write(lambda tx: servers.add(tx, new))
     costs = {}
-    with _steps_of(api.ledger) as steps:
+    with steps_of(api.ledger) as steps:
         for name, work in WORK.items():
             steps.clear()
             work(api)
@@ -68,7 +54,7 @@ def _costs_after_storing(api, numbers):
 def test_counting_the_backlog_passes_over_no_server_that_waits_for_a_lease(ledger):
     waiting = [values.server(lease_id="lease", task=None, task_sent_at=None) for _ in range(500)]
     ledger.write(lambda tx: servers.add(tx, waiting))
-    with _steps_of(ledger) as steps, ledger.read() as db:
+    with steps_of(ledger) as steps, ledger.read() as db:
         assert (servers.count_building(db), servers.building_by_project(db)) == (0, {})
     assert 0 < len(steps) < 500
 
