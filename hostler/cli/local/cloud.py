@@ -161,7 +161,7 @@ class LocalCloud:
             seed.prepared_ledger(self.conf, fleet) as ledger,
         ):
             wanted = seed.set_up_accounts(ledger, wanted)
-            if ledger.write(networks.default_is_declared):
+            if ledger.write(networks.default_must_stay_declared):
                 conductors = self._conductors(files, wanted, listener, True)
             for warning in seed.check_ledger(ledger, self.conf, fleet, changes_options):
                 self.supervisor.note(warning)

@@ -5,7 +5,7 @@ from ipaddress import ip_network
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.networks import declared_networks, default_id
-from hostler.ledger.networking import bindings, ports, resources
+from hostler.ledger.networking import bindings, declared, ports, resources
 from hostler.ledger.networking.declared import of_the_operator
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.declared import id_within
@@ -20,33 +20,45 @@ _DEFAULT_CIDR, _PUBLIC_CIDR = "10.240.0.0/12", "172.24.0.0/16"
 _MTU = 1442
 
 
-def default_is_declared(db: Reader) -> bool:
-    """Once it has been, it stays so. It always was in Hostler 0.1.0."""
+def default_must_stay_declared(db: Reader) -> bool:
+    """While it has ports on a bridge, as it may in a state folder of Hostler 0.1.0."""
     network = resources.networks.get(db, DEFAULT_ID)
-    return network is not None and network.is_declared
+    in_use = resources.ports.records.page(db, most=1, network_id=DEFAULT_ID)
+    return bool(network and network.is_declared and in_use)
 
 
 def seed(tx: Transaction, conf: ConfigOpts) -> None:
     """Make whichever network is missing, and make way for the sections of `conf`."""
     names = {section.name for section in declared_networks(conf)}
-    stored = resources.networks.get_many(tx, [DEFAULT_ID, PUBLIC_ID])
-    public, default = stored.get(PUBLIC_ID), stored.get(DEFAULT_ID)
-    if public is None:
+    default = resources.networks.get(tx, DEFAULT_ID)
+    if "default" in names and default and not default.is_declared:
+        _put_on_a_bridge(tx, default)
+    declared.store(tx, conf)  # which deletes a `default` that is no longer declared
+    if (public := resources.networks.get(tx, PUBLIC_ID)) is None:
         public = _add_network(tx, PUBLIC_ID, "public", _PUBLIC_CIDR, external=True)
+        if resources.routers.get(tx, ROUTER_ID) is None:
+            gateway = _add_router_port(tx, public, _PUBLIC_CIDR, 2, ROUTER_GATEWAY)
+            router = Router(
+                **of_the_operator(tx, ROUTER_ID), name="default", gateway_port_id=gateway.id
+            )
+            resources.routers.add(tx, [router])
     if public.name in names:
         resources.networks.save(tx, [public.revised(tx.now, name="external")])
-    if "default" in names:
-        if default and not default.is_declared:
-            _put_on_a_bridge(tx, default)
-    elif default is None:
+    if "default" not in names and resources.networks.get(tx, DEFAULT_ID) is None:
         default = _add_network(tx, DEFAULT_ID, "default", _DEFAULT_CIDR, external=False)
-        if PUBLIC_ID not in stored:  # or its addresses may be taken, and its subnet gone
-            _add_router(tx, default, public)
+        if resources.routers.get(tx, ROUTER_ID):
+            _add_router_port(tx, default, _DEFAULT_CIDR, 1, ROUTER_INTERFACE)
 
 
 def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool) -> Network:
-    flags = {"shared": not external, "external": external, "is_default": external}
-    network = Network(**of_the_operator(tx, id_), name=name, mtu=_MTU, **flags)
+    network = Network(
+        **of_the_operator(tx, id_),
+        name=name,
+        mtu=_MTU,
+        shared=not external,
+        external=external,
+        is_default=external,
+    )
     prefix = ip_network(cidr)
     subnet = Subnet(
         **of_the_operator(tx, id_within(id_, cidr)),
@@ -63,31 +75,29 @@ def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool
     return network
 
 
-def _add_router(tx: Transaction, default: Network, public: Network) -> None:
-    def port(network: Network, cidr: str, number: int, owner: str) -> Port:
-        return Port(
-            **of_the_operator(tx, id_within(network.id, owner)),
-            network_id=network.id,
-            mac_address=f"02:00:00:00:00:{number:02x}",
-            fixed_ips=(FixedIp(id_within(network.id, cidr), str(ip_network(cidr)[number])),),
-            port_security_enabled=False,
-            device_owner=owner,
-            device_id=ROUTER_ID,
-        )
-
-    if resources.routers.get(tx, ROUTER_ID):
-        return
-    interface = port(default, _DEFAULT_CIDR, 1, ROUTER_INTERFACE)
-    gateway = port(public, _PUBLIC_CIDR, 2, ROUTER_GATEWAY)
-    router = Router(**of_the_operator(tx, ROUTER_ID), name="default", gateway_port_id=gateway.id)
-    resources.routers.add(tx, [router])
-    ports.add(tx, [interface, gateway], {default.id: default, public.id: public})
+def _add_router_port(tx: Transaction, network: Network, cidr: str, number: int, owner: str) -> Port:
+    """The network is new, so its first addresses are free."""
+    port = Port(
+        **of_the_operator(tx, id_within(network.id, owner)),
+        network_id=network.id,
+        mac_address=f"02:00:00:00:00:{number:02x}",
+        fixed_ips=(FixedIp(id_within(network.id, cidr), str(ip_network(cidr)[number])),),
+        port_security_enabled=False,
+        device_owner=owner,
+        device_id=ROUTER_ID,
+    )
+    ports.add(tx, [port], {network.id: network})
+    tx.touch_networking(Router.kind, [ROUTER_ID])
+    return port
 
 
 def _put_on_a_bridge(tx: Transaction, network: Network) -> None:
     """Its servers keep their ports. A bridge has none of the rest, nor of these addresses."""
     stored = resources.ports.having(tx, "network_id", [network.id])
     ports.delete(tx, stored)
+    tx.touch_networking(
+        Router.kind, (p.device_id for p in stored if p.device_owner == ROUTER_INTERFACE)
+    )
     emptied = ("fixed_ips", "security_group_ids", "allowed_address_pairs", "extra_dhcp_opts")
     kept = [
         port.revised(tx.now, port_security_enabled=False, **dict.fromkeys(emptied, ()))

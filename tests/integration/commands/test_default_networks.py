@@ -42,7 +42,7 @@ def addresses(client, path):
     return {name: [each["addr"] for each in some] for name, some in found.items()}
 
 
-def test_default_has_addresses_and_floating_ips_until_a_section_declares_it(tmp_path):
+def test_default_has_addresses_and_floating_ips_unless_it_is_on_a_bridge(tmp_path):
     with up(tmp_path, hosts=1) as admin:
         seeded = networks(admin)
         assert (seeded.keys(), seeded["default"]["id"]) == ({"default", "public"}, DEFAULT)
@@ -65,4 +65,14 @@ def test_default_has_addresses_and_floating_ips_until_a_section_declares_it(tmp_
 
     with up(tmp_path) as admin:
         assert networks(admin)["default"]["provider:network_type"] == "bridge"
-        assert addresses(admin, boot(admin)) == {"default": []}
+        admin.compute("DELETE", server)
+        until(lambda: not admin.compute("GET", "/servers")["servers"], "the delete")
+
+    with up(tmp_path, conductors=2) as admin:
+        assert networks(admin).keys() == {"default", "external"}
+        server = boot(admin)
+        (floating,) = networking(admin, "GET", "/floatingips")["floatingips"]
+        (port,) = networking(admin, "GET", "/ports?device_owner=compute:nova")["ports"]
+        wanted = {"floatingip": {"port_id": port["id"]}}
+        networking(admin, "PUT", f"/floatingips/{floating['id']}", wanted)
+        assert addresses(admin, server) == {"default": ["10.240.0.2", "172.24.0.3"]}
