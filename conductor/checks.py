@@ -11,6 +11,7 @@ from conductor.api.policy_files import read_overrides
 from conductor.api.policy_files.syntax import named_in
 from conductor.hosts.fencing import FenceCommand
 from conductor.identity.roles import all_roles
+from conductor.ovn import checks as ovn_checks
 from conductor.policy import Policy
 from hostler.auth.keys import load_keys
 from hostler.auth.message_keys import ControllerKeys
@@ -134,4 +135,5 @@ CHECKS = [
         _images,
         "Make [images] store_path, owned by this user. Several conductors must share it.",
     ),
+    *ovn_checks.CHECKS,
 ]

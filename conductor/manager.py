@@ -2,6 +2,7 @@
 
 from random import Random
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.audit.report import Report, audit
@@ -11,6 +12,7 @@ from conductor.images.store import ImageStore, delete_image
 from conductor.leases.service import LeaseService
 from conductor.lifecycle.transitions import Transitions
 from conductor.moves.service import MoveService
+from conductor.ovn import audit as ovn_audit
 from conductor.plans.service import PlanService
 from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
@@ -56,7 +58,16 @@ class ConductorManager:
         self.servers.cancel_builds(image_id)
 
     def audit(self) -> Report:
-        return audit(self.ledger, self.conf)
+        report = audit(self.ledger, self.conf)
+        violations, warnings = ovn_audit.compare(self.conf, self.ledger)
+        return replace(
+            report,
+            clean=report.clean and not violations,
+            violations=report.violations + violations,
+            warnings=report.warnings + warnings,
+        )
 
     def repair(self, caller: Caller) -> RepairReport:
-        return Repair(self.ledger, self.audit, self.dispatcher.agents.examine, caller).run()
+        synced = ovn_audit.force_full_sync(self.conf, self.ledger)
+        report = Repair(self.ledger, self.audit, self.dispatcher.agents.examine, caller).run()
+        return replace(report, steps=synced + report.steps)

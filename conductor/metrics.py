@@ -11,7 +11,7 @@ from hostler.ledger import hosts as ledger_hosts
 from hostler.ledger import leases, metrics
 from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.networking import resources
+from hostler.ledger.networking import ovn, resources
 from hostler.model.allocations import MILLI, Amounts
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Fence, FenceState
@@ -77,6 +77,23 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
     for host in down.values():
         stranded["forced-down" if host.forced_down else "down"] += host.stranded
     yield _gauge("hostler_stranded_servers", "Servers on hosts that are down.", "state", stranded)
+
+
+def of_ovn(ledger: Ledger) -> Iterator[Metric]:
+    try:
+        with ledger.read() as db:
+            status = ovn.status(db)
+    except Unavailable:
+        return
+    now = ledger.clock()
+    lag = max(0.0, now - status.synced_for_all) if status.synced_at else 0.0
+    for name, meaning, value in (
+        ("up", "1 if changes reach OVN.", not status.outage(now)),
+        ("lag_seconds", "How far OVN may be behind the ledger.", lag),
+        ("backlog", "Resources that wait for the writer.", status.backlog),
+        ("refused", "Resources that cannot be written.", len(status.refused)),
+    ):
+        yield GaugeMetricFamily(f"hostler_ovn_{name}", meaning, value)
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> Metric:

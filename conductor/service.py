@@ -25,6 +25,7 @@ from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.service import LeaseTrigger
 from conductor.manager import ConductorManager
 from conductor.moves.confirm_window import ConfirmWindow
+from conductor.ovn import waiting
 from conductor.ovn.trigger import CHASSIS_SECONDS, POLL_SECONDS, OvnTrigger
 from conductor.ovn.writer import Writer
 from conductor.plans.runner import PlanRunner, PlanTrigger
@@ -104,7 +105,9 @@ class ConductorService(Service):
         self._running.close()
 
     def gauges(self) -> Iterable[Metric]:
-        return metrics.of_the_cloud(self._ledger, self._conf.default_availability_zone)
+        yield from metrics.of_the_cloud(self._ledger, self._conf.default_availability_zone)
+        if self._conf.ovn.nb_connection:
+            yield from metrics.of_ovn(self._ledger)
 
     def _declare_networks(self) -> None:
         self._ledger.write(lambda tx: declared.store(tx, self._conf))
@@ -177,7 +180,7 @@ def assemble(
         probe = partial(cell_health.probe, cell, client.ping_broker)
         periodic_tasks.append(PeriodicTask(f"Reaching cell {cell}", cell_health.interval, probe))
     if conf.ovn.nb_connection:
-        writer = Writer(conf, ledger)
+        writer = Writer(conf, ledger, partial(waiting.release, conf, ledger, dispatcher))
         ovn = OvnTrigger(ledger, writer)
         running.callback(ovn.stop)
         periodic_tasks += [

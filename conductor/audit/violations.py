@@ -46,6 +46,7 @@ INVARIANT_OF = {
     "affinity-broken": Invariant.GROUPS_HOLD,
     "anti-affinity-broken": Invariant.GROUPS_HOLD,
     "booking-forbidden": Invariant.RULES_HOLD,
+    "ovn-differs": Invariant.RULES_HOLD,
     "zone-broken": Invariant.RULES_HOLD,
     "claim-leaked": Invariant.ALL_OR_NOTHING,
     "server-host-wrong": Invariant.ALL_OR_NOTHING,

@@ -24,7 +24,7 @@ from conductor.tasks.dispatch import Dispatcher
 from conductor.trigger import Trigger
 from hostler.ledger import change_log, leases, servers
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Change, Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.identity import Caller
 from hostler.model.leases import (
@@ -163,7 +163,7 @@ class LeaseTrigger(Trigger):
         self._times_changed = False
         with self._ledger.read() as db:
             due_at = leases.next_due(db)
-            missed = routine and change_log.revision(db) != self._served_revision
+            missed = routine and self._has_missed_a_change(db)
         self._next_due = math.inf if due_at is None else due_at
         if self._next_due <= now:
             self._service.run_due()  # here, since a run may wait for a scheduler that is away
@@ -173,7 +173,21 @@ class LeaseTrigger(Trigger):
     def _committed(self, tx: Transaction) -> None:
         if tx.changed_leases:
             self._times_changed = True
-        self.wake()
+        if (
+            tx.changed_hosts
+            or tx.changed_leases
+            or tx.changed_blockers
+            or not tx.changed_networking
+        ):
+            self.wake()
+
+    def _has_missed_a_change(self, db: Reader) -> bool:
+        """No lease cares for one that is only of networking."""
+        served, revision = self._served_revision, change_log.revision(db)
+        if served is None or change_log.since(db, served, revision) != Change():
+            return True
+        self._served_revision = revision
+        return False
 
     def _run(self) -> None:
         with self._ledger.read() as db:

@@ -1,11 +1,12 @@
 """Reading what the mapping needs from the ledger."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from conductor.ovn.mapping.ports import is_of_router
 from conductor.ovn.mapping.values import ADDRESS_PAIRS, Facts
-from conductor.ovn.rows import Key
+from conductor.ovn.northbound import Northbound
+from conductor.ovn.rows import GATEWAY_CHASSIS, Key, Row
 from hostler.ledger.networking import bindings, ovn, resources
 from hostler.ledger.records import grouped
 from hostler.ledger.session import Reader
@@ -39,10 +40,12 @@ def owners(db: Reader, keys: Iterable[Key]) -> dict[Key, str]:
     }
 
 
-def read(db: Reader, keys: Collection[Key]) -> Facts:
+def read(
+    db: Reader, keys: Collection[Key], northbound: Northbound, dns_servers: Sequence[str]
+) -> Facts:
     """Enough to render these, and all that they need. `db` is a snapshot."""
     asked = grouped(keys, TABLES)
-    facts = Facts()
+    facts = Facts(dns_servers=dns_servers)
     facts.ports = resources.ports.get_many(db, asked[resources.ports.kind])
     facts.rules = resources.security_group_rules.get_many(
         db, asked[resources.security_group_rules.kind]
@@ -69,6 +72,10 @@ def read(db: Reader, keys: Collection[Key]) -> Facts:
     facts.routers = resources.routers.get_many(db, router_ids)
     of_routers = list(filter(is_of_router, resources.ports.having(db, "device_id", router_ids)))
     facts.router_ports = grouped(((port.device_id, port) for port in of_routers), router_ids)
+    facts.scheduled = {
+        id_: _scheduled_chassis(northbound.rows((resources.routers.kind, id_)))
+        for id_ in router_ids
+    }
 
     all_ports = [*ports, *of_routers]
     subnet_ids = {fixed.subnet_id for port in all_ports for fixed in port.fixed_ips}
@@ -79,3 +86,10 @@ def read(db: Reader, keys: Collection[Key]) -> Facts:
     networks = resources.networks.get_many(db, network_ids)
     facts.networks = {id_: each for id_, each in networks.items() if not each.is_declared}
     return facts
+
+
+def _scheduled_chassis(rows: Iterable[Row]) -> list[str]:
+    """Of a router's rows, the best first."""
+    found = [row.columns for row in rows if row.table == GATEWAY_CHASSIS]
+    found.sort(key=lambda columns: -columns.get("priority", 0))
+    return [columns.get("chassis_name", "") for columns in found]

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from conductor.ovn import ovsdb
-from conductor.ovn.ovsdb import Connection, Operation, Refused, has_uuid, members
+from conductor.ovn.ovsdb import Connection, Operation, OvnUnavailable, Refused, has_uuid, members
 from conductor.ovn.rows import (
     ADDRESS_SET,
     COLUMNS,
@@ -15,13 +15,15 @@ from conductor.ovn.rows import (
     KIND,
     LISTS,
     MARK,
+    PROJECT,
     REFERENCES,
+    SWITCH_PORT,
     Key,
     Parent,
     Row,
     uuid_of,
 )
-from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.errors import HostlerError
 from hostler.runtime import timeslice
 
 _PAGE = 100
@@ -45,6 +47,7 @@ class Northbound:
         self._connection = connection
         self._held: dict[Key, bytes] = {}  # packed, which spares memory and the garbage collector
         self._token = ""
+        self._unseen_port: str | None = None  # a new one, until northd has seen it
         self.edited = False
 
     def last_writer(self) -> Any:
@@ -112,6 +115,16 @@ class Northbound:
         changed = {uuid for uuid in old.keys() | new.keys() if old.get(uuid) != new.get(uuid)}
         if any(_is_edit(update, changed) for update in self._connection.updates()):
             self.edited = True
+        added = (uuid for uuid in new.keys() - old.keys() if new[uuid].table == SWITCH_PORT)
+        self._unseen_port = self._unseen_port or next(added, None)
+
+    def port_that_awaits_northd(self) -> str | None:
+        """northd gives each port an `up`, so its work shows without a change that all hosts see."""
+        if uuid := self._unseen_port:
+            rows = self._connection.select(SWITCH_PORT, ["up"], has_uuid(uuid))
+            if not rows or members(rows[0]["up"]):
+                self._unseen_port = None
+        return self._unseen_port
 
     def _keep(self, key: Key, rows: list[Row]) -> None:
         if rows:
@@ -139,7 +152,11 @@ class Northbound:
             if error.code in _OF_CONTENT:
                 raise
             summary = "OVN's northbound database takes no changes"
-            raise Unavailable(f"{summary}: {error}", summary=summary) from None
+            raise OvnUnavailable(f"{summary}: {error}", summary=summary) from None
+
+
+def project_of(rows: list[Row]) -> str:
+    return str(rows[0].columns["external_ids"].get(PROJECT, "")) if rows else ""
 
 
 def _columns_of(table: str) -> list[str]:

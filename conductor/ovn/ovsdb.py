@@ -28,6 +28,10 @@ _CA_OPTION = "[ovn] ca_file"
 _DECODER = json.JSONDecoder()
 
 
+class OvnUnavailable(Unavailable):
+    """As opposed to the ledger."""
+
+
 class Refused(HostlerError):
     """The database has made no part of a transaction."""
 
@@ -55,16 +59,19 @@ class Database:
         for _ in self.remotes[:]:
             self.remotes.append(remote := self.remotes.pop(0))
             try:
-                with self.explained(remote):
-                    sock = self._open(remote)
-                return Connection(self, remote, sock)
-            except Unavailable as error:
+                return self.connect_to(remote)
+            except OvnUnavailable as error:
                 errors.append(error)
-        raise Unavailable(" ".join(map(str, errors)), summary=errors[0].summary)
+        raise OvnUnavailable(" ".join(map(str, errors)), summary=errors[0].summary)
 
-    def unavailable(self, remote: Remote, cause: object) -> Unavailable:
+    def connect_to(self, remote: Remote) -> "Connection":
+        with self.explained(remote):
+            sock = self._open(remote)
+        return Connection(self, remote, sock)
+
+    def unavailable(self, remote: Remote, cause: object) -> OvnUnavailable:
         summary = f"{self.title} cannot be reached"
-        return Unavailable(f"{summary} at {remote}: {cause}.", summary=summary)
+        return OvnUnavailable(f"{summary} at {remote}: {cause}.", summary=summary)
 
     @contextmanager
     def explained(self, remote: Remote) -> Iterator[None]:

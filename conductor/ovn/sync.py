@@ -8,14 +8,13 @@ from conductor.ovn import facts as ledger_facts
 from conductor.ovn.backlog import FULL_SYNC, Backlog
 from conductor.ovn.mapping import KINDS, render
 from conductor.ovn.mapping.values import ADDRESS_PAIRS, GATEWAYS, HOST, Facts, Gateways, Rendering
-from conductor.ovn.northbound import Northbound, Outdated
-from conductor.ovn.rows import DHCP_OPTIONS, GATEWAY_CHASSIS, PROJECT, Key, Row
+from conductor.ovn.northbound import Northbound, Outdated, project_of
+from conductor.ovn.rows import DHCP_OPTIONS, Key, Row
 from hostler.ledger import change_log
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.networking import ovn
-from hostler.ledger.session import Change, Reader
+from hostler.ledger.session import Reader
 from hostler.model.errors import Unavailable
-from hostler.model.networking.routers import Router
 from hostler.model.networking.security_groups import SecurityGroup
 from hostler.model.networking.subnets import Subnet
 from hostler.runtime import timeslice
@@ -65,10 +64,11 @@ class Sync:
         self.backlog = Backlog()
         self.read_at = 0.0  # every earlier change is written, or in the backlog
         self.refused: dict[Key, str] = {}
-        self.servers: set[str] = set()  # whose ports it has seen to; the caller empties it
+        self.servers: set[str] = set()  # whose ports it has written; the caller empties it
 
     def start_over(self, synced_at: float) -> None:
         """Queue everything. All that changed before `synced_at` is taken to be in force."""
+        self._chassis.clear()
         self._northbound.load(self._keep_alive)
         with self._ledger.snapshot() as db:
             self._position, self.read_at = ovn.position(db), self._ledger.clock()
@@ -89,7 +89,7 @@ class Sync:
             change = change_log.since(db, seen, position[1]) if position[0] == began_at else None
             if change is None:
                 return False
-            self._queue(db, self._changed(db, change))
+            self._queue(db, self._changed(db, change_log.networking_since(db, seen), change.hosts))
         self._position, self.read_at = position, now
         return True
 
@@ -104,12 +104,12 @@ class Sync:
     def write_batch(self) -> None:
         self._write_or_split(self.backlog.take(BATCH))
 
-    def _changed(self, db: Reader, change: Change) -> set[Key]:
-        keys = {key for key in change.networking if key[0] in _RANK}
+    def _changed(self, db: Reader, touched: set[Key], changed_hosts: Sequence[str]) -> set[Key]:
+        keys = {key for key in touched if key[0] in _RANK}
         keys |= {(ADDRESS_PAIRS, id_) for kind, id_ in keys if kind == SecurityGroup.kind}
-        hosts = [name for name in change.hosts if (HOST, name) in self._follows.to]
+        hosts = [name for name in changed_hosts if name in self._chassis]
         chassis = ovn.chassis_of(db, hosts)
-        renamed = [name for name in hosts if chassis.get(name) != self._chassis.get(name)]
+        renamed = [name for name in hosts if chassis.get(name) != self._chassis[name]]
         self._chassis |= {name: chassis.get(name) for name in renamed}
         causes = [*keys, *((HOST, name) for name in renamed)]
         return keys.union(*(self._follows.to.get(key, ()) for key in causes))
@@ -122,7 +122,7 @@ class Sync:
             timeslice.pause()
         gone = sorted((key for key in keys if key not in owners), key=_rank, reverse=True)
         for key in timeslice.paced([*gone, *sorted(owners, key=_rank)]):
-            project_id = owners[key] if key in owners else _project(self._northbound.rows(key))
+            project_id = owners[key] if key in owners else project_of(self._northbound.rows(key))
             self.backlog.add(project_id, [key], self.read_at)
 
     def _write_or_split(self, batch: dict[Key, float]) -> None:
@@ -163,20 +163,18 @@ class Sync:
             self._needs.set(key, rendering.needs)
             self._follows.set(key, rendering.follows)
             self.refused.pop(key, None)
-        self._chassis = facts.chassis | self._chassis
-        self.servers.update(port.server_id for port in facts.ports.values() if port.server_id)
+            for host in (name for kind, name in rendering.follows if kind == HOST):
+                self._chassis.setdefault(host, facts.chassis.get(host))
+        ports = [facts.ports[id_] for _, id_ in changed if id_ in facts.ports]
+        self.servers.update(port.server_id for port in ports if port.server_id)
 
     def _render(self, db: Reader, keys: Iterable[Key]) -> tuple[Facts, dict[Key, Rendering]]:
         """These, what they need or have needed, and whatever needs one that is gone."""
         asked = set(keys)
         asked.update(need for key in list(asked) for need in self._needs.of.get(key, ()))
         while True:
-            facts = ledger_facts.read(db, asked)
-            facts.gateways, facts.dns_servers = self._gateways, self._dns_servers
-            facts.scheduled = {
-                id_: scheduled_chassis(self._northbound.rows((Router.kind, id_)))
-                for id_ in facts.routers
-            }
+            facts = ledger_facts.read(db, asked, self._northbound, self._dns_servers)
+            facts.gateways = self._gateways
             rendered: dict[Key, Rendering] = {}
             waiting = list(asked)
             while waiting:
@@ -190,19 +188,8 @@ class Sync:
             asked |= orphans
 
 
-def scheduled_chassis(rows: Iterable[Row]) -> list[str]:
-    """Of a router's rows, the best first."""
-    found = [row.columns for row in rows if row.table == GATEWAY_CHASSIS]
-    found.sort(key=lambda columns: -columns.get("priority", 0))
-    return [columns.get("chassis_name", "") for columns in found]
-
-
 def _rank(key: Key) -> int:
     return _RANK.get(key[0], 0)
-
-
-def _project(rows: list[Row]) -> str:
-    return str(rows[0].columns["external_ids"].get(PROJECT, "")) if rows else ""
 
 
 def _serves_dhcp(rows: Iterable[Row]) -> bool:

@@ -17,13 +17,12 @@ from prometheus_client import Counter
 
 from conductor.ovn.backlog import FULL_SYNC
 from conductor.ovn.northbound import Northbound, Outdated
-from conductor.ovn.ovsdb import NORTHBOUND, SOUTHBOUND, Connection, Database
+from conductor.ovn.ovsdb import NORTHBOUND, SOUTHBOUND, Connection, Database, OvnUnavailable
 from conductor.ovn.southbound import GatewayWatcher
 from conductor.ovn.sync import Sync
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.networking import ovn
-from hostler.model.errors import Unavailable
-from hostler.model.networking.ovn_status import LEASE_SECONDS, OvnStatus
+from hostler.model.networking.ovn_status import LEASE_SECONDS, NORTHD_IS_AWAY, OvnStatus
 from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
@@ -56,7 +55,9 @@ class Writer:
         self._status = OvnStatus()  # as last read or written
         self._full_sync_cause: str | None = None
         self._tried_at = self._retried_at = self._full_sync_at = self._checked_at = -math.inf
-        self._away = self._stopping = False
+        self._unseen: tuple[str | None, float] = (None, 0.0)  # a port that awaits northd, and since
+        self._problem: str | None = None
+        self._stopping = False
 
     @property
     def is_writing(self) -> bool:
@@ -71,10 +72,8 @@ class Writer:
             LOG.warning("OVN's northbound database will be read afresh: %s", error)
             self._disconnect()
             self._tried_at = -math.inf
-        except Unavailable as error:
+        except OvnUnavailable as error:
             self._disconnect()
-            if not (error.summary or "").startswith("OVN"):
-                raise  # the ledger, whose absence others report
             self._note_outage(error)
         except BaseException:
             self._disconnect()  # the batch in hand is in no backlog
@@ -101,7 +100,7 @@ class Writer:
         with self._ledger.read() as db:
             self._status = ovn.status(db)
         if not self._is_open(self._status, now):
-            self._note_return()
+            self._note(None)
             return False
         self._connection = self._database.connect()
         self._northbound = Northbound(self._connection)
@@ -110,24 +109,25 @@ class Writer:
         with self._ledger.transaction() as tx:
             status = ovn.status(tx)
             if won := self._is_open(status, tx.now):
-                self._status = self._signed(status, tx.now, problem=None)
+                self._status = replace(self._signed(status, tx.now), problem=None)
                 ovn.save_status(tx, self._status)
         if not won:
             self._disconnect()
             return False
         self._northbound.take_over(last_writer, f"{self._conf.host} {uuid.uuid4()}")
         LOG.info("This conductor writes to OVN, at %s", self._connection.remote)
-        self._note_return()
+        self._note(None)
         self._sync = Sync(self._ledger, self._northbound, self._conf.ovn.dns_servers, self._renew)
         self._full_sync_cause = "start"
         return True
 
     def _is_open(self, status: OvnStatus, now: float) -> bool:
         """A writer that cannot reach OVN gives way to a conductor that can."""
-        return status.writer == self._id or status.outage(now) is not None
+        return status.writer == self._id or status.outage(now) not in (None, NORTHD_IS_AWAY)
 
     def _signed(self, status: OvnStatus, now: float, **changes: object) -> OvnStatus:
-        return replace(status, writer=self._id, writer_name=self._conf.host, seen_at=now, **changes)
+        writer = {"writer": self._id, "writer_name": self._conf.host}
+        return replace(status, seen_at=now, problem=self._problem, **writer, **changes)
 
     def _catch_up(self) -> None:
         sync, reported_at, wrote = self._sync, time.monotonic(), False
@@ -148,9 +148,10 @@ class Writer:
         if self._is_due(self._checked_at, _RENEW_SECONDS / 2):
             self._northbound.write({})
             self._checked_at = self._ledger.clock()
+            self._watch_northd()
         sync.use_gateways(self.watcher.gateways)
         cause = self._full_sync_cause or (None if sync.follow_log() else "gap")
-        synced_at = min([self._status.synced_at, *self._status.behind.values()])
+        synced_at = self._status.synced_for_all
         if not cause and self._northbound.edited and FULL_SYNC not in sync.backlog.behind():
             cause, synced_at = "edit", sync.read_at
         if not cause and self._is_due(self._full_sync_at, _FULL_SYNC_SECONDS):
@@ -165,8 +166,18 @@ class Writer:
             self._retried_at = self._ledger.clock()
             sync.retry_refused()
 
+    def _watch_northd(self) -> None:
+        if (port := self._northbound.port_that_awaits_northd()) != self._unseen[0]:
+            self._unseen = port, self._ledger.clock()
+        is_away = port and self._is_due(self._unseen[1], self._conf.ovn.timeout)
+        self._note(NORTHD_IS_AWAY if is_away else None)
+
     def _report(self) -> None:
         sync = self._sync
+        if self._problem:  # what is written does not take effect
+            self._save()
+            sync.servers.clear()
+            return
         behind = sync.backlog.behind()
         synced_at = behind.pop(FULL_SYNC, sync.read_at)
         self._save(
@@ -188,26 +199,29 @@ class Writer:
             if status.writer != self._id:
                 raise Outdated(f"Its writer is now the conductor on {status.writer_name}.")
             if status.full_sync_wanted:
-                self._full_sync_cause = "repair"
-            self._status = self._signed(status, tx.now, full_sync_wanted=False, **changes)
+                self._full_sync_cause, changes = "repair", {"full_sync_wanted": False}
+            self._status = self._signed(status, tx.now, **changes)
             ovn.save_status(tx, self._status)
 
-    def _note_outage(self, error: Unavailable) -> None:
-        if not self._away:
-            LOG.warning("Changes of networks will wait: %s", error)
-        self._away = True
-        health.report_warning("ovn", error.summary or "")
+    def _note_outage(self, error: OvnUnavailable) -> None:
+        self._note(error.summary, str(error))
         with self._ledger.transaction() as tx:
             status = ovn.status(tx)
             if status.writer == self._id or status.is_vacant(tx.now):
-                self._status = self._signed(status, tx.now, problem=error.summary)
+                self._status = self._signed(status, tx.now)
                 ovn.save_status(tx, self._status)
 
-    def _note_return(self) -> None:
-        if self._away:
+    def _note(self, problem: str | None, details: str | None = None) -> None:
+        """One line as an outage begins, and one as it ends."""
+        if problem == self._problem:
+            return
+        self._problem = problem
+        if problem:
+            LOG.warning("Changes of networks will wait: %s", details or problem)
+            health.report_warning("ovn", problem)
+        else:
             LOG.info("Changes of networks reach OVN again")
-        self._away = False
-        health.clear_warning("ovn")
+            health.clear_warning("ovn")
 
     def _is_due(self, last: float, interval: float) -> bool:
         return not 0 <= self._ledger.clock() - last < interval

@@ -29,6 +29,7 @@ class RepairAction(StrEnum):
     DROP_LEFTOVER = "drop-leftover"
     MARK_EVACUATED = "mark-evacuated"
     MARK_OFFLOADED = "mark-offloaded"
+    SYNC_OVN = "sync-ovn"
     END_HOLD = "end-hold"
     REVOKE_ACCESS = "revoke-access"
 
@@ -64,6 +65,10 @@ ADVICE = {
     "cpu-pinned-twice": "Delete all but one of these servers.",
     "address-given-twice": "Delete all but one of these servers and ports.",
     "floating-ip-unrouted": "Disassociate the floating IP, and associate it again.",
+    "ovn-differs": (
+        "The log of the conductor that writes to OVN says why. If a row that is not Hostler's has "
+        "its name, remove that row."
+    ),
     "network-forbidden": "Share the network with that project, or take what it has off it.",
     "claim-differs-from-flavor": "Delete the server, and create it again.",
     "affinity-broken": _PLACED_APART,

@@ -11,6 +11,7 @@ from conductor.context import Context, read, snapshot
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.table import times_out
 from conductor.moves.confirm_window import held_back_by
+from conductor.ovn import waiting as ovn_waiting
 from conductor.policy import ADMIN, define
 from conductor.servers.operations import with_rights
 from conductor.servers.queries import find, fit_of
@@ -24,6 +25,7 @@ from hostler.model.errors import Invalid
 from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
 from hostler.model.leases import Lease
+from hostler.model.networking.ovn_status import ON_ITS_WAY
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Server, State, Task
 from hostler.model.text.times import iso_time
@@ -101,6 +103,7 @@ class _Waits:
     def __init__(self, context: Context, db: Reader, server: Server, for_admin: bool) -> None:
         self._conf, self._db, self._server, self._for_admin = context.conf, db, server, for_admin
         self._silent_before = context.now - _MISSED_BEATS * context.conf.report_interval
+        self._now = context.now
         self._since = server.task_started_at or server.updated_at
 
     def find(self) -> Wait | None:
@@ -111,6 +114,10 @@ class _Waits:
             waits_for = "It moves with its affinity group, and waits for the other members."
             advice = "Explain the members that are behind, to see what holds them up."
             return Wait(waits_for, self._since, advice)
+        if why := ovn_waiting.of_servers(self._db, self._conf, [server], self._now).get(server.id):
+            remedy = "Run `hostler check` on a conductor. The server then goes on by itself."
+            advice = "This takes seconds." if why == ON_ITS_WAY else self._advice(remedy)
+            return Wait(f"It waits for its network: {why}.", self._since, advice)
         row = TASKS[server.task]
         return self._for_its_host(row.goal) if row.operation else self._for_a_scheduler(row.goal)
 

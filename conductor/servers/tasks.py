@@ -9,6 +9,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor import metrics
 from conductor.lifecycle.events import CommandFinished, TimedOut
 from conductor.lifecycle.transitions import ServerEvent, Transitions
+from conductor.ovn import waiting as ovn_waiting
 from conductor.servers.commands import CommandBuilder
 from conductor.servers.snapshots import SnapshotService
 from conductor.tasks.handler import TaskHandler
@@ -33,6 +34,7 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
         self, conf: ConfigOpts, ledger: Ledger, transitions: Transitions, snapshots: SnapshotService
     ) -> None:
         self._ledger, self._transitions, self._snapshots = ledger, transitions, snapshots
+        self._conf = conf
         self._builder = CommandBuilder(conf, ledger.clock)
         self._task_timeout: float = conf.instance_build_timeout
         self._copy_timeout: float = conf.moves.copy_timeout
@@ -40,9 +42,11 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
         self._live_timeout: float = conf.moves.live_migration_timeout + self._task_timeout
 
     def commands(self, db: Reader, waiting: list[Server]) -> list[ServerCommand]:
+        waiting = _with_their_groups(db, waiting)
+        held = ovn_waiting.of_servers(db, self._conf, waiting, self._ledger.clock())
         return [
             replace(command, signature=rewinds.sign(self._ledger.signing_key, command))
-            for command in self._builder.compose(db, _with_their_groups(db, waiting))
+            for command in self._builder.compose(db, [s for s in waiting if s.id not in held])
         ]
 
     def apply_result(self, result: ServerResult) -> Server | None:
@@ -62,10 +66,12 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
         return servers.stalled(db, before, most)
 
     def retry(self, tx: Transaction, stalled: list[Server]) -> list[Server]:
+        held = ovn_waiting.of_servers(tx, self._conf, stalled, tx.now)
+        servers.restart_time_limits(tx, held)
         events = self._transitions.blocked(tx, stalled) + [
             ServerEvent(server.id, TimedOut())
             for server in stalled
-            if tx.now - server.idle_since >= self._time_limit(server)
+            if server.id not in held and tx.now - server.idle_since >= self._time_limit(server)
         ]
         self._transitions.apply(tx, events)
         current = {server.id: server for server in stalled}

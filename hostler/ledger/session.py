@@ -87,4 +87,3 @@ class Change(Struct, frozen=True, omit_defaults=True):
     hosts: tuple[str, ...] = ()
     leases: tuple[str, ...] = ()
     blockers: tuple[str, ...] = ()  # ids of images and projects
-    networking: tuple[tuple[str, str], ...] = ()  # each a resource's kind and its id

@@ -11,7 +11,7 @@ from conductor.api.framework.routes import Json, Request, Route
 from conductor.api.network import attributes, lists, tags
 from conductor.api.network.attributes import Attribute
 from conductor.api.network.revisions import wanted_revision
-from conductor.networking import common
+from conductor.networking import common, pending
 from conductor.networking.common import Fields, Kind
 from conductor.policy import MEMBER, READER, define
 from hostler.model.errors import bad_field
@@ -88,7 +88,10 @@ class Collection(Generic[R]):
 
     def show(self, request: Request, **_: str) -> Json:
         found = common.get(request, self.kind, self._id(request))
-        return {self.key: lists.narrowed(request.query, self.views(request, [found])[0])}
+        view = self.views(request, [found])[0]
+        if why := pending.why_pending(request, found):
+            view["hostler:pending"] = why
+        return {self.key: lists.narrowed(request.query, view)}
 
     def create(self, request: Request) -> Json:
         if len(request.body) != 1:

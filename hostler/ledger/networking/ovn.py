@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.networking.resources import Resources
 from hostler.ledger.records import Records, among, grouped, rows_for
 from hostler.ledger.schema import counter, hosts
-from hostler.ledger.schema.networking import group_address_pairs, ovn_status
+from hostler.ledger.schema.networking import group_address_pairs, networks, ovn_status
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.ovn_status import OvnStatus
 
@@ -48,6 +48,13 @@ def chassis_of(db: Reader, host_names: Collection[str]) -> dict[str, str]:
 def address_pairs(db: Reader, group_ids: Collection[str]) -> dict[str, list[str]]:
     """By security group, the addresses of its members' allowed address pairs."""
     return grouped(rows_for(db, _PAIRS, group_ids), group_ids)
+
+
+def external_physical_networks(db: Reader) -> list[str]:
+    name = networks.c.physical_network
+    return sorted(
+        db.scalars(sa.select(name).where(networks.c.external, name.is_not(None)).distinct())
+    )
 
 
 def owners(db: Reader, of: Resources[Any], ids: Collection[str]) -> dict[str, str]:

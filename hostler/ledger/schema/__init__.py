@@ -74,6 +74,8 @@ changes = new_table(
     key("revision", Serial, autoincrement=False),
     required("change", Packed(Change)),
     optional("committed_at", Time),  # tells it from a lost commit of the same revision
+    # The kind and the id of each resource. Schedulers read `change` under the lock, and skip this.
+    optional("networking", Packed(tuple[tuple[str, str], ...])),
 )
 
 # A row for each conductor's and scheduler's process, while it runs.

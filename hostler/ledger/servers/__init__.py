@@ -141,8 +141,12 @@ def record_progress(tx: Transaction, reports: Collection[Progress]) -> None:
     """One counts only for the command that its server awaits, from the host that has it."""
     found = get_many(tx, {report.resource_id for report in reports}).values()
     awaited = {Progress(s.addressee or "", s.id, s.generation) for s in found if s.task}
-    ids = [report.resource_id for report in awaited.intersection(reports)]
-    execute_for(tx, _UPDATE_MANY.values(progressed_at=tx.now), ids)
+    restart_time_limits(tx, [report.resource_id for report in awaited.intersection(reports)])
+
+
+def restart_time_limits(tx: Transaction, ids: Collection[str]) -> None:
+    if ids:
+        execute_for(tx, _UPDATE_MANY.values(progressed_at=tx.now), ids)
 
 
 def save_labels(tx: Transaction, server: Server) -> None:

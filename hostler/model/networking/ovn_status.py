@@ -6,6 +6,9 @@ from msgspec import Struct
 
 LEASE_SECONDS = 10.0  # for which a conductor that has fallen silent stays the writer
 
+ON_ITS_WAY = "it is on its way to OVN"
+NORTHD_IS_AWAY = "ovn-northd is not passing changes on to the hosts"
+
 
 class OvnStatus(Struct, frozen=True, kw_only=True):
     """The conductor that writes to OVN keeps it, and so also keeps its turn."""
@@ -27,8 +30,9 @@ class OvnStatus(Struct, frozen=True, kw_only=True):
     def outage(self, now: float) -> str | None:
         return "no conductor is writing to OVN" if self.is_vacant(now) else self.problem
 
-    def synced_for(self, project_id: str) -> float:
-        return self.behind.get(project_id, self.synced_at)
+    @property
+    def synced_for_all(self) -> float:
+        return min([self.synced_at, *self.behind.values()])
 
     def why_pending(
         self, project_id: str, changed_at: float, ids: Iterable[str], now: float
@@ -37,6 +41,6 @@ class OvnStatus(Struct, frozen=True, kw_only=True):
         for id_ in ids:
             if kind := self.refused.get(id_):
                 return f"OVN has refused {kind} {id_}, and the conductor's log says why"
-        if changed_at < self.synced_for(project_id):
+        if changed_at < self.behind.get(project_id, self.synced_at):
             return None
-        return self.outage(now) or "it is on its way to OVN"
+        return self.outage(now) or ON_ITS_WAY

@@ -6,12 +6,22 @@ from conductor.ovn.writer import Writer
 from hostler import conf
 from tests.support.ovn import Central
 from tests.support.ovn.rows import Rows
+from tests.support.samples.certificates import Authority
 
 
 @pytest.fixture
 def central():
     with Central() as running:
         yield running
+
+
+@pytest.fixture
+def secure(tmp_path):
+    """The servers, and the options that reach them."""
+    with Central(authority := Authority(tmp_path)) as central:
+        cert, key = authority.issue("conductor")
+        files = {"ca_file": authority.file, "cert_file": cert, "key_file": key}
+        yield central, central.options | {name: str(path) for name, path in files.items()}
 
 
 @pytest.fixture

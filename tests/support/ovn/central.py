@@ -71,6 +71,13 @@ class Central:
         if running:
             self.start()
 
+    def add_gateway(self, name, physical_network):
+        """A chassis that offers to be one, with no host behind it."""
+        self.sbctl("chassis-add", name, "geneve", f"192.0.2.{sum(name.encode()) % 250 + 1}")
+        offer = "other_config:ovn-cms-options=enable-chassis-as-gw"
+        mapping = f'other_config:ovn-bridge-mappings="{physical_network}:br-ex"'
+        self.sbctl("set", "chassis", name, offer, mapping)
+
     def nbctl(self, *words):
         return self._ctl("nb", *words)
 

@@ -31,6 +31,7 @@ def upgrade() -> None:
 
 
 def _create_tables() -> None:
+    op.add_column("changes", sa.Column("networking", _LONG_TEXT))
     _create_resource(
         "networks",
         _required("network_type", sa.String(32)),
