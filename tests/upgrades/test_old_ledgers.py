@@ -8,7 +8,7 @@ from hostler.ledger import claims, schema
 from hostler.ledger.migrations import migrate
 from tests.support.waiting import until
 from tests.upgrades import releases
-from tests.upgrades.cloud import ThreadedCloud
+from tests.upgrades.cloud import NETWORK, ThreadedCloud
 
 _OF_A_SERVER = ("", "/ips", "/metadata", "/tags", "/topology", "/os-instance-actions")
 _LISTS = {  # with their lengths
@@ -90,6 +90,10 @@ def test_everything_reads_through_the_api(release, empty_database, tmp_path):
         assert {name: lease["state"] for name, lease in leases.items()} == releases.LEASES
         assert (leases["suspended"]["preemptions"], leases["queued"]["position"]) == (2, 2)
         assert leases["reserved"]["expected_start"].startswith("2100-01-01")
+
+        # The rotation goes on, past 192.0.2.4 and 192.0.2.5, which deleted servers had.
+        port = demo.post("/network/v2.0/ports", {"port": {"network_id": NETWORK}}).json["port"]
+        assert [each["ip_address"] for each in port["fixed_ips"]] == ["192.0.2.12"]
 
         with cloud.ledger.read() as db:  # whatever no route shows must decode too
             for table in schema.metadata.tables.values():

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import fromstring
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import UpOptions
+from hostler.conf.networks import declared_networks
 from tests.support.private_servers.libvirtd import Libvirtd
 from tests.support.samples.boot_images import OBEYS, boot_image
 from tests.support.services import require
@@ -131,6 +132,7 @@ def real_cloud_in(folder, more_options=""):
         request = UpOptions(port=0, libvirt=uris, config_files=files)
         local = held.enter_context(LocalCloud(folder / "cloud", request))
         assert local.host_names == ["libvirt-1", "libvirt-2"]
+        assert [each.libvirt_network for each in declared_networks(local.conf)] == ["default"]
         hypervisors = dict(zip(local.host_names, (first, second), strict=True))
         cloud = RealCloud(
             local, held.enter_context(Client(**local.admin.auth(local.url))), hypervisors
