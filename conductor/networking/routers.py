@@ -21,6 +21,7 @@ from hostler.model.networking.subnets import StaticRoute, parse_route
 
 MOST_ROUTES = 100
 GATEWAY = "external_gateway_info"
+_MODES = {"distributed": False, "ha": False}  # of Neutron's own agents
 
 for _verb in ("create", "update"):
     define(f"{_verb}_router:{GATEWAY}:network_id", MEMBER)
@@ -41,6 +42,7 @@ def remove_routes(context: Context, router_id: str, given: Iterable[Fields] | No
 
 
 def _create(context: Context, tx: Transaction, fields: Fields) -> Router:
+    _refuse_modes(fields)
     info = fields.pop(GATEWAY, None)
     router = _with_gateway(context, tx, Router(**fields), info)
     resources.routers.add(tx, [router])
@@ -48,6 +50,7 @@ def _create(context: Context, tx: Transaction, fields: Fields) -> Router:
 
 
 def _update(context: Context, tx: Transaction, stored: Router, changes: Fields) -> Router:
+    _refuse_modes(changes)
     routes = _routes(changes.pop("routes")) if "routes" in changes else stored.routes
     if GATEWAY in changes:
         stored = _with_gateway(context, tx, stored, changes.pop(GATEWAY))
@@ -63,6 +66,12 @@ def _delete(context: Context, tx: Transaction, stored: Router) -> None:
         ).named("RouterInUse")
     ports.delete(tx, [attached.gateway] if attached.gateway else [])
     resources.routers.delete(tx, [stored])
+
+
+def _refuse_modes(fields: Fields) -> None:
+    for name in _MODES:
+        if fields.pop(name, False):
+            raise bad_field(name, "false, since OVN alone decides where a router runs")
 
 
 def _routes(given: Iterable[Fields] | None) -> tuple[StaticRoute, ...]:
@@ -150,7 +159,7 @@ def _details(context: Context, db: Reader, some: Sequence[Router]) -> Mapping[st
             "external_fixed_ips": port.fixed_ips,
         }
 
-    return {router.id: {GATEWAY: info(router)} for router in some}
+    return {router.id: {GATEWAY: info(router), **_MODES} for router in some}
 
 
 ROUTERS = Kind(

@@ -20,7 +20,6 @@ _ROUTE = record({"destination": ADDRESS, "nexthop": ADDRESS}, ["destination", "n
 _ROUTES = nullable(array(_ROUTE, routers.MOST_ROUTES))
 _INTERFACE = record({"subnet_id": nullable(ID), "port_id": nullable(ID)})
 _EXTRA_ROUTES = fields.wrapped("router", fields.wrapped("routes", _ROUTES))
-_ONE_KIND = fields.only_false("OVN alone decides where a router runs")
 
 COLLECTION = Collection(
     routers.ROUTERS,
@@ -30,8 +29,8 @@ COLLECTION = Collection(
         Attribute("status", constant="ACTIVE"),
         Attribute(routers.GATEWAY, nullable(_GATEWAY), set_by=MEMBER),
         Attribute("routes", _ROUTES, create=False),
-        Attribute("distributed", _ONE_KIND, constant=False, seen_by=ADMIN),
-        Attribute("ha", _ONE_KIND, constant=False, seen_by=ADMIN),
+        Attribute("distributed", fields.BOOLEAN, set_by=ADMIN, seen_by=ADMIN),
+        Attribute("ha", fields.BOOLEAN, set_by=ADMIN, seen_by=ADMIN),
         Attribute("availability_zones", constant=()),
         Attribute("availability_zone_hints", array({}, 0), constant=(), update=False),
     ],

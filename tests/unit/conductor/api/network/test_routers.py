@@ -117,6 +117,13 @@ def test_a_gateways_addresses_change_without_losing_those_that_are_kept(api, rou
     assert ids(api.admin, "port") == []
 
 
+def test_the_modes_of_neutrons_agents_are_for_admins_and_are_refused_by_name(api):
+    for mode in "distributed", "ha":
+        assert post(api.member, "router", **{mode: True}).status == 403
+        assert f"{mode}: it must be false" in post(api.admin, "router", **{mode: True}).message
+        assert body_of(post(api.admin, "router", **{mode: False}))[mode] is False
+
+
 def test_a_router_that_gets_no_address_is_not_made(api):
     full = new_network(api.admin, **{"router:external": True})
     add_subnet(api.admin, full, "192.0.2.0/24", allocation_pools=pools("192.0.2.2-192.0.2.2"))
