@@ -239,6 +239,7 @@ AT_REST = _by_name(
     snapshot_checks.images_hold_their_disks,
     snapshot_checks.snapshots_did_as_they_say,
     verb_checks.rescues_are_as_shown,
+    verb_checks.every_nic_has_its_port,
     verb_checks.no_password_is_kept,
     usage_is_counted_once,
     audit_is_clean,

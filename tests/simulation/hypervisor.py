@@ -157,6 +157,7 @@ class Hypervisor(Driver):
 
     def _plug(self, server_id, generation, nic, attach):
         self._begin(server_id, generation)
+        self._fail_if_stuck(server_id)
         power, spec = self._power(server_id), self.specs[server_id]
         others = tuple(each for each in spec.nics if each.mac != nic.mac)
         self.specs[server_id] = replace(spec, nics=(*others, nic) if attach else others)

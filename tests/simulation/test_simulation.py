@@ -33,6 +33,7 @@ def test_every_promise_is_kept_under_every_fault():
         *(f"{edit} accepted" for edit in ("add-host", "remove-host", "block", "delete-image")),
         *(f"{kind} accepted" for kind in ("snapshot", "backup")),
         "failed while snapshotting",
+        *(f"{action} accepted" for action in ("attach", "detach")),
         *(f"{action} accepted" for action in ("shelve", "unshelve")),
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
         *(

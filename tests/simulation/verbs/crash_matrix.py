@@ -30,6 +30,20 @@ class _Recipe(NamedTuple):
     also: Callable = lambda world, server_id: True  # what else must hold
 
 
+def _attach_once(world, server_id):
+    """A client that got no answer looks before it asks again."""
+    return _ports(world, server_id) or verbs.attach(world, server_id)
+
+
+def _ports(world, server_id):
+    return world.rows("SELECT id FROM ports WHERE server_id = ?", server_id)
+
+
+def _has_nics(count, world, server_id):
+    spec = world.hypervisors[await_idle(world, server_id)[1]].specs[server_id]
+    return len(spec.nics) == len(_ports(world, server_id)) == count
+
+
 _OWN, _OTHER = (image.id for image in IMAGES)
 RECIPES = {
     "suspend": _Recipe(
@@ -49,6 +63,8 @@ RECIPES = {
     "backup": _Recipe(
         partial(save, backup_type="daily"), ("active", "running", _OWN), "backup", last_was_kept
     ),
+    "attach": _Recipe(_attach_once, ("active", "running", _OWN), also=partial(_has_nics, 1)),
+    "detach": _Recipe(verbs.detach, ("active", "running", _OWN), "attach", partial(_has_nics, 0)),
     "reset": _Recipe(partial(verbs.reset, to_error=True), ("error", "running", _OWN)),
 }
 
