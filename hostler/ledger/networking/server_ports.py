@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hostler.ledger.networking import ports, resources
 from hostler.ledger.records import among, execute_for, rows_for
-from hostler.ledger.schema import hosts, leftovers, servers
+from hostler.ledger.schema import hosts, leftovers, seen_addresses, servers
 from hostler.ledger.schema.networking import networks, rbac_policies, security_groups, subnets
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.declared import OPERATOR
@@ -29,7 +29,6 @@ _POLICY = sa.exists().where(rbac_policies.c.network_id == networks.c.id)
 _JOINABLE = resources.networks.records.select.limit(2).where(
     ~networks.c.external,
     ~_POLICY.where(rbac_policies.c.action == Access.EXTERNAL),
-    networks.c.admin_state_up,
     (networks.c.network_type == NetworkType.BRIDGE)
     | sa.exists().where(subnets.c.network_id == networks.c.id),
 )
@@ -75,6 +74,8 @@ def save_plugged(tx: Transaction, stored: Server, changed: Server) -> None:
     """For an attach or a detach. A leased server keeps the segments that its lease is placed by."""
     gone = {nic.port_id for nic in stored.nics} - {nic.port_id for nic in changed.nics}
     let_go(tx, resources.ports.get_many(tx, gone).values())
+    macs = [nic.mac for nic in changed.nics]
+    tx.delete(seen_addresses, seen_addresses.c.mac.not_in(macs), server_id=changed.id)
     spec = changed.spec
     if changed.lease_id is None:
         joined = resources.networks.get_many(tx, [nic.network_id for nic in changed.nics])

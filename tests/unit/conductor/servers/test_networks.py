@@ -43,7 +43,7 @@ def test_a_projects_own_network_comes_before_the_operators(cloud, networks):
     new_network(cloud.admin, "public", shared=True, **{"router:external": True})
     make(user, "network", name="no subnet")
     assert list(fixed_ips(user.boot(networks=networks))) == ["default"]
-    new_network(user, "own")
+    new_network(user, "own", admin_state_up=False)
     assert list(fixed_ips(user.boot(networks=networks))) == ["own"]
     new_network(user, "second")
     assert "own and second. Name one. (HTTP 409)" in refusal(user.create, networks=networks)

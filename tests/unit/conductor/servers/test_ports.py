@@ -8,9 +8,9 @@ from conductor.audit.report import audit
 from conductor.hosts.ownership import remove_host
 from conductor.servers.commands import ConfigDrives, ports_of
 from hostler.ledger import schema
-from hostler.ledger.servers import addresses
+from hostler.ledger.servers import addresses, leftovers
 from hostler.model.errors import Conflict, Invalid, OverQuota
-from hostler.model.guests import Operation, Power, PowerReport
+from hostler.model.guests import Operation, Power, PowerReport, ServerCommand
 from hostler.model.networking.addresses import address_of
 from hostler.model.quotas import Usage
 from hostler.model.tasks import ResultStatus
@@ -184,6 +184,29 @@ def test_deleting_a_dead_hosts_service_frees_what_it_kept(cloud):
         cloud.operations.hosts.set_forced_down(host, True)
     cloud.ledger.write(lambda tx: remove_host(tx, "a"))
     assert (held(cloud), codes(cloud)) == (["10.0.0.4"], [])
+
+
+def test_a_detached_nics_seen_address_is_forgotten(quick):
+    server = place_server(quick, "a", networks=(DHCP,))
+    finish_task(quick, server)
+    (nic,) = server.nics
+    pairs = ((nic.mac, "192.0.2.7"),)
+    quick.endpoint.report_power("a", PowerReport(server.id, Power.RUNNING, 1, pairs))
+    assert quick.read(addresses.seen_by_id, [server.id])
+    quick.operations.interfaces.begin_detach(MEMBER, server.id, nic.port_id)
+    finish_task(quick, get_server(quick, server))
+    assert not quick.read(addresses.seen_by_id, [server.id])
+
+
+def test_a_bridges_address_is_not_detached_from_under_a_guest_left_behind(quick):
+    server = place_server(quick, "a", networks=(LAN,))
+    finish_task(quick, server)
+    old = ServerCommand(
+        host="b", server_id=server.id, generation=1, operation=Operation.DISCARD, request_id=""
+    )
+    quick.ledger.write(lambda tx: leftovers.add(tx, [old]))
+    with pytest.raises(Conflict, match="a former host has yet to remove"):
+        quick.operations.interfaces.begin_detach(MEMBER, server.id, server.nics[0].port_id)
 
 
 def test_only_a_servers_own_host_and_nic_tell_its_address(cloud):
