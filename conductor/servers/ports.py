@@ -102,7 +102,7 @@ class ServerPorts:
             raise Invalid(f"networks: the network {network.name or network.id} has no subnet.")
         if nic.fixed_ip is None:
             return PortRequest(network)
-        ips = {nic.fixed_ip.version: IpRequest(ip_address=nic.fixed_ip)}
+        ips: dict[int, IpRequest] = {nic.fixed_ip.version: IpRequest(ip_address=nic.fixed_ip)}
         if network.is_declared:  # a NIC gets an address from each of its ranges
             versions = (subnet.ip_version for subnet in subnets)
             ips = {version: IpRequest(ip_version=version) for version in versions} | ips
