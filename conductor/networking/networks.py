@@ -33,7 +33,8 @@ def _create(context: Context, tx: Transaction, fields: Fields) -> Network:
         fields |= given
     network_type = NetworkType(fields.get("network_type") or NetworkType.GENEVE)
     mtu = _checked_mtu(context, network_type, fields.get("mtu"))
-    network = Network(**fields | {"network_type": network_type, "mtu": mtu})
+    fields.update(network_type=network_type, mtu=mtu)
+    network = Network(**fields)
     _check_segment(tx, network)
     _check_default(tx, network)
     resources.networks.add(tx, [network])

@@ -17,7 +17,7 @@ _EXTERNAL = define("update_network:router:external", ADMIN)
 
 
 def _create(context: Context, tx: Transaction, fields: Fields) -> RbacPolicy:
-    policy = RbacPolicy(**fields | {"action": Access(fields["action"])})
+    policy = RbacPolicy(action=Access(fields.pop("action")), **fields)
     network = common.authorized(context, tx, NETWORKS, policy.network_id)
     _check_grant(context, tx, network, policy, _CREATE_FOR_ALL)
     resources.rbac_policies.add(tx, [policy])

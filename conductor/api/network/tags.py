@@ -12,7 +12,8 @@ from conductor.networking import common
 from conductor.policy import define
 from hostler.model.errors import NotFound
 
-_NO_BODY = {"enum": [None, {}, "{}"], "description": "empty"}  # Tempest encodes its {} twice
+# Tempest encodes its {} twice.
+_NO_BODY: fields.Schema = {"enum": [None, {}, "{}"], "description": "empty"}
 
 
 class TagHandlers:

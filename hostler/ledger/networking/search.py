@@ -59,7 +59,7 @@ def page(
     query = query.where(*_conditions(db, table, search), *more)
     if after is not None:
         query = query.where(records.after(terms, after))
-    query = query.order_by(*records.order_by(terms)).limit(most)
+    query = query.order_by(*records.order_by(terms)).limit(_limit(db, most))
     if scopes is None:
         queries = [query]
     elif _narrow_fields(table).isdisjoint(search.filters):
@@ -72,6 +72,15 @@ def page(
     del found[most:]
     places = (row[-len(terms) :] for row in found)
     return list(zip(rows.records.values(found), places, strict=True))
+
+
+def _limit(db: Reader, most: int) -> Any:
+    """Until it has analysed a grown table, PostgreSQL expects few rows and would sort them all.
+
+    With a limit that it cannot see, it plans for a tenth of them, and so reads them in order.
+    """
+    is_postgresql = db.connection.dialect.name == "postgresql"
+    return sa.select(sa.literal(most)).scalar_subquery() if is_postgresql else most
 
 
 @cache

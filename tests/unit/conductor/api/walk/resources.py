@@ -209,6 +209,7 @@ def _networking(api):
     joined = _server(api, State.ACTIVE, Power.RUNNING, nic={"port": names["server_port"]})
     names["joined_server"] = joined.id
     names["empty_subnet"] = made("subnet", ip_version=4, cidr="10.0.1.0/24", **on)
+    api.admin.network("GET", "/security-groups")  # a project's first list makes its default group
     group = names["security_group_id"] = made("security_group", name="web")
     names["security_group_rule_id"] = made(
         "security_group_rule", security_group_id=group, direction="ingress"
