@@ -132,6 +132,7 @@ class Trial:
                 # What was stored must not break those who read it.
                 for name, reader in self._random.sample(self._readers, min(2, len(self._readers))):
                     self._send(f"{name} after {what}", client, reader, ANSWERS[name][0]["admin"])
+                changed |= self._witness.changes()  # a list of groups makes the default one
             elif changed - WRITTEN_BY_REFUSALS.get(reply.status, set()):
                 self.wrong.append(f"{what}: got {reply.status}, and changed {changed}")
             self._witness.undo(changed)
@@ -158,7 +159,8 @@ class Trial:
 
 
 def _kind(route):
-    return next((part for part in route.path.split("/") if part not in ("", "v2", "v3")), "")
+    versions = ("", "v2", "v2.0", "v3")
+    return next((part for part in route.path.split("/") if part not in versions), "")
 
 
 @pytest.mark.timeout(7200 if SHARE else 300)
