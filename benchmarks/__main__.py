@@ -28,6 +28,7 @@ BENCHMARKS: dict[str, str] = {
     # Large ledgers
     "stored-servers": "stored_servers",
     "usage": "usage",
+    "ovn": "ovn",
     "large-cloud": "large_cloud",
     # Quality of placement
     "packing": "packing",

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from conductor.ovn.mapping.ports import is_of_router
+from conductor.ovn.mapping.ports import is_of_router, is_reservation
 from conductor.ovn.mapping.values import ADDRESS_PAIRS, Facts
 from conductor.ovn.northbound import Northbound
 from conductor.ovn.rows import GATEWAY_CHASSIS, Key, Row
@@ -47,6 +47,7 @@ def read(
     asked = grouped(keys, TABLES)
     facts = Facts(dns_servers=dns_servers)
     facts.ports = resources.ports.get_many(db, asked[resources.ports.kind])
+    _add_virtual_ips(db, facts)
     facts.rules = resources.security_group_rules.get_many(
         db, asked[resources.security_group_rules.kind]
     )
@@ -86,6 +87,20 @@ def read(
     networks = resources.networks.get_many(db, network_ids)
     facts.networks = {id_: each for id_, each in networks.items() if not each.is_declared}
     return facts
+
+
+def _add_virtual_ips(db: Reader, facts: Facts) -> None:
+    pairs = [
+        (p.network_id, a.ip_address) for p in facts.ports.values() for a in p.allowed_address_pairs
+    ]
+    holders = resources.ports.get_many(db, ovn.holders(db, pairs))
+    facts.ports |= {id_: port for id_, port in holders.items() if is_reservation(port)}
+    facts.reservations = {
+        (port.network_id, fixed.ip_address): port.id
+        for port in filter(is_reservation, facts.ports.values())
+        for fixed in port.fixed_ips
+    }
+    facts.users = ovn.ports_with_pairs(db, {address for _, address in facts.reservations})
 
 
 def _scheduled_chassis(rows: Iterable[Row]) -> list[str]:

@@ -27,6 +27,7 @@ from conductor.ovn.rows import (
     uuid_of,
 )
 from hostler.model.networking import dhcp
+from hostler.model.networking.addresses import bare
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import FLOATING_IP, ROUTER_GATEWAY, ROUTER_INTERFACE, Port
 from hostler.model.networking.routers import Router
@@ -36,6 +37,12 @@ from hostler.model.networking.subnets import Subnet
 
 def is_of_router(port: Port) -> bool:
     return port.device_owner in (ROUTER_INTERFACE, ROUTER_GATEWAY) and port.server_id is None
+
+
+def is_reservation(port: Port) -> bool:
+    """Whether it only holds its addresses, as the port of a virtual IP does."""
+    in_use = port.server_id or port.host or port.allowed_address_pairs
+    return not (in_use or is_of_router(port) or port.device_owner == FLOATING_IP)
 
 
 def port(facts: Facts, id_: str) -> Rendering | None:
@@ -74,6 +81,14 @@ def _of_guest(facts: Facts, port: Port, switch: Parent) -> Rendering:
         "options": _binding_options([facts.chassis.get(host, NO_CHASSIS) for host in hosts]),
     }
 
+    if virtual := _virtual_options(facts, port):
+        columns |= {"type": "virtual", "options": virtual}
+        follows += [(Port.kind, id_) for id_ in virtual["virtual-parents"].split(",")]
+    shared = [(port.network_id, bare(pair.ip_address)) for pair in port.allowed_address_pairs]
+    needs += [
+        (Port.kind, facts.reservations[each]) for each in shared if each in facts.reservations
+    ]
+
     if port.port_security_enabled:
         allowed = _allowed_addresses(port)
         columns["addresses"] = [own, *allowed.keys() - {port.mac_address}]
@@ -103,6 +118,14 @@ def _of_guest(facts: Facts, port: Port, switch: Parent) -> Rendering:
 
     rows.append(row(SWITCH_PORT, port.id, *parents, **columns))
     return Rendering(port.project_id, rows, needs, follows)
+
+
+def _virtual_options(facts: Facts, port: Port) -> dict[str, str]:
+    """Such an address is at whichever port last announced it, and not at its own port's MAC."""
+    for fixed in port.fixed_ips if is_reservation(port) else ():
+        if parents := facts.users.get((port.network_id, fixed.ip_address)):
+            return {"virtual-ip": fixed.ip_address, "virtual-parents": ",".join(sorted(parents))}
+    return {}
 
 
 def _binding_options(chassis: list[str]) -> dict[str, str]:

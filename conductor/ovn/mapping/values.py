@@ -34,6 +34,9 @@ class Facts(Struct, kw_only=True):
     routers: dict[str, Router] = {}
     router_ports: dict[str, list[Port]] = {}  # by router
     ports: dict[str, Port] = {}
+    # By a network and an address on it: the port that only reserves it, and those that may use it.
+    reservations: dict[tuple[str, str], str] = {}
+    users: dict[tuple[str, str], set[str]] = {}
     bindings: dict[str, Binding] = {}
     floating_ips: dict[str, FloatingIp] = {}
     chassis: dict[str, str] = {}  # by host

@@ -1,15 +1,24 @@
 """What the writer to OVN reads beside the resources themselves, and its status."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from ipaddress import ip_address
 from typing import Any
 
 import sqlalchemy as sa
 
+from hostler.ledger.networking.ports import key_of
 from hostler.ledger.networking.resources import Resources
 from hostler.ledger.records import Records, among, grouped, rows_for
 from hostler.ledger.schema import counter, hosts
-from hostler.ledger.schema.networking import group_address_pairs, networks, ovn_status
+from hostler.ledger.schema.networking import (
+    fixed_ips,
+    group_address_pairs,
+    networks,
+    ovn_status,
+    ports,
+)
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.networking.addresses import bare, number_of
 from hostler.model.networking.ovn_status import OvnStatus
 
 _PAGE = 2000
@@ -21,6 +30,11 @@ _PAIRS = (
     sa.select(*group_address_pairs.c["security_group_id", "ip_address"])
     .where(among(group_address_pairs.c.security_group_id))
     .distinct()
+)
+_SHARERS = (
+    sa.select(ports.c.network_id, group_address_pairs.c.ip_address, ports.c.id)
+    .join_from(group_address_pairs, ports, ports.c.id == group_address_pairs.c.port_id)
+    .where(among(group_address_pairs.c.ip_address))
 )
 
 
@@ -48,6 +62,27 @@ def chassis_of(db: Reader, host_names: Collection[str]) -> dict[str, str]:
 def address_pairs(db: Reader, group_ids: Collection[str]) -> dict[str, list[str]]:
     """By security group, the addresses of its members' allowed address pairs."""
     return grouped(rows_for(db, _PAIRS, group_ids), group_ids)
+
+
+def ports_with_pairs(db: Reader, addresses: Collection[str]) -> dict[tuple[str, str], set[str]]:
+    """By a network and one of these addresses, the ports in any group that have it as a pair."""
+    texts = [
+        each + suffix for each in addresses for suffix in ("", "/128" if ":" in each else "/32")
+    ]
+    found: dict[tuple[str, str], set[str]] = {}
+    for network_id, text, port_id in rows_for(db, _SHARERS, texts):
+        found.setdefault((network_id, bare(text)), set()).add(port_id)
+    return found
+
+
+def holders(db: Reader, pairs: Iterable[tuple[str, str]]) -> list[str]:
+    """The ports that hold these addresses, each of which comes after its network's id."""
+    found = []
+    for network_id, addresses in grouped(pairs).items():
+        numbers = {key_of(number_of(ip_address(bare(each)))) for each in addresses}
+        query = sa.select(fixed_ips.c.port_id).filter_by(scope=network_id)
+        found += [id_ for (id_,) in rows_for(db, query.where(among(fixed_ips.c.number)), numbers)]
+    return found
 
 
 def external_physical_networks(db: Reader) -> list[str]:

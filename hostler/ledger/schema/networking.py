@@ -69,7 +69,7 @@ port_security_groups = new_table(
 group_address_pairs = new_table(
     "group_address_pairs",
     key("security_group_id", Id),
-    key("ip_address", Id),
+    key("ip_address", Id, index=True),
     key("port_id", Id, index=True),
 )
 

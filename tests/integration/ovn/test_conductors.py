@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from hostler.ledger.networking import ovn
 from tests.integration.ovn.northbound import open_ports, port_names
 from tests.support.ovn.rows import Rows
@@ -10,6 +12,7 @@ from tests.support.sizes import fleet_sections
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_another_conductor_finishes_what_a_killed_one_began(secure, tmp_path):
     central, options = secure
     options = tuple(("ovn", *each) for each in options.items())

@@ -184,8 +184,8 @@ def test_gateways_are_spread_and_stay_put(rows, writer, central):
         return {row["external_ids"]["hostler:id"]: row["chassis_name"] for row in found}
 
     external = rows.subnet(rows.network(physical_network="p"), "198.51.100.0/24")
-    for host in range(2, 62):
-        rows.router(external=external, host=host)
+    for place in range(2, 62):
+        rows.router(external=external, place=place)
     central.add_gateway("elsewhere", "q")
     assert set(active().values()) == {NO_CHASSIS}
     for name in "abc":

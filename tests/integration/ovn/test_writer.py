@@ -110,6 +110,7 @@ def test_each_kind_comes_and_goes_with_no_full_sync(rows, writer, central, diffe
         lambda: rows.change(external, gateway_ip="198.51.100.254"),
         lambda: rows.change(router, enable_snat=False),
         lambda: rows.change(port, allowed_address_pairs=pairs),
+        lambda: rows.port(subnet, 9 * 256 + 9),  # which reserves that address
         lambda: rows.delete(replace(port, allowed_address_pairs=pairs)),
         lambda: rows.delete(group, rule, plain, floating_ip),
         lambda: rows.delete(router, subnet, external, network, outside),

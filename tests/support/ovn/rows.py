@@ -37,11 +37,11 @@ class Rows:
         fields |= {"security_group_id": group.id, "direction": direction}
         return self._add(SecurityGroupRule, **fields)
 
-    def port(self, subnet, host=10, groups=(), **fields):
-        return self.ports(subnet, [host], groups, **fields)[0]
+    def port(self, subnet, place=10, groups=(), **fields):
+        return self.ports(subnet, [place], groups, **fields)[0]
 
-    def ports(self, subnet, hosts, groups=(), **fields):
-        """`hosts` are the places of their addresses in the subnet."""
+    def ports(self, subnet, places, groups=(), **fields):
+        """`places` are those of their addresses in the subnet."""
         prefix = ip_network(subnet.cidr)
         fields |= {"network_id": subnet.network_id}
         fields |= {"security_group_ids": tuple(group.id for group in groups)}
@@ -49,27 +49,27 @@ class Rows:
             self._new(
                 Port,
                 mac_address="fa:16:" + next(_serials).to_bytes(4).hex(":"),
-                **{"fixed_ips": (FixedIp(subnet.id, str(prefix[host])),)} | fields,
+                **{"fixed_ips": (FixedIp(subnet.id, str(prefix[place])),)} | fields,
             )
-            for host in hosts
+            for place in places
         ]
         with self.ledger.transaction() as tx:
             ports.add(tx, new, resources.networks.get_many(tx, [subnet.network_id]))
         return new
 
-    def router(self, *subnets, external=None, host=2, **fields):
+    def router(self, *subnets, external=None, place=2, **fields):
         router = self._add(Router, **fields)
         own = {"device_id": router.id, "port_security_enabled": False}
         for subnet in subnets:
             self.port(subnet, 1, device_owner=ROUTER_INTERFACE, **own)
-        gateway = external and self.port(external, host, device_owner=ROUTER_GATEWAY, **own)
+        gateway = external and self.port(external, place, device_owner=ROUTER_GATEWAY, **own)
         return self.change(router, gateway_port_id=gateway and gateway.id)
 
-    def floating_ip(self, external, host, router, port):
+    def floating_ip(self, external, place, router, port):
         return self._add(
             FloatingIp,
             floating_network_id=external.network_id,
-            floating_ip_address=str(ip_network(external.cidr)[host]),
+            floating_ip_address=str(ip_network(external.cidr)[place]),
             floating_port_id="none",
             port_id=port.id,
             fixed_ip_address=port.fixed_ips[0].ip_address,

@@ -1,7 +1,5 @@
 """Routine work must not grow with the servers stored. It is counted in SQLite's steps."""
 
-
-
 from conductor import metrics
 from conductor.purge import Purger
 from hostler.ledger import hosts as host_search

@@ -158,6 +158,7 @@ def _create_tables() -> None:
         _key("ip_address", _ID),
         _key("port_id", _ID),
     )
+    _index("group_address_pairs", "ip_address")
     _index("group_address_pairs", "port_id")
     _create_table(
         "ovn_status",

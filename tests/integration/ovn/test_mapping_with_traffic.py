@@ -1,0 +1,88 @@
+"""The parts of the mapping that `ovn-trace` cannot judge."""
+
+import select
+import socket
+from contextlib import closing
+
+import pytest
+
+from conductor.ovn.writer import Writer
+from hostler import conf
+from hostler.model.networking.ports import AddressPair
+from hostler.model.networking.security_groups import Direction
+from tests.integration.ovn.northbound import port_options
+from tests.support.ovn import Lab
+
+ADVERTISEMENT = bytes([134, 0, 0, 0, 64, 0, 0, 60, *[0] * 8])
+
+
+class Guests:
+    """On one network and one host, in a group that allows all of IPv4."""
+
+    def __init__(self, rows, lab, writer):
+        self.rows, self.lab, self.writer = rows, lab, writer
+        self.subnet, self.group = rows.subnet(), rows.group()
+        for direction in Direction:
+            rows.rule(self.group, direction)
+
+    def add(self, place, *pairs):
+        port = self.rows.port(self.subnet, place, [self.group], host="a")
+        allowed = tuple(AddressPair(each, port.mac_address) for each in pairs)
+        port = self.rows.change(port, allowed_address_pairs=allowed)
+        self.writer.run()
+        guest = self.lab.hosts["a"].plug(port.id, port.mac_address)
+        guest.dhcp()
+        guest.port = port
+        return guest
+
+
+@pytest.fixture
+def guests(rows, monkeypatch):
+    monkeypatch.setattr("hostler.ledger.networking.ovn.chassis_of", lambda *_: {"a": "a"})
+    with (
+        Lab(hosts=["a"]) as lab,
+        closing(Writer(conf.defaults(ovn=lab.central.options), rows.ledger)) as writer,
+    ):
+        yield Guests(rows, lab, writer)
+
+
+def test_only_a_port_with_an_ipv6_address_can_advertise_a_router(guests):
+    """None should, but OVN passes advertisements ahead of every ACL. The docs name this limit."""
+    neighbour = guests.add(10)
+    raw = socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6
+
+    def is_heard(guest):
+        with guest.socket(*raw) as sender, neighbour.socket(*raw) as listener:
+            sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+            sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+            for _ in range(3):
+                sender.sendto(ADVERTISEMENT, ("ff02::1", 0))
+                assert guest.reaches(neighbour, "10.0.0.10", "udp")  # so it has had time to come
+            while select.select([listener], [], [], 0)[0]:
+                if listener.recv(1500)[0] == ADVERTISEMENT[0]:
+                    return True
+        return False
+
+    assert not is_heard(guests.add(11))
+    assert is_heard(guests.add(12, "2001:db8::5"))
+
+
+def test_a_reserved_address_follows_the_guest_that_has_it(guests, rows):
+    reserved = rows.port(guests.subnet, 100)
+    client, first, second = (
+        guests.add(10),
+        guests.add(11, "10.0.0.100"),
+        guests.add(12, "10.0.0.100"),
+    )
+    for holder in first, second:
+        holder.ip("address add 10.0.0.100/16 dev eth0")
+        client.ip("neighbour flush all")
+        assert client.reaches(holder, "10.0.0.100", within=10) == "10.0.0.10"
+        holder.ip("address del 10.0.0.100/16 dev eth0")
+
+    rows.delete(first.port)
+    guests.writer.run()
+    assert port_options(guests.lab.central, reserved.id)["virtual-parents"] == second.port.id
+    rows.delete(second.port)
+    guests.writer.run()
+    assert "virtual-ip" not in port_options(guests.lab.central, reserved.id)
