@@ -17,6 +17,7 @@ from hostler.ledger.session import Condition, Reader
 from hostler.model.networking.addresses import Address, number_of
 from hostler.model.networking.ports import FLOATING_IP
 
+_MOST_READ_APART = 4  # networks. One network's ports come from an index in order, on any database
 _NETWORK_IDS = sa.select(networks.c.id).where(networks.c.project_id == sa.bindparam("project"))
 _SCOPES = sa.union_all(sa.select(networks.c.id), sa.select(sa.literal(""))).subquery()
 
@@ -24,7 +25,9 @@ _SCOPES = sa.union_all(sa.select(networks.c.id), sa.select(sa.literal(""))).subq
 def on_networks_of(db: Reader, project_id: str) -> list[Condition]:
     """The project's own ports meet it too, or a search would pass them all to fill a page."""
     own = db.scalars(_NETWORK_IDS, project=project_id)
-    return [ports.c.network_id.in_(own)] if own else []
+    if len(own) > _MOST_READ_APART:
+        return [ports.c.network_id.in_(own)]
+    return [ports.c.network_id == network_id for network_id in own]
 
 
 def in_groups(group_ids: Collection[str]) -> Condition:
