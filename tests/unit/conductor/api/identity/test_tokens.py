@@ -35,7 +35,12 @@ def test_a_password_gets_a_token_and_a_catalog(api, log_in):
         for endpoint in service["endpoints"]
     } == {
         (kind, interface, f"http://cloud.test/{kind}{suffix}")
-        for kind, suffix in [("identity", "/v3"), ("compute", "/v2.1"), ("image", "")]
+        for kind, suffix in {
+            "identity": "/v3",
+            "compute": "/v2.1",
+            "image": "",
+            "network": "",
+        }.items()
         for interface in ("public", "internal", "admin")
     }
     Client(api.app, response.headers["x-subject-token"]).boot()
