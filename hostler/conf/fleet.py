@@ -41,6 +41,7 @@ _OPTIONAL = [
     Opt("capabilities", types.PATH),
     Opt("networks", types.matching("names or IDs of networks, with commas", r"[^,]+(,[^,]+)*")),
     Opt("shared_storage", types.matching("a name of letters, digits, . _ and -", _NAME)),
+    Opt("ovn_chassis", types.matching("a name of letters, digits, . _ and -", _NAME)),
     Opt("machine_types", _NAMES),
     Opt("cpu_models", _NAMES),
     *option_hosts.OPTIONS,
@@ -79,6 +80,7 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
         inventory = replace(
             _inventory(section, values, hardware_in),
             storage=values["shared_storage"] or None,
+            ovn_chassis=values["ovn_chassis"] or None,
             machine_types=_names(values["machine_types"]),
             cpu_models=_names(values["cpu_models"]),
         )
