@@ -86,6 +86,10 @@ class Client:
     def image(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         return self._request(method, self._endpoint("image") + path, json=body, params=query)
 
+    def network(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        url = f"{self._endpoint('network')}/v2.0{path}"
+        return self._request(method, url, json=body, params=query)
+
     def networks(self) -> Any:
         """Those that the project's servers may join. The Networking API shows an admin all."""
         headers = {"OpenStack-API-Version": f"compute {_LAST_WITH_NETWORKS}"}

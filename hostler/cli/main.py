@@ -20,6 +20,7 @@ COMMANDS = {
     "down": "stop that cloud, and keep its data",
     "audit": "check that a cloud keeps its promises",
     "explain": "say why a server was placed or refused, or try a flavor",
+    "reach": "say whether traffic would pass, and which rule or route decides",
     "fleet": "show each host's claims against its capacity",
     "usage": "show the hours of each resource that each project held in a month",
     "group": "add a server to a server group, or take it out",
