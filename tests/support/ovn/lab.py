@@ -59,6 +59,15 @@ class Lab:
         wire(namespace, name, self._switches, far_end)
         self._switches.ip(f"link set {far_end} master {bridge}")
 
+    def outside_on_vlan(self, tag):
+        """Another machine on the external network, with that tag and no address yet."""
+        switch, machine = Switch(self.held), Machine(self.held)  # the kernel may have no VLANs
+        self.connect(switch.namespace, "trunk", "external")
+        switch.add_bridge("br0", "trunk")
+        wire(switch.namespace, "access", machine, "eth0")
+        switch.vsctl("add-port", "br0", "access", f"tag={tag}")
+        return machine
+
     def settle(self):
         """Return once every host has the flows for what the northbound database holds now."""
         self.central.nbctl("--wait=hv", "sync")
@@ -105,6 +114,7 @@ class Host(Switch):
                 "hostname": name,
                 "ovn-remote": lab.central.sockets["sb"],
                 "ovn-encap-type": "geneve",
+                "ovn-monitor-all": "true",  # or a port may be bound before its ACLs have come
                 "ovn-encap-ip": address,
                 "ovn-bridge-datapath-type": "netdev",
                 "ovn-bridge-mappings": f"{PHYSNET}:br-ex",

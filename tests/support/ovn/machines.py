@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.support.private_servers.base import find_program
 from tests.support.private_servers.namespaces import Namespace
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until_really
 
 ECHO_REQUEST = {socket.AF_INET: 8, socket.AF_INET6: 128}
 ICMP = {socket.AF_INET: socket.IPPROTO_ICMP, socket.AF_INET6: socket.IPPROTO_ICMPV6}
@@ -33,6 +33,7 @@ class Machine(Namespace):
         super().__init__(held)
         self.sysctl("net/ipv4/ping_group_range", f"0 {os.getgid()}")
         self.sysctl("net/ipv6/conf/default/accept_dad", 0)  # or each address waits a second
+        self.sysctl("net/ipv6/conf/default/router_solicitation_interval", 1)
 
     def sysctl(self, name, value):
         subprocess.run(self.command("sh", "-c", f"echo {value} >/proc/sys/{name}"), check=True)
@@ -50,13 +51,55 @@ class Machine(Namespace):
             self.ip(f"route replace default via {lease['router']}")
         return lease
 
+    def dhcpv6(self):
+        """Ask for an address, and use the one that is offered."""
+        solicit = bytes.fromhex(
+            "01 000001"  # its type, and the transaction's id
+            "0001 000a 0003 0001 020000000001"  # the client's id
+            "0003 000c 00000001 00000000 00000000"  # it wants one address
+        )
+        with self.socket(socket.AF_INET6, socket.SOCK_DGRAM) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+            client.bind(("", 546))
+            client.settimeout(ATTEMPT)
+
+            def offer():
+                with suppress(OSError):
+                    client.sendto(solicit, ("ff02::1:2", 547))
+                    return client.recv(1500)
+
+            reply = until_really(offer, "an offer by DHCPv6")
+        start = reply.index(bytes.fromhex("0005 0018")) + 4  # the option that holds an address
+        address = str(ipaddress.ip_address(reply[start : start + 16]))
+        self.ip(f"address replace {address}/128 dev eth0")
+        return address
+
+    def show(self, arguments):
+        """What `ip` prints."""
+        return subprocess.check_output(
+            self.command(find_program("ip"), *arguments.split()), text=True
+        )
+
+    def delivers(self, other, address, port=53, *, source=None, within=PATIENCE):
+        """Whether a datagram arrives at `other`. Unlike `reaches`, it needs no way back."""
+        family, deadline = _family(address), time.monotonic() + within
+        with (
+            other.listener(family, "udp", port) as server,
+            self._client(family, "udp", source) as client,
+        ):
+            while time.monotonic() < deadline:
+                with suppress(OSError):
+                    client.sendto(b"probe", (address, port))
+                if select.select([server], [], [], 0.02)[0]:
+                    return True
+        return False
+
     def reaches(self, other, address, protocol="tcp", port=80, *, source=None, within=PATIENCE):
         """Try until an answer comes back from `other`, which listens meanwhile.
 
         Returns the address that `other` saw (True for a ping), or None after `within` seconds.
         """
-        family = socket.AF_INET6 if ipaddress.ip_address(address).version == 6 else socket.AF_INET
-        deadline = time.monotonic() + within
+        family, deadline = _family(address), time.monotonic() + within
         with ExitStack() as held:
             server = (
                 None
@@ -89,6 +132,10 @@ class Machine(Namespace):
 
 # The first packet of a path is often lost to ARP, and a new attempt is quicker than TCP's own.
 ATTEMPT = 0.25
+
+
+def _family(address):
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _connect(client, server, target):

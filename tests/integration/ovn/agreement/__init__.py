@@ -1,0 +1,1 @@
+"""`hostler reach` and `ovn-trace`, asked the same questions about random clouds."""
