@@ -62,7 +62,5 @@ def with_fixed_ip(
         conditions.append(sa.exists().where(fixed_ips.c.port_id == ports.c.id, *on_subnets))
     if substrings:
         pattern = '"ip_address":"[^"]*(' + "|".join(substrings).replace(".", "[.]") + ")"
-        packed = sa.type_coerce(ports.c.fixed_ips, sa.Text)
-        # The first is far cheaper, but also looks in the ids of subnets.
-        conditions += [sa.or_(*map(packed.contains, substrings)), packed.regexp_match(pattern)]
+        conditions.append(sa.type_coerce(ports.c.fixed_ips, sa.Text).regexp_match(pattern))
     return sa.and_(*conditions)
