@@ -116,7 +116,8 @@ class Sync:
 
     def _queue(self, db: Reader, keys: Collection[Key]) -> None:
         """What is gone goes first, from the ports upwards, and then the rest from the top down."""
-        listed, owners = list(keys), {}
+        listed = list(keys)
+        owners: dict[Key, str] = {}
         for start in range(0, len(listed), _KEYS_PER_READ):
             owners |= ledger_facts.owners(db, listed[start : start + _KEYS_PER_READ])
             timeslice.pause()

@@ -94,7 +94,8 @@ def _port(facts: Facts, router: Router, port: Port, **columns: dict[str, str]) -
 
 def _interface(facts: Facts, router: Router, port: Port, gateway: Port | None) -> Row:
     network = facts.networks[port.network_id]
-    options, advertised = {}, {}
+    options = {}
+    advertised: dict[str, str] = {}
     if gateway and network.physical_network:  # or the switches would see its MAC at every host
         options["reside-on-redirect-chassis"] = "true"
     for subnet in _subnets(facts, port):
@@ -180,9 +181,9 @@ def _border(facts: Facts, router: Router, gateway: Port, interfaces: list[Port])
         if translated and inside:
             # The switch sees a packet before NAT, when no proper one is for a private address.
             yield _keep_out(gateway, f"ip4.dst == {braced(inside)}")
-        for prefix in inside if translated and own else ():
-            columns = {"type": "snat", "external_ip": own[0], "logical_ip": prefix}
-            yield row(NAT, f"{router.id} {prefix}", _its(router, "nat"), **columns)
+        for cidr in inside if translated and own else ():
+            columns = {"type": "snat", "external_ip": own[0], "logical_ip": cidr}
+            yield row(NAT, f"{router.id} {cidr}", _its(router, "nat"), **columns)
 
 
 def _keep_out(gateway: Port, packets: str) -> Row:

@@ -1,7 +1,10 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from conductor.ovn import audit
+from conductor.ovn.northbound import Northbound
+from conductor.ovn.ovsdb import NORTHBOUND, Database
 from conductor.ovn.writer import Writer
 from hostler import conf
 from tests.support.ovn import Central
@@ -47,3 +50,15 @@ def make_writer(ledger, central):
 @pytest.fixture
 def writer(make_writer):
     return make_writer()
+
+
+@pytest.fixture
+def differences(ledger, central):
+    """Between the ledger and the northbound database, in flight or not."""
+    options = conf.defaults(ovn=central.options)
+
+    def find():
+        with closing(Database(options, NORTHBOUND).connect()) as connection:
+            return audit._differences(options, ledger, Northbound(connection))
+
+    return find

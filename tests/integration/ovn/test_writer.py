@@ -7,10 +7,9 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from conductor.ovn import audit, northbound, sync
+from conductor.ovn import northbound, sync
 from conductor.ovn.mapping.values import drop_group_name, switch_name
 from conductor.ovn.ovsdb import Connection
-from hostler import conf
 from hostler.ledger.backup import restore
 from hostler.ledger.networking import ovn
 from hostler.ledger.schema import changes
@@ -34,20 +33,6 @@ def later(ledger):
         ledger.clock = lambda: clock() + seconds
 
     return jump
-
-
-@pytest.fixture
-def differences(ledger, central):
-    options = conf.defaults(ovn=central.options)
-
-    def find():
-        connection = audit.Database(options, audit.NORTHBOUND).connect()
-        try:
-            return audit._differences(options, ledger, northbound.Northbound(connection))
-        finally:
-            connection.close()
-
-    return find
 
 
 @pytest.fixture
