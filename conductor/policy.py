@@ -38,7 +38,7 @@ class Service(StrEnum):
 # Glance's rules also begin with a verb, but none goes on with one of these.
 _OF_NEUTRON = re.compile(
     r"[a-z]+_(network|subnet|port|router|extraroutes|floatingip|security_group|rbac_policy|quota"
-    r"|extension|service_provider)"
+    r"|auto_allocated_topology|extension|service_provider)"
 )
 
 

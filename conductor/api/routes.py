@@ -44,7 +44,6 @@ _NOT_IN_NETWORK = {
     "network agents": "agents dhcp-agents l3-agents",
     "address groups": "address-groups",
     "address scopes": "address-scopes",
-    "automatically allocated topologies": "auto-allocated-topology",
     "availability zones of networks": "availability_zones",
     "templates of security group rules": "default-security-group-rules",
     "dynamic routing": "bgp-speakers bgp-peers bgpvpn",

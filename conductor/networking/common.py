@@ -8,7 +8,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from conductor.context import Context, read, transaction
@@ -72,6 +72,13 @@ def stamp(tx: Transaction, project_id: str) -> Fields:
     """The id, the owner and the times of a new resource."""
     id_ = time_ordered_id(tx.now, secrets.randbits(62))
     return {"id": id_, "project_id": project_id, "created_at": tx.now, "updated_at": tx.now}
+
+
+def calling(context: Context, verb: str, kind: Kind[R], project_id: str | None = None) -> Context:
+    """For a request that does the work of another route, and so must pass that route's rule."""
+    rule = f"{verb}_{kind.name}"
+    context.require(rule, project_id)
+    return replace(context, rule=rule)
 
 
 def find(context: Context, db: Reader, kind: Kind[R], id_: str) -> R:

@@ -3,13 +3,11 @@
 As when Nova calls Neutron, a request must pass the rules of both APIs.
 """
 
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 from conductor.context import Context, read, transaction
 from conductor.networking import floating_ips, listing, usable
-from conductor.networking.common import Kind, Shown
+from conductor.networking.common import Kind, Shown, calling
 from conductor.networking.default_groups import default_group_id
 from conductor.networking.ports import PORTS
 from conductor.networking.security_groups import SECURITY_GROUPS
@@ -24,13 +22,6 @@ from hostler.model.networking.routers import FloatingIp
 from hostler.model.networking.searches import Search
 from hostler.model.networking.security_groups import DEFAULT_GROUP, SecurityGroup
 from hostler.model.servers import Server
-
-
-def calling(context: Context, verb: str, kind: Kind[Any], project_id: str | None = None) -> Context:
-    """The same caller, as the Networking API would have it."""
-    rule = f"{verb}_{kind.name}"
-    context.require(rule, project_id)
-    return dataclasses.replace(context, rule=rule)
 
 
 def search(

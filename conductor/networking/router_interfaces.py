@@ -14,7 +14,7 @@ from conductor.networking.router_ports import RouterPorts, subnet_ids
 from conductor.networking.routers import ROUTERS
 from conductor.networking.subnets import SUBNETS
 from hostler.ledger.networking import ports, resources
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.networking.networks import Access, Network
 from hostler.model.networking.ports import ROUTER_INTERFACE, Port
@@ -30,23 +30,27 @@ class Interface(NamedTuple):
 
 
 def add_by_subnet(context: Context, router_id: str, subnet_id: str) -> Interface:
-    """The router takes the subnet's gateway address."""
     with common.changing(context, ROUTERS, router_id) as (tx, router):
-        subnet, attached = common.find(context, tx, SUBNETS, subnet_id), RouterPorts(tx, router.id)
-        network = _joinable(context, tx, router, attached, [subnet])
-        if not subnet.gateway_ip or ip_address(subnet.gateway_ip) not in ip_network(subnet.cidr):
-            raise Invalid(f"Subnet {subnet.id} needs a gateway IP within its CIDR for a router.")
-        gateway = IpRequest(subnet.id, ip_address(subnet.gateway_ip))
-        request = PortRequest(network, [gateway], outside_pools=True, autoconfigures=False)
-        allocator = PortAllocator(tx, SystemRandom())
-        if subnet.ip_version == 6 and (stored := attached.ipv6_interface(network.id)):
-            more = allocator.take_addresses(allocator.offer(request), stored.mac_address)
-            port = stored.revised(tx.now, fixed_ips=stored.fixed_ips + more)
-            ports.save(tx, stored, port, network)
-        else:
-            require_room(tx, context.conf, router.project_id, Port.kind, 1)
-            port = allocator.create(request, project_id=router.project_id, **_as_interface(router))
-        common.revise(tx, resources.routers, router)
+        return join(context, tx, router, common.find(context, tx, SUBNETS, subnet_id))
+
+
+def join(context: Context, tx: Transaction, router: Router, subnet: Subnet) -> Interface:
+    """The router takes the subnet's gateway address."""
+    attached = RouterPorts(tx, router.id)
+    network = _joinable(context, tx, router, attached, [subnet])
+    if not subnet.gateway_ip or ip_address(subnet.gateway_ip) not in ip_network(subnet.cidr):
+        raise Invalid(f"Subnet {subnet.id} needs a gateway IP within its CIDR for a router.")
+    gateway = IpRequest(subnet.id, ip_address(subnet.gateway_ip))
+    request = PortRequest(network, [gateway], outside_pools=True, autoconfigures=False)
+    allocator = PortAllocator(tx, SystemRandom())
+    if subnet.ip_version == 6 and (stored := attached.ipv6_interface(network.id)):
+        more = allocator.take_addresses(allocator.offer(request), stored.mac_address)
+        port = stored.revised(tx.now, fixed_ips=stored.fixed_ips + more)
+        ports.save(tx, stored, port, network)
+    else:
+        require_room(tx, context.conf, router.project_id, Port.kind, 1)
+        port = allocator.create(request, project_id=router.project_id, **_as_interface(router))
+    common.revise(tx, resources.routers, router)
     return Interface(port, [subnet.id])
 
 

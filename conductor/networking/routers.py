@@ -125,8 +125,9 @@ def _with_gateway(context: Context, tx: Transaction, router: Router, info: Field
     RouterPorts(tx, router.id).require_apart(
         resources.subnets.having(tx, "network_id", [network.id])
     )
+    mac = old.mac_address if old else None
     port = external_networks.add_port(
-        context, tx, network, wanted or None, ROUTER_GATEWAY, router.id, old and old.mac_address
+        context, tx, network, wanted or None, ROUTER_GATEWAY, router.id, mac
     )
     return replace(router, gateway_port_id=port.id, enable_snat=enable_snat)
 

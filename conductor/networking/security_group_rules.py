@@ -49,7 +49,7 @@ def _rule(context: Context, db: Reader, fields: Fields) -> SecurityGroupRule:
     group = common.authorized(context, db, SECURITY_GROUPS, fields["security_group_id"])
     ethertype = Ethertype(f"IPv{fields.get('ethertype', Ethertype.IPV4)[-1]}")  # in any case
     protocol = None if fields.get("protocol") in (None, "") else str(fields["protocol"]).lower()
-    checked = {
+    checked: Fields = {
         "project_id": group.project_id,
         "direction": Direction(fields["direction"]),
         "ethertype": ethertype,

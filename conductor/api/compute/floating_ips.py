@@ -6,7 +6,7 @@ from functools import cache, partial
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route, action
 from conductor.networking import common, proxy
-from conductor.networking.common import Shown
+from conductor.networking.common import Shown, calling
 from conductor.networking.floating_ips import FLOATING_IPS
 from conductor.networking.networks import NETWORKS
 from conductor.policy import MEMBER, READER, define, family
@@ -20,19 +20,19 @@ def index(request: Request) -> Json:
 
 
 def show(request: Request, floatingip_id: str) -> Json:
-    caller = proxy.calling(request, "get", FLOATING_IPS)
+    caller = calling(request, "get", FLOATING_IPS)
     return _reply(request, common.get(caller, FLOATING_IPS, floatingip_id))
 
 
 def create(request: Request) -> Json:
-    caller = proxy.calling(request, "create", FLOATING_IPS)
+    caller = calling(request, "create", FLOATING_IPS)
     network = proxy.pool(caller, (request.body or {}).get("pool"))
     wanted = {"project_id": request.caller.project_id, "floating_network_id": network.id}
     return _reply(request, common.create(caller, FLOATING_IPS, [wanted])[0])
 
 
 def delete(request: Request, floatingip_id: str) -> None:
-    common.delete(proxy.calling(request, "delete", FLOATING_IPS), FLOATING_IPS, floatingip_id, None)
+    common.delete(calling(request, "delete", FLOATING_IPS), FLOATING_IPS, floatingip_id, None)
 
 
 def list_pools(request: Request) -> Json:

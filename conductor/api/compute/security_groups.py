@@ -8,7 +8,7 @@ from itertools import islice
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route, action
 from conductor.networking import common, proxy, security_groups
-from conductor.networking.common import Shown
+from conductor.networking.common import Shown, calling
 from conductor.networking.security_group_rules import SECURITY_GROUP_RULES as RULES
 from conductor.networking.security_groups import SECURITY_GROUPS as GROUPS
 from conductor.policy import MEMBER, READER, family
@@ -51,25 +51,25 @@ def of_server(request: Request, server_id: str) -> Json:
 
 
 def show(request: Request, group_id: str) -> Json:
-    return _reply(request, common.get(proxy.calling(request, "get", GROUPS), GROUPS, group_id))
+    return _reply(request, common.get(calling(request, "get", GROUPS), GROUPS, group_id))
 
 
 def create(request: Request) -> Json:
     wanted = request.body["security_group"] | {"project_id": request.caller.project_id}
     with _conflicts_as_invalid():
-        (group,) = common.create(proxy.calling(request, "create", GROUPS), GROUPS, [wanted])
+        (group,) = common.create(calling(request, "create", GROUPS), GROUPS, [wanted])
     return _reply(request, group)
 
 
 def update(request: Request, group_id: str) -> Json:
-    caller, changes = proxy.calling(request, "update", GROUPS), request.body["security_group"]
+    caller, changes = calling(request, "update", GROUPS), request.body["security_group"]
     with _conflicts_as_invalid():
         return _reply(request, common.update(caller, GROUPS, group_id, changes, {}, None))
 
 
 def delete(request: Request, group_id: str) -> None:
     with _conflicts_as_invalid():
-        common.delete(proxy.calling(request, "delete", GROUPS), GROUPS, group_id, None)
+        common.delete(calling(request, "delete", GROUPS), GROUPS, group_id, None)
 
 
 def create_rule(request: Request) -> Json:
@@ -91,12 +91,12 @@ def create_rule(request: Request) -> Json:
     if not (given.get("group_id") or all(stated)):
         raise Invalid("A rule with no group_id needs ip_protocol, from_port and to_port.")
     with _conflicts_as_invalid():
-        (rule,) = common.create(proxy.calling(request, "create", RULES), RULES, [wanted])
+        (rule,) = common.create(calling(request, "create", RULES), RULES, [wanted])
     return {"security_group_rule": _rule_view(rule, partial(proxy.name_of, request, GROUPS))}
 
 
 def delete_rule(request: Request, rule_id: str) -> None:
-    common.delete(proxy.calling(request, "delete", RULES), RULES, rule_id, None)
+    common.delete(calling(request, "delete", RULES), RULES, rule_id, None)
 
 
 def add_to_server(request: Request, server_id: str) -> None:

@@ -7,6 +7,7 @@ from hostler.model.errors import NotFound
 
 EXTENSIONS = {
     "allowed-address-pairs": "Further addresses that a port may send from",
+    "auto-allocated-topology": "A network and a router, made on request",
     "binding": "The host of a port",
     "default-subnetpools": "Subnets from the default pool",
     "empty-string-filtering": "Filters by empty text",
