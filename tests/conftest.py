@@ -1,7 +1,9 @@
 import gc
 import shutil
+import tempfile
 from contextlib import ExitStack, closing
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -174,3 +176,11 @@ def forked_services():
     with closing(ForkServer(child.start_process)) as server, pytest.MonkeyPatch.context() as patch:
         patch.setattr(child, "start_process", server.start_process)
         yield
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike pytest's own, QEMU's user can pass through it."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)

@@ -34,12 +34,21 @@ class RealCloud:
         self.hypervisors, self.image = hypervisors, client.image
 
     def upload(self, line, then=OBEYS):
-        fields = {"name": line, "disk_format": "raw", "container_format": "bare"}
+        return self.upload_disk(line, boot_image(line, then))
+
+    def upload_disk(self, name, data):
+        fields = {"name": name, "disk_format": "raw", "container_format": "bare"}
         image_id = self._client.image("POST", "/v2/images", fields)["id"]
         headers = {"Content-Type": "application/octet-stream"}
         url = f"{self.local.url}/image/v2/images/{image_id}/file"
-        self._client.session.put(url, data=boot_image(line, then), headers=headers)
+        self._client.session.put(url, data=data, headers=headers)
         return image_id
+
+    def create(self, noun, **fields):
+        """A resource of the Networking API."""
+        url = f"{self.local.url}/network/v2.0/{noun}s"
+        answer = self._client.session.post(url, json={noun: fields})
+        return answer.json()[noun]
 
     def images(self, **filters):
         return self._client.image("GET", "/v2/images", **filters)["images"]

@@ -16,9 +16,7 @@ from compute_agent.drivers.libvirt.xml import add
 # Definitions name these for life, so they can never change.
 WITH_IPV6, WITHOUT_IPV6 = "hostler-anti-spoofing", "hostler-anti-spoofing-no-routers"
 
-_Rule = tuple[
-    str, str, Mapping[str, object]
-]  # its action, protocol and match; the first match wins
+_Rule = tuple[str, str, Mapping[str, object]]  # action, protocol and match; the first wins
 _ADVERT, _REDIRECT = 134, 137
 _NO_IPV4 = "0.0.0.0"
 _FROM_THE_GUEST: tuple[_Rule, ...] = (

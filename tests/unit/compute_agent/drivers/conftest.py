@@ -1,7 +1,5 @@
 import shutil
-import tempfile
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -93,11 +91,3 @@ def simulated(tmp_path):
         "[hosts.host]\nvcpus = 2\nmemory_mb = 4096\ndisk_gb = 10\nsnapshot_seconds = 0\n"
     )
     return DriverHost(tmp_path, "simulated", simulated={"fleet": fleet})
-
-
-@pytest.fixture
-def open_folder():
-    """Unlike pytest's own, QEMU's user can pass through it."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        yield Path(folder)

@@ -1,7 +1,6 @@
 """The driver on hosts with real OVN, whose northbound rows the tests write by hand."""
 
 import itertools
-import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree.ElementTree import fromstring
@@ -9,12 +8,12 @@ from xml.etree.ElementTree import fromstring
 import pytest
 from msgspec.structs import replace
 
-from compute_agent.drivers import DriverError, MoveKind, Nic
+from compute_agent.drivers import CallTimedOut, DriverError, MoveKind, Nic
+from hostler.conf import defaults
+from hostler.conf.networks import declared_networks
 from tests.support.ovn import PHYSNET, Lab
 from tests.support.ovn.hypervisors import add_hypervisors
-from tests.support.samples import linux
-from tests.support.samples.boot_images import cached
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.moving import Pair
 from tests.unit.compute_agent.servers.test_config_drive import read as read_config_drive
 
@@ -30,10 +29,6 @@ def lab():
     with Lab(hosts=(A, B)) as lab:
         lab.hypervisors = add_hypervisors(lab)
         lab.central.nbctl("ls-add", "net")
-        options = 'server_id=10.0.0.1 server_mac="fa:16:3e:00:00:01" lease_time=3600'
-        lab.dhcp = lab.central.nbctl(
-            "create", "dhcp_options", "cidr=10.0.0.0/24", f"options={options}"
-        )
         yield lab
 
 
@@ -69,7 +64,6 @@ def bound(lab, nic, *hosts):
     lab.central.nbctl(
         *("--may-exist", "lsp-add", "net", port),
         *("--", "lsp-set-addresses", port, f"{nic.mac} {address_of(nic)}"),
-        *("--", "lsp-set-dhcpv4-options", port, lab.dhcp),
         *("--", "lsp-set-options", port, f"requested-chassis={','.join(hosts)}", *activation),
     )
     return nic
@@ -234,41 +228,49 @@ def test_a_nic_that_its_guest_keeps_never_has_its_port_again(lab, pair):
 
 
 @slow
-def test_linux_gets_leases_takes_a_nic_and_keeps_a_connection_through_a_migration(
-    lab, pair, cache, monkeypatch
-):
-    monkeypatch.setattr("compute_agent.drivers.libvirt.network.nics.RELEASE_SECONDS", PATIENCE)
-    first, second, peers = (bound(lab, new_nic(), A) for _ in range(3))
-    peer = lab.hosts[A].plug(peers.port_id, peers.mac)
-    peer.dhcp()
-    image = cached(pair.a.folder, linux.linux_image(cache))
-    pair.program, pair.spec = "", pair.a.spec(image=image, memory_mb=linux.MEMORY_MB, nics=(first,))
-    pair.do(pair.a.driver.spawn, pair.spec)
+def test_a_running_guest_takes_nics_until_its_ports_run_out_and_a_stopped_one_more(lab, pair):
+    pair.boot()
+    with pytest.raises(DriverError, match="No more available PCI slots"):
+        for _ in range(20):
+            pair.attach(pair.a, bound(lab, new_nic(), A))
+    assert len(pair.spec.nics) >= 8
+    assert_installed(lab, pair.a, *pair.spec.nics)
+    pair.do(pair.a.driver.stop)
+    pair.attach(pair.a, bound(lab, new_nic(), A))
+    pair.do(pair.a.driver.start)
+    assert_installed(lab, pair.a, *pair.spec.nics)
 
-    def await_lease(nic):
-        line = f"{nic.mac} has {address_of(nic)} and MTU 1442"
-        until(lambda: line in pair.a.console(), pair.a.console, 2 * PATIENCE)
 
-    def connect(nic, port):
-        connection = peer.socket()
-        connection.settimeout(PATIENCE)
-        connection.connect((address_of(nic), port))
-        return connection
-
-    await_lease(first)
-    pair.attach(pair.a, second)
-    await_lease(second)
-    pair.detach(pair.a, first)
-    assert first.mac not in pair.a.daemon.domain(pair.id).XMLDesc()
-    with connect(second, linux.DRIVE_PORT) as connection, connection.makefile() as answer:
-        assert [link["ethernet_mac_address"] for link in json.load(answer)["links"]] == [second.mac]
-
-    with connect(second, linux.ECHO_PORT) as connection, linux.echoing(connection):
-        bound(lab, second, A, B)
-        pair.prepare(MoveKind.LIVE, cached=False)
-        pair.send()
+@slow
+def test_a_guest_that_has_come_runs_on_while_its_arrival_waits_for_ovn(lab, pair):
+    nic = bound(lab, new_nic(), A)
+    pair.boot(nics=(nic,))
+    bound(lab, nic, A, B)
+    pair.prepare(MoveKind.LIVE)
+    lab.central.stop()
+    pair.send()
+    pair.b.reconfigure(ovn_timeout=1)
+    with pytest.raises(CallTimedOut, match="OVN has not installed"):
         pair.arrive()
-        bound(lab, second, B)
-        pair.confirm()
-        lab.settle()
-    assert plugged(lab, B, "external_ids:ovn-installed=true") == [second.port_id]
+    pair.b.await_writes()
+    lab.central.start()
+    pair.b.reconfigure()
+    pair.arrive()
+    assert_installed(lab, pair.b, nic)
+
+
+@slow
+def test_a_libvirt_network_that_cannot_be_filtered_is_refused(lab, pair):
+    sections = {"network.ex": {}}
+    (network,) = declared_networks(defaults(**sections))
+    nic = replace(new_nic(), network_id=network.id, on_ovn=False, anti_spoofing=True)
+    made = pair.a.daemon.connection.networkCreateXML(
+        "<network><name>ex</name><forward mode='bridge'/><bridge name='br-ex'/>"
+        "<virtualport type='openvswitch'/></network>"
+    )
+    try:
+        with pytest.raises(DriverError, match="filter"):
+            pair.a.restarted(**sections).spawn(pair.id, 1, pair.a.spec(nics=(nic,)))
+    finally:
+        made.destroy()
+    assert pair.a.state() == ("off", 0)

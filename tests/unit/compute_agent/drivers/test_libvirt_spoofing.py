@@ -15,6 +15,7 @@ from tests.support.private_servers.base import find_program
 from tests.support.private_servers.libvirtd import SystemLibvirtd
 from tests.support.private_servers.namespaces import FAR_ADDRESS, NEAR_ADDRESS, two_namespaces
 from tests.support.taps import arp, behind_options, ethernet, icmpv6, ip, udp
+from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.moving import Pair
 
 pytestmark = pytest.mark.xdist_group("libvirt")
@@ -147,10 +148,15 @@ def test_the_filter_holds_after_a_live_migration_and_a_restart_of_the_host(pair)
     pair.arrive()
     assert sent_by(pair.b) == {*HONEST}
 
+    def lose_the_rules_and_restart_libvirtd():
+        flush = pair.b.daemon.namespace.command(find_program("nft"), "flush", "ruleset")
+        subprocess.run(flush, check=True)
+        pair.b.daemon.restart()
+
+    lose_the_rules_and_restart_libvirtd()
+    until(lambda: sent_by(pair.b) == {*HONEST}, "the rules to be back")
     pair.b.daemon.domain(pair.id).destroy()
-    flush = pair.b.daemon.namespace.command(find_program("nft"), "flush", "ruleset")
-    subprocess.run(flush, check=True)
-    pair.b.daemon.restart()
+    lose_the_rules_and_restart_libvirtd()
     pair.do(pair.b.restarted().start)
     assert sent_by(pair.b) == {*HONEST}
 
