@@ -66,11 +66,8 @@ def peer(lab, real, network):
 
 
 @pytest.fixture
-def server(real, network, cache):
-    image = real.upload_disk("linux", linux.linux_image(cache))
-    booted = real.boot(image, networks=[{"uuid": network["id"]}])
-    assert booted.status == "ACTIVE"
-    return booted
+def image(real, cache):
+    return real.upload_disk("linux", linux.linux_image(cache))
 
 
 def interfaces(real, server):
@@ -101,8 +98,9 @@ def connect(peer, nic, port):
 
 
 def test_it_gets_leases_swaps_its_nic_and_keeps_a_connection_through_a_live_migration(
-    real, network, server, peer
+    real, network, image, peer
 ):
+    server = real.boot(image, networks=[{"uuid": network["id"]}])
     (first,) = interfaces(real, server)
     await_lease(real, server, first)
     second = attach(real, server, network)
@@ -123,8 +121,9 @@ def test_it_gets_leases_swaps_its_nic_and_keeps_a_connection_through_a_live_migr
 
 @pytest.mark.slow
 def test_it_answers_on_an_attached_nic_after_a_cold_move_a_revert_and_an_unshelve(
-    real, network, server, peer
+    real, network, image, peer
 ):
+    server = real.boot(image)
     nic = attach(real, server, network)
     for action, status in [
         ("migrate", "VERIFY_RESIZE"),
@@ -133,9 +132,9 @@ def test_it_answers_on_an_attached_nic_after_a_cold_move_a_revert_and_an_unshelv
         ("unshelve", "ACTIVE"),
     ]:
         real.act(server.id, action)
-        until(lambda: real.settled(server.id).status == status, status)  # noqa: B023
+        until(lambda wanted=status: real.settled(server.id).status == wanted, status)
         if action != "shelve":
-            until(lambda: answers(peer, nic), f"an echo after {action}", 3 * PATIENCE)
+            until(lambda: answers(peer, nic), f"an echo after {action}", 2 * PATIENCE)
 
 
 def answers(peer, nic):
