@@ -14,6 +14,8 @@ from tests.support.processes.real_cloud import RealCloud
 from tests.support.samples import linux
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.slow
+
 FIRST, SECOND = "libvirt-1", "libvirt-2"
 
 
@@ -119,7 +121,6 @@ def test_it_gets_leases_swaps_its_nic_and_keeps_a_connection_through_a_live_migr
     assert (moved.status, {server.host, moved.host}) == ("ACTIVE", {FIRST, SECOND})
 
 
-@pytest.mark.slow
 def test_it_answers_on_an_attached_nic_after_a_cold_move_a_revert_and_an_unshelve(
     real, network, image, peer
 ):

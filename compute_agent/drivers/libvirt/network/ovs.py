@@ -57,6 +57,9 @@ class OpenVSwitch:
         for key in ("system-id", "ovn-remote", "ovn-encap-type", "ovn-encap-ip"):
             if not settings.get(key):
                 raise DriverError(f"Open vSwitch has no external_ids:{key}, which OVN needs.")
+        # Or ovn-controller may open a port before it has fetched the rules of the port's network.
+        if settings.get("ovn-monitor-all") != "true":
+            raise DriverError("Open vSwitch must have external_ids:ovn-monitor-all=true.")
         if (theirs := settings.get("ovn-bridge", "br-int")) != self.bridge:
             raise DriverError(f"OVN uses {theirs}, so set [libvirt] integration_bridge to that.")
         rows = self._rows("Bridge", "name,fail_mode,datapath_type")

@@ -14,7 +14,7 @@ from tests.support.ovn.daemons import Daemons
 SET_UP = """init -- add-br br-int -- set-fail-mode br-int secure -- add-br br-ex
     -- set open . external_ids:system-id=one external_ids:ovn-remote=unix:/none
     external_ids:ovn-encap-type=geneve external_ids:ovn-encap-ip=192.0.2.1
-    external_ids:ovn-bridge-mappings="ex:br-ex,unmade:br-x" """
+    external_ids:ovn-monitor-all=true external_ids:ovn-bridge-mappings="ex:br-ex,unmade:br-x" """
 WHOLE = Chassis("one", ("geneve", "physnet:ex"))
 
 
@@ -70,6 +70,7 @@ def test_a_host_reaches_tunnels_and_the_physical_networks_whose_bridges_exist(ho
     [
         ("remove open . external_ids ovn-remote", "no external_ids:ovn-remote"),
         ("set open . external_ids:ovn-bridge=other", "integration_bridge"),
+        ("remove open . external_ids ovn-monitor-all", "ovn-monitor-all=true"),
         ("del-br br-int", "ovn-controller has not run"),
         ("del-fail-mode br-int", "fail_mode=secure"),
     ],

@@ -143,7 +143,10 @@ def test_a_nic_of_one_family_gets_no_address_of_the_other(pair, kept, lost, unhe
 @pytest.mark.slow
 def test_the_filter_holds_after_a_live_migration_and_a_restart_of_the_host(pair):
     pair.boot(nics=(NIC,), devices=E1000)
-    pair.prepare(MoveKind.LIVE)
+    for each in pair.b.daemon.connection.listAllNWFilters():
+        each.undefine()
+    # The guest keeps its filter even if its network's setting has changed since.
+    pair.prepare(MoveKind.LIVE, nics=(replace(NIC, anti_spoofing=False),))
     pair.send()
     pair.arrive()
     assert sent_by(pair.b) == {*HONEST}
