@@ -1,6 +1,7 @@
 """Security groups."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 from conductor.context import Context, read, transaction
 from conductor.identity.accounts import is_project
@@ -18,16 +19,20 @@ from hostler.model.networking.security_groups import (
     SecurityGroupRule,
 )
 
+T = TypeVar("T")
 
-def ensure_default(context: Context, project_id: str) -> None:
-    """For a list, in which clients expect to find it. Only a project's first list writes."""
+
+def with_default(context: Context, project_id: str, list_groups: Callable[[], T]) -> T:
+    """Clients expect a list to have the default group. A list that is refused makes none."""
     with read(context) as db:
-        if resources.security_groups.get(db, default_id_for(project_id)):
-            return
-        is_known = project_id == context.caller.project_id or is_project(context, db, project_id)
-    if is_known and context.may(SECURITY_GROUPS.show_rule, project_id):
+        is_missing = resources.security_groups.get(db, default_id_for(project_id)) is None and (
+            project_id == context.caller.project_id or is_project(context, db, project_id)
+        )
+    if is_missing and context.may(SECURITY_GROUPS.show_rule, project_id):
+        list_groups()
         with transaction(context) as tx:
             default_group_id(tx, project_id)
+    return list_groups()
 
 
 def note_changed_rules(tx: Transaction, group_ids: Collection[str]) -> None:

@@ -36,8 +36,11 @@ _RULE = {
 
 
 def index(request: Request) -> Json:
+    return security_groups.with_default(request, request.caller.project_id, partial(_page, request))
+
+
+def _page(request: Request) -> Json:
     query = request.query
-    security_groups.ensure_default(request, request.caller.project_id)
     marker = query.text("marker") or None
     found = proxy.search(request, GROUPS, marker, all_projects="all_tenants" in query)
     offset = 0 if marker else query.integer("offset") or 0

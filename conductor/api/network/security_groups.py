@@ -1,6 +1,7 @@
 """Security groups and their rules."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from conductor.api.framework import fields
@@ -42,8 +43,8 @@ RULES = Collection(
 class _Groups(Collection[SecurityGroup]):
     def index(self, request: Request) -> Json:
         named = [*request.query.texts("project_id"), *request.query.texts("tenant_id")]
-        security_groups.ensure_default(request, next(iter(named), request.caller.project_id))
-        return super().index(request)
+        project_id = next(iter(named), request.caller.project_id)
+        return security_groups.with_default(request, project_id, partial(super().index, request))
 
     def view(self, request: Request, resource: SecurityGroup, details: Mapping[str, Any]) -> Json:
         rules = [

@@ -49,9 +49,11 @@ def test_all_groups_let_all_out_and_only_the_default_lets_its_own_members_in(api
     assert default_of(api.member) == default != default_of(api.stranger)
 
 
-def test_a_list_makes_no_default_group_for_a_project_that_is_not_the_callers_to_see(api):
+def test_a_list_makes_no_default_group_if_it_is_refused_or_of_an_unseen_project(api):
     assert body_of(api.member.get(f"{GROUPS}?project_id={OTHER_PROJECT}")) == []
     assert body_of(api.admin.get(f"{GROUPS}?project_id=no-such")) == []
+    for groups in GROUPS, "/os-security-groups":
+        api.stranger.get(f"{groups}?limit=many", expect=400)
     api.admin.get(f"{GROUPS}?project_id={PROJECT}")
     owners = {each["project_id"] for each in body_of(api.admin.get(GROUPS))}
     assert owners == {PROJECT, api.admin.project_id}
