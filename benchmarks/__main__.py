@@ -14,6 +14,7 @@ from benchmarks.table import table
 BENCHMARKS: dict[str, str] = {
     # Whole clouds, through the API
     "boots": "end_to_end:on_defaults",
+    "boots-ports": "end_to_end:with_ports",
     "boots-mariadb-rabbitmq": "end_to_end:on_mariadb_and_rabbitmq",
     "boots-leases-waiting": "leases.long_queue",
     "neighbours": "neighbours",

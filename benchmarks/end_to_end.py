@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import services
 from benchmarks.clouds import loaded, local_cloud
-from benchmarks.figures import Figure, Plan, at_most
+from benchmarks.figures import Figure, Plan, at_least, at_most
 from benchmarks.load import rows
 from benchmarks.load.boots import Load
 from benchmarks.load.cpu import CLIENT, clouds_share, cpu_used
@@ -22,6 +22,22 @@ def on_defaults(plan: Plan) -> Iterator[Figure]:
         for _ in range(plan.repeat):
             yield from _burst(load, plan)
             yield rows.of_lone_boots(load.one_at_a_time(plan.size(31, 2)))
+
+
+def with_ports(plan: Plan) -> Iterator[Figure]:
+    """Bursts with and without a port take turns on one cloud, and at going first."""
+    with local_cloud(plan.size(50, 3)) as cloud, loaded(cloud) as load:
+        networks = [None, load.network_called("default")]
+        for network_id in networks:
+            load.burst(plan.size(200, 2), network_id=network_id)
+        for _ in range(plan.repeat):
+            bursts = {id_: load.burst(plan.size(2000, 20), network_id=id_) for id_ in networks}
+            networks.reverse()
+            plain, joined = bursts.pop(None), *bursts.values()
+            yield from rows.of_burst(plain, " with no network", failures=at_most(0))
+            yield from rows.of_burst(joined, " with a port", failures=at_most(0))
+            ratio = joined.rate / plain.rate
+            yield Figure("That rate against no network", ratio, "times", at_least(0.7))
 
 
 def on_mariadb_and_rabbitmq(plan: Plan) -> Iterator[Figure]:

@@ -33,15 +33,19 @@ class Load:
 
     def __init__(self, session: Session, pids: Mapping[str, int], name: str, image: str) -> None:
         self._session, self._pids, self._name = session, pids, name
-        self._server = {"imageRef": image, "flavorRef": name, "networks": "none"}
+        self._server: dict[str, object] = {"imageRef": image, "flavorRef": name}
 
     def hosts_up(self) -> int:
         services = self._session.call("GET", "/os-services?binary=nova-compute")["services"]
         return sum(each["state"] == "up" and each["status"] == "enabled" for each in services)
 
-    def burst(self, servers: int, clients: int = CLIENTS) -> Burst:
+    def network_called(self, name: str) -> str:
+        (network,) = self._session.call_network("GET", f"/networks?name={name}")["networks"]
+        return str(network["id"])
+
+    def burst(self, servers: int, clients: int = CLIENTS, network_id: str | None = None) -> Burst:
         """One create for each server, sent back to back."""
-        creates = [("/servers", self._create(number)) for number in range(servers)]
+        creates = [("/servers", self._create(number, network_id)) for number in range(servers)]
         with cpu_used(self._pids) as cpu_seconds:
             began = time.perf_counter()
             self._session.call_all("POST", creates, clients)
@@ -72,8 +76,9 @@ class Load:
         self._session.call_all("DELETE", [(f"/servers/{s['id']}", None) for s in ours], CLIENTS)
         self._until_none("", time.perf_counter())
 
-    def _create(self, number: int) -> object:
-        return {"server": self._server | {"name": f"{self._name}-{number}"}}
+    def _create(self, number: int, network_id: str | None = None) -> object:
+        networks = [{"uuid": network_id}] if network_id else "none"
+        return {"server": self._server | {"name": f"{self._name}-{number}", "networks": networks}}
 
     def _until_none(self, query: str, began: float) -> None:
         """Asking is load too, so it takes at most half the time, and less as the wait grows."""

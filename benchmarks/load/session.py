@@ -1,4 +1,4 @@
-"""A login to a cloud, and requests to its Compute API."""
+"""A login to a cloud, and requests to its APIs."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -47,8 +47,11 @@ class Session:
         return self._connect(self._urls[service], without="/v2" if service == "image" else "")
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        answer = _send(self._compute, method, path, body)
-        return msgspec.json.decode(answer.body) if answer.body else None
+        return _decoded(_send(self._compute, method, path, body))
+
+    def call_network(self, method: str, path: str, body: object = None) -> Any:
+        with closing(self.connect("network")) as connection:
+            return _decoded(_send(connection, method, f"/v2.0{path}", body))
 
     def call_all(self, method: str, requests: Iterable[tuple[str, object]], clients: int) -> None:
         """Each client sends the next path and body as soon as its last has been answered."""
@@ -105,6 +108,10 @@ def _send(connection: Connection, method: str, path: str, body: object = None) -
         said = " ".join(answer.body[:300].decode(errors="replace").split())
         raise CannotMeasure(f"{method} {path}: {answer.status} {said}")
     return answer
+
+
+def _decoded(answer: Answer) -> Any:
+    return msgspec.json.decode(answer.body) if answer.body else None
 
 
 def _password_login(variables: Mapping[str, str]) -> object:
