@@ -11,6 +11,7 @@ from hostler import conf
 from hostler.conf.options.ovn import remotes
 from hostler.model.errors import ConfigError, Unavailable
 from tests.integration.ovn.northbound import port_names
+from tests.integration.ovn.test_waiting import name_chassis
 from tests.support.samples.certificates import Authority
 
 
@@ -114,3 +115,15 @@ def test_check_names_what_is_missing(central, rows, ledger_url):
     central.start()
     options.set_override("timeout", 20, "ovn")
     assert "passes changes on" in run["ovn-northd"]()
+
+
+def test_check_names_a_host_that_ovn_does_not_know(central, make_cloud, ledger_url):
+    cloud, database = make_cloud(hosts={"a": "8c/16G"}), {"connection": ledger_url}
+    name_chassis(cloud)
+    (check,) = (each.run for each in checks.CHECKS if each.name == "ovn-chassis")
+    with pytest.raises(ConfigError, match="nb_connection is not set"):
+        check(conf.defaults(database=database))
+    with pytest.raises(ConfigError, match=f"no chassis for 1 hosts, such as {cloud.host('a')}"):
+        check(conf.defaults(database=database, ovn=central.options))
+    central.add_gateway(f"{cloud.host('a')}-chassis", "p")
+    assert "each of 1" in check(conf.defaults(database=database, ovn=central.options))

@@ -153,3 +153,17 @@ def test_a_change_of_networking_wakes_no_lease(ovn_cloud, monkeypatch):
     assert wakes == []
     name_chassis(cloud)
     assert wakes
+
+
+def test_an_interface_and_a_cold_move_wait_for_no_resend(ovn_cloud, central):
+    cloud = ovn_cloud
+    server, began = cloud.member.boot(networks=[{"uuid": cloud.net}]), cloud.now
+    body = {"interfaceAttachment": {"net_id": cloud.net}}
+    attached = cloud.member.compute("POST", f"/servers/{server.id}/os-interface", body)
+    cloud.admin.act(server.id, "migrate")
+    cloud.advance(1)
+    moved = cloud.server(server.id)
+    assert (moved.status, cloud.now - began < 3) == ("VERIFY_RESIZE", True)
+    assert port_options(central, attached["interfaceAttachment"]["port_id"]) == {
+        "requested-chassis": f"{moved.host}-chassis"
+    }

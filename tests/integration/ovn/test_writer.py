@@ -1,20 +1,24 @@
 """The writer against a real northbound database."""
 
+import json
 import logging
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from itertools import count
 
 import pytest
 from msgspec.structs import replace
 
-from conductor.ovn import northbound, sync
+from conductor.ovn import audit, northbound, sync
 from conductor.ovn.mapping.values import drop_group_name, switch_name
 from conductor.ovn.ovsdb import Connection
+from conductor.ovn.writer import Writer
+from hostler import conf
 from hostler.ledger.backup import restore
 from hostler.ledger.networking import ovn
 from hostler.ledger.schema import changes
 from hostler.model.networking.ports import AddressPair, DhcpOption
 from hostler.runtime import health
+from hostler.runtime.monitor import healthcheck
 from tests.integration.ovn.northbound import open_ports, port_names, rule_ids, table
 from tests.support.ovn.rows import Rows
 from tests.support.waiting import until
@@ -106,6 +110,17 @@ def test_each_kind_comes_and_goes_with_no_full_sync(rows, writer, central, diffe
     assert not writer._northbound.edited
     assert len(full_syncs) == 1
     assert table(central, "logical_switch", "name") == table(central, "acl", "match") == []
+
+
+def test_each_database_serves_the_writer(any_ledger, central):
+    rows, options = Rows(any_ledger), conf.defaults(ovn=central.options)
+    with closing(Writer(options, any_ledger)) as writer:
+        writer.run()
+        ports = populate(rows)
+        writer.run()
+        assert port_names(central) >= {port.id for port in ports}
+        assert audit.compare(options, any_ledger) == ([], [])
+        assert status(any_ledger).synced_at > ports[0].updated_at
 
 
 def test_a_restart_writes_nothing_but_its_fence(rows, make_writer, transactions):
@@ -358,7 +373,8 @@ def test_an_outage_is_told_once_and_ends(rows, make_writer, central, later, capl
         writer.run()
     why = status(rows.ledger).why_pending("project", port.updated_at, [], rows.ledger.clock())
     assert why == "OVN's northbound database cannot be reached"
-    assert (health.warnings(), "ovn" in health.failing()) == ({"ovn": why}, False)
+    answer = json.loads(healthcheck({"REQUEST_METHOD": "GET"}, lambda *_: None)[0])
+    assert (answer["warnings"], "ovn" in answer["failing"]) == ({"ovn": why}, False)
     assert len([r for r in caplog.records if r.levelno >= logging.WARNING]) == 1
 
     central.start() if fault == "stop" else central.thaw("nb")
