@@ -275,10 +275,45 @@ def test_a_floating_ip_on_an_operators_router_is_traced_without_showing_it(own, 
 
 
 @once
-def test_a_question_reads_only_so_many_rows(own, net, monkeypatch):
+def test_a_group_that_is_not_the_callers_is_not_named(own, admin, net):
+    secret = admin.group("secret")
+    admin.rule(secret, "tcp", 22)
+    web, db = own.guest("web", net), own.guest("db", net, groups=[])
+    admin.update("port", db.port, security_groups=[secret["id"]])
+    answer = own.reach(web, db, 22)
+    assert (verdict(answer), "secret" in json.dumps(answer)) == (("unknown", "hidden"), False)
+    assert verdict(admin.reach(web, db, 22)) == PASSES
+
+
+@once
+def test_what_else_ends_a_path(own, net, public):
+    router, web = own.router(net, external=public), own.guest("web", net)
+    assert verdict(own.reach(web, "10.0.0.1")) == PASSES
+    assert verdict(own.reach(web, "10.0.0.1", 22)) == ("blocked", "router-address")
+    own.port(net, "10.0.0.50")
+    assert verdict(own.reach(web, "10.0.0.50")) == ("blocked", "unattached")
+    assert verdict(own.reach(web, "10.0.0.51")) == ("blocked", "no-port")
+    routes = [{"destination": "172.16.0.0/16", "nexthop": f"10.0.0.{n}"} for n in (50, 51)]
+    own.update("router", router, routes=routes)
+    assert verdict(own.reach(web, "172.16.0.1")) == ("unknown", "several-routes")
+
+
+@once
+def test_a_router_outside_may_join_two_provider_networks(own, admin):
+    web, db = (
+        own.guest("guest", admin.provider_network(f"physnet{n}", f"172.20.{n}.0/24", shared=True))
+        for n in (1, 2)
+    )
+    answer = own.reach(web, db, 22)
+    assert (verdict(answer), answer["goes_outside"]) == (PASSES, True)
+    assert deciders(answer, "arrived") == [db.id, web.id]
+
+
+@once
+def test_a_question_takes_only_so_many_steps(own, net, monkeypatch):
     web, db = own.guest("web", net), own.guest("db", net)
-    monkeypatch.setattr(rows, "MOST_ROWS", 5)
-    with pytest.raises(Refused, match="more than 5 rules and ports"):
+    monkeypatch.setattr(rows, "MOST_STEPS", 5)
+    with pytest.raises(Refused, match="more than 5 looks at rules"):
         own.reach(web, db)
 
 

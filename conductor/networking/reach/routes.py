@@ -36,17 +36,20 @@ def of_guest(rows: Rows, ports: Iterable[Port]) -> Iterator[Route]:
     for link in _connected(rows, ports):
         yield link
         yield from _default(link)
+        rows.spend(len(link.subnet.host_routes))
         for each in link.subnet.host_routes:
             yield _through(link, each.destination, each.nexthop)
 
 
 def of_router(rows: Rows, router: Router) -> Iterator[Route]:
+    rows.spend(len(router.routes))
+    static = [(ip_address(each.nexthop), each) for each in router.routes]
     for link in _connected(rows, rows.ports_of_router(router)):
         yield link
         if link.port.id == router.gateway_port_id:
             yield from _default(link)
-        for each in router.routes:
-            if ip_address(each.nexthop) in link.prefix:
+        for next_hop, each in static:
+            if next_hop in link.prefix:
                 yield _through(link, each.destination, each.nexthop)
 
 

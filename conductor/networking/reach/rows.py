@@ -20,7 +20,7 @@ from hostler.model.networking.security_groups import SecurityGroup, SecurityGrou
 from hostler.model.networking.subnets import Subnet
 from hostler.model.servers import Server
 
-MOST_ROWS = 10_000  # that one question may read
+MOST_STEPS = 20_000  # of one question. Each look at a row, a route or an address pair is one
 OF_ROUTERS = (ROUTER_GATEWAY, ROUTER_INTERFACE)
 
 
@@ -43,7 +43,12 @@ class Rows:
         self._db, self._project_id, self._may_see = db, project_id, may_see
         self._read: dict[tuple[str, ...], list[Any]] = {}
         self._servers: dict[str, Server | None] = {}
-        self._left = MOST_ROWS
+        self._left = MOST_STEPS
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise Conflict(f"That takes more than {MOST_STEPS:,} looks at rules, routes and ports.")
 
     def network(self, port: Port) -> Network:
         return self._having(resources.networks, "id", port.network_id)[0]
@@ -82,6 +87,7 @@ class Rows:
             ("pairs", network.id),
             lambda most: reach.ports_with_pairs(self._db, self._project_id, network.id, most),
         )
+        self.spend(sum(len(port.allowed_address_pairs) for port in found))
         return next((p for p in found if pair_covers(p, address) and self._may_see(p)), None)
 
     def server(self, port: Port) -> Server | None:
@@ -119,6 +125,7 @@ class Rows:
         found = reach.groups_with(self._db, address, [group.id for group in groups])
         for id_ in {group.id for group in groups} - found:
             members = self._once(("members", id_), partial(reach.members_with_pairs, self._db, id_))
+            self.spend(sum(len(port.allowed_address_pairs) for port in members))
             if any(p.prefixlen and address in p for port in members for p in _pairs(port)):
                 found.add(id_)
         return found
@@ -145,9 +152,7 @@ class Rows:
     def _once(self, key: tuple[str, ...], read: Callable[[int], list[R]]) -> list[R]:
         if key not in self._read:
             self._read[key] = read(self._left + 1)
-            self._left -= len(self._read[key])
-            if self._left < 0:
-                raise Conflict(f"That path has more than {MOST_ROWS:,} rules and ports to read.")
+        self.spend(len(self._read[key]))
         return self._read[key]
 
 
