@@ -275,14 +275,15 @@ def test_a_floating_ip_on_an_operators_router_is_traced_without_showing_it(own, 
 
 
 @once
-def test_a_group_that_is_not_the_callers_is_not_named(own, admin, net):
-    secret = admin.group("secret")
-    admin.rule(secret, "tcp", 22)
-    web, db = own.guest("web", net), own.guest("db", net, groups=[])
-    admin.update("port", db.port, security_groups=[secret["id"]])
-    answer = own.reach(web, db, 22)
-    assert (verdict(answer), "secret" in json.dumps(answer)) == (("unknown", "hidden"), False)
-    assert verdict(admin.reach(web, db, 22)) == PASSES
+@pytest.mark.parametrize("rule", ["get_security_group", "get_security_group_rule"])
+def test_rules_that_the_policy_hides_are_not_shown(make_cloud, tmp_path, rule):
+    (policy := tmp_path / "policy.yaml").write_text(f"{rule}: role:admin")
+    cloud = make_cloud(hosts={"a": "8c/8G"}, oslo_policy={"policy_file": str(policy)})
+    own = Project(cloud.member)
+    net = own.network("10.0.0.0/24")
+    web, db = own.guest("web", net), own.guest("db", net)
+    assert verdict(own.reach(web, db, 22)) == ("unknown", "hidden")
+    assert verdict(Project(cloud.admin).reach(web, db, 22)) == PASSES
 
 
 @once

@@ -8,8 +8,12 @@ from conductor.networking.reach.trace import Question, trace
 from conductor.networking.reach.trail import Protocol, Subject, Trail
 from conductor.servers.queries import SHOW_RULE, find
 from hostler.model.networking.addresses import Address
-from hostler.model.networking.networks import Network
 from hostler.model.servers import Server
+
+_SHOW_RULES = {
+    "network": ["get_port"],  # to know which of its addresses are free is to know of its ports
+    "security_group": ["get_security_group", "get_security_group_rule"],
+}
 
 
 def reach(
@@ -25,9 +29,8 @@ def reach(
     def may_see(subject: Subject) -> bool:
         if isinstance(subject, Server):
             return may(SHOW_RULE, subject.project_id, subject.user_id)
-        # To know of a network's addresses is to know of its ports.
-        kind = "port" if isinstance(subject, Network) else subject.kind
-        return may(context.rule, subject.project_id) and may(f"get_{kind}", subject.project_id)
+        rules = _SHOW_RULES.get(subject.kind, [f"get_{subject.kind}"])
+        return all(may(rule, subject.project_id) for rule in (context.rule, *rules))
 
     with snapshot(context) as db:
         ends = [find(context, db, end) if isinstance(end, str) else end for end in (source, target)]

@@ -214,7 +214,8 @@ class Walk:
             fix = f"openstack router add subnet ROUTER {subnet.id}"
             raise blocked("no-router", subnet, message, fix)
         if router is None:
-            raise unknown("hidden", subnet, f"{named(subnet)} has no router that you may see.")
+            message = f"{address} has no floating IP, and you may not see its subnet's router."
+            raise unknown("hidden", subnet, message)
         if (gateway := self._rows.port(router.gateway_port_id)) is None:
             if router.routes:
                 message = f"{named(router)} has no external gateway. The outside may route"
