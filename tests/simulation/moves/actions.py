@@ -256,7 +256,7 @@ ACTIONS = {
     evacuate: 1.5,
     drain: 2,
     rebalance: 1,
-    cancel_a_plan: 0.3,
+    cancel_a_plan: 0.8,
     delete_a_mover: 1,
     actions.create: 1,
     actions.change_power: 1,
