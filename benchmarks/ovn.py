@@ -1,7 +1,8 @@
 """How fast ports reach OVN, beside bare ovsdbapp, and what a change costs among 50,000 ports.
 
 All ports are on one network and in one group, which is the worst case. The ledger is SQLite, the
-northbound database is a private one, and northd is stopped. Times include that database's work.
+northbound database is a private one, and northd is stopped. Rates are by the clock. Costs are CPU
+time, since waiting for a disk would hide a difference.
 """
 
 import gc
@@ -54,6 +55,13 @@ class Site:
         began = time.perf_counter()
         self.writer.run()
         return time.perf_counter() - began
+
+    def cost_to_write(self) -> tuple[float, float]:
+        """The CPU seconds of the writer, and of the database's server."""
+        server = Path(f"/proc/{self.central.daemons.processes['nb'].pid}/schedstat")
+        began, before = time.process_time(), int(server.read_text().split()[0])
+        self.writer.run()
+        return time.process_time() - began, (int(server.read_text().split()[0]) - before) / 1e9
 
     def require_all_ports(self) -> None:
         listed = self.central.nbctl("--bare", "--columns=name", "list", "logical_switch_port")
@@ -116,15 +124,20 @@ def run(plan: Plan) -> Iterator[Figure]:
             site.writer.run()
         for _ in range(plan.repeat):
             for name, change in changes.items():
-                times: list[list[float]] = [[], []]
+                costs: list[list[tuple[float, float]]] = [[], []]
                 for _ in range(_ROUNDS):
-                    for site, taken in zip(sites, times, strict=True):
+                    for site, taken in zip(sites, costs, strict=True):
                         change(site)
-                        taken.append(site.seconds_to_write())
-                less, more = map(statistics.median, times)
-                yield Figure(f"{name}, {many:,} ports", more * 1000, "ms")
-                yield Figure(f"{name}, against {few:,}", more / less, "times", at_most(2))
+                        taken.append(site.cost_to_write())
+                for part, who in enumerate(("the conductor", "ovsdb-server")):
+                    less, more = (statistics.median(c[part] for c in each) for each in costs)
+                    yield Figure(f"{name}, {who}, {many:,} ports", more * 1000, "ms")
+                    yield Figure(
+                        f"{name}, {who}, against {few:,}", more / less, "times", at_most(2)
+                    )
             large.writer.close()
             large.writer = held.enter_context(closing(Writer(large.conf, large.ledger)))
-            yield Figure(f"A full sync, {many:,} ports", large.seconds_to_write(), "s")
+            yield Figure(
+                f"A full sync, the conductor, {many:,} ports", large.cost_to_write()[0], "s"
+            )
         large.require_all_ports()
