@@ -48,7 +48,10 @@ class OpenVSwitch:
         return self._program is not None
 
     def is_started(self) -> bool:
-        return self.is_installed() and Path(self._socket).exists()
+        try:
+            return self.is_installed() and Path(self._socket).exists()
+        except PermissionError:  # so that the first call says what is wrong
+            return True
 
     def chassis(self) -> Chassis:
         """Raises unless guests can be plugged into OVN here, and says what is missing."""

@@ -1,6 +1,7 @@
 """The driver on hosts with real OVN, whose northbound rows the tests write by hand."""
 
 import itertools
+import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree.ElementTree import fromstring
@@ -15,6 +16,7 @@ from tests.support.ovn import PHYSNET, Lab
 from tests.support.ovn.hypervisors import add_hypervisors
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.moving import Pair
+from tests.unit.compute_agent.drivers.test_libvirt_system import AGENT, as_user
 from tests.unit.compute_agent.servers.test_config_drive import read as read_config_drive
 
 pytestmark = pytest.mark.xdist_group("libvirt")
@@ -274,3 +276,23 @@ def test_a_libvirt_network_that_cannot_be_filtered_is_refused(lab, pair):
     finally:
         made.destroy()
     assert pair.a.state() == ("off", 0)
+
+
+@slow
+def test_an_agent_that_is_not_root_needs_only_the_switchs_socket(lab, pair, open_folder):
+    pair.boot(running=False)  # the agent's user may be unable to load Python's files
+    pair.a.daemon.clear()
+    folder, switch = open_folder / "agent", lab.hosts[A].daemons.folder
+    folder.mkdir(0o755)
+    switch.chmod(0o755)
+    for path in folder, switch / "db.sock":
+        os.chown(path, AGENT, AGENT)
+    first, second = bound(lab, new_nic(), A), bound(lab, new_nic(), A)
+    with as_user(AGENT):
+        pair = Pair(folder, lab.hypervisors.values())
+        assert [end.driver.inventory().ovn_chassis for end in (pair.a, pair.b)] == [A, None]
+        pair.boot(nics=(first,))
+        pair.attach(pair.a, second)
+        pair.detach(pair.a, first)
+        pair.do(pair.a.driver.reboot, True)
+    assert_installed(lab, pair.a, second)
