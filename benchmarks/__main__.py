@@ -29,6 +29,10 @@ BENCHMARKS: dict[str, str] = {
     # Large ledgers
     "stored-servers": "stored_servers",
     "usage": "usage",
+    "ports": "ports:on_one_network",
+    "ports-spread": "ports:spread",
+    "ports-postgresql": "ports:on_postgresql",
+    "ports-mariadb": "ports:on_mariadb",
     "ovn": "ovn",
     "large-cloud": "large_cloud",
     # Quality of placement

@@ -1,76 +1,97 @@
-"""How fast ports reach OVN, beside bare ovsdbapp, and what a change costs among 50,000 ports.
+"""How fast ports reach OVN through Hostler, beside bare ovsdbapp.
 
-All ports are on one network and in one group, which is the worst case. The ledger is SQLite, the
-northbound database is a private one, and northd is stopped. Rates are by the clock. Costs are CPU
-time, since waiting for a disk would hide a difference.
+Hostler's clock runs from when the ports are committed to the ledger until the northbound database
+has answered for the last. That covers reading the change log and the ledger, the mapping, and two
+port groups. ovsdbapp writes the like rows, from values that are ready before its clock starts.
+Each has a private northbound database, with northd stopped, and all ports are on one switch.
 """
 
 import gc
-import statistics
+import os
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
+from uuid import uuid4
 
-from benchmarks.figures import CannotMeasure, Figure, Plan, at_least, at_most
-from conductor.ovn.sync import BATCH
+from benchmarks.api import elapsed_ms
+from benchmarks.figures import CannotMeasure, Figure, Plan, at_least
+from benchmarks.load.cpu import peak_mb
+from conductor.ovn.rows import ID, KIND, MARK, PROJECT
 from conductor.ovn.writer import Writer
-from hostler import conf
+from hostler.conf import defaults
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.runtime.green import GC_THRESHOLD, silence_eventlet
 from tests.support.ovn import Central
 from tests.support.ovn.rows import Rows
 
-_ROUNDS = 21
+_PATIENCE = 600
+_GROUPS = ("drop", "default")
 
 
-class Site:
-    """A ledger, OVN and a writer, with one network and one group."""
+def run(plan: Plan) -> Iterator[Figure]:
+    count, batches = plan.size((2_000, (50, 200, 500, 2_000)), (100, (100,)))
+    gc.set_threshold(*GC_THRESHOLD)
+    for _ in range(plan.repeat):
+        ours, bare = _rate(count), {batch: _bare_rate(count, batch) for batch in batches}
+        yield Figure("Ports written to OVN", ours, "a second")
+        for batch, rate in bare.items():
+            yield Figure(f"By bare ovsdbapp, {batch:,} at a time", rate, "a second")
+        ratio = ours / max(bare.values())
+        yield Figure("Against the best of bare ovsdbapp", ratio, "times", at_least(0.5))
 
-    def __init__(self, held: ExitStack) -> None:
+
+def private_ovn(held: ExitStack) -> Central:
+    central = held.enter_context(Central())
+    central.stop("northd")
+    return central
+
+
+def options_for(central: Central) -> dict[str, Any]:
+    """For [ovn]. Within this timeout, the writer does not miss northd."""
+    return {**central.options, "timeout": _PATIENCE}
+
+
+def writer_on(held: ExitStack, ledger: Ledger) -> tuple[Central, Writer]:
+    """A private OVN, and a writer that has brought it up to date."""
+    central = private_ovn(held)
+    writer = held.enter_context(closing(Writer(defaults(ovn=options_for(central)), ledger)))
+    writer.run()
+    return central, writer
+
+
+def require_ports(central: Central, count: int) -> None:
+    listed = central.nbctl("--bare", "--columns=name", "list", "logical_switch_port").split()
+    if len(listed) != count:
+        raise CannotMeasure(f"OVN has {len(listed)} of {count} ports.")
+
+
+def full_sync(url: str, options: dict[str, Any]) -> tuple[float, float]:
+    """A new writer's seconds, and the MiB by which it raised this process's peak memory."""
+    gc.set_threshold(*GC_THRESHOLD)
+    with closing(Ledger(url)) as ledger, closing(Writer(defaults(ovn=options), ledger)) as writer:
+        before, seconds = peak_mb(os.getpid()), elapsed_ms(writer.run) / 1000
+        if not writer.is_writing:
+            raise CannotMeasure("the new writer did not get its turn")
+        return seconds, peak_mb(os.getpid()) - before
+
+
+def _rate(count: int) -> float:
+    with ExitStack() as held:
         url = f"sqlite:///{Path(held.enter_context(tempfile.TemporaryDirectory()), 'ledger.db')}"
         migrate.upgrade(url)
-        self.ledger = held.enter_context(closing(Ledger(url)))
-        self.central = held.enter_context(Central())
-        self.central.stop("northd")
-        self.conf = conf.defaults(ovn=self.central.options | {"timeout": 600})
-        self.writer = held.enter_context(closing(Writer(self.conf, self.ledger)))
-        self.rows = Rows(self.ledger)
-        self.subnet, self.group = self.rows.subnet(), self.rows.group()
-        self.stored = 0
-        self.writer.run()
-
-    def store_ports(self, count: int) -> None:
-        places = range(self.stored + 2, self.stored + 2 + count)
-        for first in range(0, count, 500):
-            self.rows.ports(self.subnet, places[first : first + 500], [self.group])
-        self.stored += count
-
-    def store_rule(self) -> None:
-        self.rows.rule(self.group, remote_group_id=self.group.id)
-
-    def seconds_to_write(self) -> float:
-        began = time.perf_counter()
-        self.writer.run()
-        return time.perf_counter() - began
-
-    def cost_to_write(self) -> tuple[float, float]:
-        """The CPU seconds of the writer, and of the database's server."""
-        server = Path(f"/proc/{self.central.daemons.processes['nb'].pid}/schedstat")
-        began, before = time.process_time(), int(server.read_text().split()[0])
-        self.writer.run()
-        return time.process_time() - began, (int(server.read_text().split()[0]) - before) / 1e9
-
-    def require_all_ports(self) -> None:
-        listed = self.central.nbctl("--bare", "--columns=name", "list", "logical_switch_port")
-        if len(listed.split()) != self.stored:
-            raise CannotMeasure(f"OVN has {len(listed.split())} of {self.stored} ports.")
+        rows = Rows(held.enter_context(closing(Ledger(url))))
+        subnet, group = rows.subnet(), rows.group()
+        central, writer = writer_on(held, rows.ledger)
+        rows.ports(subnet, range(2, count + 2), [group])
+        ms = elapsed_ms(writer.run)
+        require_ports(central, count)
+    return 1000 * count / ms
 
 
-def _bare_rate(count: int) -> float:
-    """Ports with an address and port security, but in no group."""
+def _bare_rate(count: int, batch: int) -> float:
     silence_eventlet()
     from ovsdbapp.backend.ovs_idl import connection
     from ovsdbapp.schema.ovn_northbound.impl_idl import OvnNbApiIdlImpl
@@ -78,66 +99,35 @@ def _bare_rate(count: int) -> float:
     class Api(OvnNbApiIdlImpl):  # type: ignore[misc]
         _ovsdb_connection = None  # or it would use that of the last pass
 
-    with Central() as central:
-        central.stop("northd")
-        idl = connection.OvsdbIdl.from_server(central.nb_connection, "OVN_Northbound")
-        api = Api(link := connection.Connection(idl, timeout=60))
-        api.ls_add("switch").execute(check_error=True)
-        began = time.perf_counter()
-        for first in range(0, count, BATCH):
+    def write() -> None:
+        for first in range(0, count, batch):
             with api.transaction(check_error=True) as txn:
-                for n in range(first, first + BATCH):
-                    both = [f"fa:16:3e:00:{n >> 8:02x}:{n & 255:02x} 10.0.{n >> 8}.{n & 255}"]
-                    txn.add(api.lsp_add("switch", f"p{n}", addresses=both, port_security=both))
-        rate = count / (time.perf_counter() - began)
-        link.stop()
-    return rate
+                some = ports[first : first + batch]
+                added = [txn.add(api.lsp_add("switch", name, **columns)) for name, columns in some]
+                for group in _GROUPS:
+                    txn.add(api.pg_add_ports(group, added))
 
-
-def _rate(count: int) -> float:
     with ExitStack() as held:
-        site = Site(held)
-        site.store_ports(count)
-        rate = count / site.seconds_to_write()
-        site.require_all_ports()
-    return rate
+        central = private_ovn(held)
+        idl = connection.OvsdbIdl.from_server(central.nb_connection, "OVN_Northbound")
+        api = Api(link := connection.Connection(idl, timeout=_PATIENCE))
+        held.callback(link.stop)
+        for command in api.ls_add("switch"), *map(api.pg_add, _GROUPS):
+            command.execute(check_error=True)
+        dhcp = api.dhcp_options_add("10.0.0.0/16").execute(check_error=True)
+        ports = [_bare_port(number, dhcp.uuid) for number in range(count)]
+        ms = elapsed_ms(write)
+        require_ports(central, count)
+    return 1000 * count / ms
 
 
-def run(plan: Plan) -> Iterator[Figure]:
-    count, few, many = plan.size((2_000, 500, 50_000), (100, 10, 200))
-    gc.set_threshold(*GC_THRESHOLD)
-    for _ in range(plan.repeat):
-        ours, bare = _rate(count), _bare_rate(count)
-        yield Figure("Ports written to OVN", ours, "a second")
-        yield Figure(
-            "Ports written to OVN, against bare ovsdbapp", ours / bare, "times", at_least(0.5)
-        )
-
-    changes: dict[str, Callable[[Site], None]] = {
-        "Writing a port": lambda site: site.store_ports(1),
-        "Writing a rule": Site.store_rule,
+def _bare_port(number: int, dhcp_options: object) -> tuple[str, dict[str, Any]]:
+    name, (high, low) = str(uuid4()), divmod(number, 256)
+    both = [f"fa:16:3e:00:{high:02x}:{low:02x} 10.0.{high}.{low}"]
+    return name, {
+        "addresses": both,
+        "port_security": both,
+        "enabled": True,
+        "dhcpv4_options": [dhcp_options],
+        "external_ids": dict([MARK]) | {KIND: "port", ID: name, PROJECT: "project"},
     }
-    with ExitStack() as held:
-        sites = small, large = Site(held), Site(held)
-        for site, stored in (small, few), (large, many):
-            site.store_ports(stored)
-            site.writer.run()
-        for _ in range(plan.repeat):
-            for name, change in changes.items():
-                costs: list[list[tuple[float, float]]] = [[], []]
-                for _ in range(_ROUNDS):
-                    for site, taken in zip(sites, costs, strict=True):
-                        change(site)
-                        taken.append(site.cost_to_write())
-                for part, who in enumerate(("the conductor", "ovsdb-server")):
-                    less, more = (statistics.median(c[part] for c in each) for each in costs)
-                    yield Figure(f"{name}, {who}, {many:,} ports", more * 1000, "ms")
-                    yield Figure(
-                        f"{name}, {who}, against {few:,}", more / less, "times", at_most(2)
-                    )
-            large.writer.close()
-            large.writer = held.enter_context(closing(Writer(large.conf, large.ledger)))
-            yield Figure(
-                f"A full sync, the conductor, {many:,} ports", large.cost_to_write()[0], "s"
-            )
-        large.require_all_ports()

@@ -9,6 +9,8 @@ import pytest
 from benchmarks.figures import CannotMeasure
 from tests.support import services
 
+Kind = Literal["postgresql", "mariadb", "rabbitmq"]
+
 _PRIVATE = {
     "postgresql": services.postgresql_database,
     "mariadb": services.mariadb_database,
@@ -17,7 +19,7 @@ _PRIVATE = {
 
 
 @contextmanager
-def private(kind: Literal["postgresql", "mariadb", "rabbitmq"]) -> Iterator[str]:
+def private(kind: Kind) -> Iterator[str]:
     """Yields its URL."""
     try:
         with _PRIVATE[kind]() as url:

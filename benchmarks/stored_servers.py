@@ -6,45 +6,30 @@ Costs are CPU time, and the two ledgers are asked in turn.
 """
 
 import gc
-import json
 import sqlite3
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from random import Random
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
-import falcon.testing
 from msgspec.structs import replace
 
 from benchmarks import population
-from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
+from benchmarks.api import Api, in_turn
+from benchmarks.figures import Figure, Plan, at_most
 from conductor import metrics
-from conductor.api.app import build_app
-from conductor.manager import ConductorManager
 from conductor.quotas import QuotaCharges, default_limits
 from conductor.servers.validate import CreateRequest
-from conductor.tasks.dispatch import Dispatcher
-from hostler.auth.bootstrap import ensure_account
-from hostler.auth.message_keys import ensure_root_keys
-from hostler.cli.local.seed import prepared_ledger
-from hostler.cli.local.settings import Account
-from hostler.conf import defaults
 from hostler.ledger import hosts, quotas, schema, servers
-from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import Inventory
-from hostler.model.identity import Caller
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from hostler.runtime.green import GC_THRESHOLD
 
-ROUNDS = 9
 BUILDING = 20
 OTHER_PROJECTS = 99
 # The columns that `Store._row` gives.
@@ -52,84 +37,38 @@ _OWN = (
     *("id", "project_id", "user_id", "name", "reservation_id"),
     *("host", "state", "deleted", "holds_quota", "deleted_at"),
 )
-_ADMIN = Account("admin", "for a benchmark", "admin", "admin")
-_MEMBER = Account("demo", "for a benchmark", "demo", "member")
 
 
-class Store:
+class Store(Api):
     """A ledger of so many servers, and the API over it."""
 
     def __init__(self, folder: Path, count: int, host_count: int) -> None:
-        folder.mkdir()
-        conf = defaults(
-            database={"connection": f"sqlite:///{folder / 'ledger.sqlite'}"},
-            identity={"key_repository": str(folder / "keys")},
-            images={"store_path": str(folder / "images")},
-        )
-        ensure_root_keys(folder / "keys")
-        with prepared_ledger(conf) as ledger:
-            for account in (_ADMIN, _MEMBER):
-                ensure_account(ledger, *account)
-        self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
-        dispatcher = cast(Dispatcher, SimpleNamespace(handlers={}))  # it sends nothing
-        manager = ConductorManager(conf, self.ledger, dispatcher, Random(0))
-        self._app = build_app(conf, self.ledger, manager)
-        self.admin, _ = self._log_in(_ADMIN)
-        self.member, self._caller = self._log_in(_MEMBER)
+        super().__init__(folder)
+        self._limits = default_limits(self.conf)
         self._count, self._began = count, time.time() - 86_400
         self._fill([f"host-{number + 1}" for number in range(host_count)])
         # Older than four fifths of the rest, and the member's.
         self.deep_marker = time_ordered_id(self._began, count // 20 * 4)
 
-    def close(self) -> None:
-        self.ledger.close()
-
     def list_servers(self, token: str, query: str, expected: int) -> None:
-        self.get(token, f"/servers{query}", b'"rel":"self"', expected)
-
-    def get(self, token: str, path: str, item: bytes, expected: int) -> None:
-        """The reply must have `item` so many times."""
-        headers = {"X-Auth-Token": token, "OpenStack-API-Version": "compute 2.96"}
-        answer = falcon.testing.simulate_get(self._app, f"/compute/v2.1{path}", headers=headers)
-        found = answer.content.count(item)
-        if answer.status_code != 200 or found != expected:
-            raise CannotMeasure(f"GET {path} gave {answer.status} and {found} of {expected}")
+        self.get(token, f"/compute/v2.1/servers{query}", b'"rel":"self"', expected)
 
     def check_quota(self, user_id: str | None = None) -> None:
-        caller = replace(self._caller, user_id=user_id or self._caller.user_id)
+        caller = replace(self.caller, user_id=user_id or self.caller.user_id)
         order = CreateRequest(
             caller=caller, name="vm", flavor_id=population.FLAVOR.id, image_id=None
         )
         with self.ledger.transaction() as tx:
             QuotaCharges(tx, [order], self._limits).charge(order, population.FLAVOR)
 
-    def _log_in(self, account: Account) -> tuple[str, Caller]:
-        domain = {"id": "default"}
-        user = {"name": account.user, "password": account.password, "domain": domain}
-        auth = {
-            "identity": {"methods": ["password"], "password": {"user": user}},
-            "scope": {"project": {"name": account.project, "domain": domain}},
-        }
-        answer = falcon.testing.simulate_post(
-            self._app, "/identity/v3/auth/tokens", json={"auth": auth}
-        )
-        token = json.loads(answer.content)["token"]
-        caller = Caller(
-            user_id=token["user"]["id"],
-            project_id=token["project"]["id"],
-            roles=frozenset([account.role]),
-            request_id="req-benchmark",
-        )
-        return answer.headers["X-Subject-Token"], caller
-
     def _fill(self, host_names: list[str]) -> None:
         project_id, inventory = (
-            self._caller.project_id,
+            self.caller.project_id,
             Inventory(vcpus=64, memory_mb=2**17, disk_gb=999),
         )
         with self.ledger.transaction() as tx:
             hosts.report(tx, dict.fromkeys(host_names, ("agent", inventory)))
-            like = population.running_server(tx, project_id, self._caller.user_id, tx.now)
+            like = population.running_server(tx, project_id, self.caller.user_id, tx.now)
             building = [
                 replace(
                     server,
@@ -167,8 +106,8 @@ class Store:
         if number % 4:
             project_id = user_id = f"{number % OTHER_PROJECTS:032x}"
         else:
-            project_id = self._caller.project_id
-            user_id = "limited" if number % 8 else self._caller.user_id
+            project_id = self.caller.project_id
+            user_id = "limited" if number % 8 else self.caller.user_id
         common = (server_id, project_id, user_id, f"stored-{number}", f"r-{server_id}")
         if number % 5 == 1:
             return (*common, None, State.DELETED.value, True, False, self._began)
@@ -205,12 +144,6 @@ def _cases(page: int) -> dict[str, Callable[[Store], object]]:
     }
 
 
-def cpu_ms(work: Callable[[], object]) -> float:
-    began = time.process_time()
-    work()
-    return 1000 * (time.process_time() - began)
-
-
 def run(plan: Plan) -> Iterator[Figure]:
     few, many = plan.size((10_000, 1_000_000), (500, 2_000))
     host_count, page = plan.size((10_000, 100), (50, 10))
@@ -222,7 +155,6 @@ def run(plan: Plan) -> Iterator[Figure]:
         ]
         for _ in range(plan.repeat):
             for name, case in _cases(page).items():
-                rounds = [[cpu_ms(partial(case, store)) for store in stores] for _ in range(ROUNDS)]
-                small, large = map(statistics.median, zip(*rounds, strict=True))
+                small, large = in_turn([partial(case, store) for store in stores])
                 yield Figure(f"{name}, {many:,} servers stored", large, "ms")
                 yield Figure(f"{name}, against {few:,}", large / small, "times", at_most(2))

@@ -5,7 +5,6 @@ Requests go through the whole API on SQLite, but no socket. Costs are CPU time.
 """
 
 import gc
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,8 +12,9 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+from benchmarks.api import cpu_ms, in_turn
 from benchmarks.figures import Figure, Plan, at_most
-from benchmarks.stored_servers import ROUNDS, Store, cpu_ms
+from benchmarks.stored_servers import Store
 from hostler.ledger import schema, usage
 from hostler.model.ids import time_ordered_id
 from hostler.model.text.times import iso_time
@@ -22,6 +22,7 @@ from hostler.model.usage import Holding, Period, bounds_of, month_of
 from hostler.runtime.green import GC_THRESHOLD
 
 PROJECTS = 10
+_COMPUTE = "/compute/v2.1"
 _MONTH = "2020-01"
 _START, _END = bounds_of(_MONTH)
 _HOLDING = Holding("small", {"instances": 1, "vcpus": 2, "memory_mb": 4096, "disk_gb": 20})
@@ -42,7 +43,7 @@ def _fill(store: Store, count: int) -> None:
 
 def _page(store: Store, start: float, limit: int, marker: str = "") -> None:
     query = f"start={iso_time(start)}&end={iso_time(_END)}&detailed=1&limit={limit}{marker}"
-    store.get(store.admin, f"/os-simple-tenant-usage?{query}", b'"instance_id"', limit)
+    store.get(store.admin, f"{_COMPUTE}/os-simple-tenant-usage?{query}", b'"instance_id"', limit)
 
 
 def _cases(page: int) -> dict[str, Callable[[Store, int], object]]:
@@ -51,7 +52,7 @@ def _cases(page: int) -> dict[str, Callable[[Store, int], object]]:
 
     return {
         "A month's totals": lambda s, _: s.get(
-            s.admin, f"/hostler/usage?month={_MONTH}", b'"hours"', PROJECTS
+            s.admin, f"{_COMPUTE}/hostler/usage?month={_MONTH}", b'"hours"', PROJECTS
         ),
         "A page of a month's servers": lambda s, _: _page(s, _START, page),
         "That page at a deep marker": lambda s, count: _page(s, _START, page, deep(count)),
@@ -74,14 +75,12 @@ def run(plan: Plan) -> Iterator[Figure]:
         with busy.ledger.transaction() as tx:
             living = schema.servers.c.deleted_at.is_(None)
             running = tx.update(schema.servers, living, holding=_HOLDING, holding_since=_END)
-        this_month = partial(busy.get, busy.admin, f"/hostler/usage?month={month_of(time.time())}")
+        this_month = partial(
+            busy.get, busy.admin, f"{_COMPUTE}/hostler/usage?month={month_of(time.time())}"
+        )
         for _ in range(plan.repeat):
             for name, case in _cases(page).items():
-                rounds = [
-                    [cpu_ms(partial(case, store, count)) for count, store in stores.items()]
-                    for _ in range(ROUNDS)
-                ]
-                small, large = map(statistics.median, zip(*rounds, strict=True))
+                small, large = in_turn([partial(case, s, count) for count, s in stores.items()])
                 yield Figure(f"{name}, {many:,} records", large, "ms")
                 yield Figure(f"{name}, against {few:,}", large / small, "times", at_most(2))
             took = cpu_ms(partial(this_month, b'"projects"', 1))

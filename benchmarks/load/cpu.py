@@ -33,6 +33,11 @@ def clouds_share(used: Mapping[str, float]) -> float:
     return sum(seconds for name, seconds in used.items() if name not in (CLIENT, OTHERS))
 
 
+def peak_mb(pid: int) -> float:
+    """The most memory that the process has had."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
 def _seconds_by_name(pids: Mapping[str, int]) -> dict[str, float]:
     ticks, children = {}, defaultdict(list)
     for path in Path("/proc").glob("[0-9]*"):

@@ -8,9 +8,15 @@ import sys
 from collections.abc import Iterator
 
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
-from benchmarks.neighbours import api_loads, lease_loads
+from benchmarks.neighbours import api_loads, lease_loads, network_loads
 from benchmarks.neighbours.trial import Load, Trial, trial_on
 
+_WITH_OVN: dict[str, Load] = {
+    "bulk-ports": network_loads.bulk_ports,
+    "rule-changes": network_loads.rule_changes,
+    "port-lists": network_loads.port_lists,
+    "create-with-ports": network_loads.create_with_ports,
+}
 LOADS: dict[str, Load] = {
     "preemption": lease_loads.preemption,
     "reservations": lease_loads.reservations,
@@ -22,6 +28,7 @@ LOADS: dict[str, Load] = {
     "own-size": lease_loads.own_size,
     "long-reads": api_loads.long_reads,
     "large-create": api_loads.large_create,
+    **_WITH_OVN,
 }
 _ALSO_AT_TEN_TIMES = ("preemption", "reservations")
 _SMALL_DISK_MB = 2048
@@ -38,7 +45,7 @@ def run(plan: Plan) -> Iterator[Figure]:
             print(f"{name} is left out: only root can mount its small disk", file=sys.stderr)
             continue
         for _ in range(plan.repeat):
-            with trial_on(hosts, disk_mb) as usual:
+            with trial_on(hosts, disk_mb, name in _WITH_OVN) as usual:
                 LOADS[name](usual)
                 yield from _figures(name, usual)
             if name in _ALSO_AT_TEN_TIMES:
@@ -52,11 +59,16 @@ def run(plan: Plan) -> Iterator[Figure]:
 def _figures(name: str, trial: Trial) -> Iterator[Figure]:
     if trial.cpu_seconds:
         yield Figure(f"{name}: CPU", trial.cpu_seconds, "s")
-    boots = trial.boots
-    for failure in sorted(set(boots.failures))[:3]:
-        print(f"{name}: {failure}", file=sys.stderr)
-    yield Figure(f"{name}: failed boots", len(boots.failures), "", at_most(0))
-    slowest = max(boots.seconds) / trial.idle_boot
-    yield Figure(f"{name}: slowest boot", slowest, "idle boots", at_most(50))
+    for noun, creates, idle in (
+        ("boot", trial.boots, trial.idle_boot),
+        ("rule", trial.rules, trial.idle_rule),
+    ):
+        if not creates.seconds:
+            continue
+        for failure in sorted(set(creates.failures))[:3]:
+            print(f"{name}: {failure}", file=sys.stderr)
+        yield Figure(f"{name}: failed {noun}s", len(creates.failures), "", at_most(0))
+        slowest = max(creates.seconds) / idle
+        yield Figure(f"{name}: slowest {noun}", slowest, f"idle {noun}s", at_most(50))
     yield Figure(f"{name}: longest hold", 1000 * trial.longest_hold(), "ms", at_most(250))
     yield Figure(f"{name}: peak memory", trial.peak_mb(), "MiB", at_most(500))

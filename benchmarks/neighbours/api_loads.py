@@ -44,19 +44,19 @@ def large_images(trial: Trial) -> None:
                 if (status := connection.request("POST", "/v2/images", image).status) != 201:
                     raise CannotMeasure(f"image {number} got {status}")
         paths = "/v2/images?name=image-7", "/v2/images?limit=1000", "/v2/images?note_9=y"
-        _keep_reading(trial, trial.heavy, "image", paths)
+        keep_reading(trial, trial.heavy, "image", paths)
 
 
 def long_lists(trial: Trial) -> None:
     """A list of 70 MB: twelve clients ask for it and do not read, then eight read it in a loop."""
     metadata = {f"{number:0255}": "x" * 255 for number in range(128)}
-    _fill(trial, 5 * trial.hosts, metadata=metadata)
+    fill(trial, 5 * trial.hosts, metadata=metadata)
     path = "/servers/detail"
     with trial.beside_neighbour(), ExitStack() as unread:
         for _ in range(12):
             unread.enter_context(closing(trial.heavy.connect("compute"))).send("GET", path)
         time.sleep(trial.hosts / 40)
-        _keep_reading(trial, trial.heavy, "compute", [path] * 8)
+        keep_reading(trial, trial.heavy, "compute", [path] * 8)
 
 
 def refused_creates(trial: Trial) -> None:
@@ -72,10 +72,10 @@ def refused_creates(trial: Trial) -> None:
 
 def long_reads(trial: Trial) -> None:
     """Name searches, hypervisor statistics and audits, with a hundred servers on each host."""
-    _fill(trial, 100 * trial.hosts)
+    fill(trial, 100 * trial.hosts)
     with trial.beside_neighbour():
-        _keep_reading(trial, trial.heavy, "compute", ["/servers?name=no.*such"] * 2)
-        _keep_reading(
+        keep_reading(trial, trial.heavy, "compute", ["/servers?name=no.*such"] * 2)
+        keep_reading(
             trial, trial.admin, "compute", ["/os-hypervisors/statistics", "/hostler/audit"]
         )
 
@@ -83,10 +83,10 @@ def long_reads(trial: Trial) -> None:
 def large_create(trial: Trial) -> None:
     """One create of as many servers as is allowed."""
     with trial.beside_neighbour():
-        _fill(trial, 5 * trial.hosts)
+        fill(trial, 5 * trial.hosts)
 
 
-def _fill(trial: Trial, count: int, **fields: object) -> None:
+def fill(trial: Trial, count: int, **fields: object) -> None:
     for start in range(0, count, _MOST_SERVERS):
         some = min(_MOST_SERVERS, count - start)
         server = trial.server("resident", min_count=some, max_count=some, **fields)
@@ -94,7 +94,7 @@ def _fill(trial: Trial, count: int, **fields: object) -> None:
         trial.await_builds(trial.heavy)
 
 
-def _keep_reading(trial: Trial, session: Session, service: str, paths: Sequence[str]) -> None:
+def keep_reading(trial: Trial, session: Session, service: str, paths: Sequence[str]) -> None:
     """A client for each path, for five seconds at the usual size."""
     end = time.monotonic() + trial.hosts / 40
 

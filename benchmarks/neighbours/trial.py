@@ -6,15 +6,16 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.clouds import add_member, admin_variables
 from benchmarks.figures import CannotMeasure
 from benchmarks.load.connection import Connection
-from benchmarks.load.cpu import clouds_share, cpu_used
+from benchmarks.load.cpu import clouds_share, cpu_used, peak_mb
 from benchmarks.load.session import Session
-from benchmarks.neighbours.neighbour import Boots, booting
+from benchmarks.neighbours.neighbour import Creates, boot, creating, rule_in
+from benchmarks.ovn import options_for, private_ovn
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import UpOptions
 
@@ -37,11 +38,18 @@ class Trial:
         self.image = self.admin.first_image()
         self.tiny = self.flavor(memory_mb=64)
         self.cpu_seconds = 0.0
-        self.boots = Boots()
+        self.boots, self.rules = Creates(), Creates()
+        self._creates = [(boot(self.server("neighbour")), self.boots)]
+        if cloud.conf.ovn.nb_connection:
+            group = self.neighbour.call_network("GET", "/security-groups")["security_groups"][0]
+            joined = boot(self.server("neighbour", networks="auto"))
+            self._creates = [(joined, self.boots), (rule_in(group["id"]), self.rules)]
         with self.beside_neighbour():
             time.sleep(2)
         self.idle_boot = statistics.median(self.boots.seconds)
-        self.boots.seconds.clear()
+        self.idle_rule = statistics.median(self.rules.seconds or [0.0])
+        for _, creates in self._creates:
+            creates.seconds.clear()
 
     def flavor(self, memory_mb: int) -> str:
         name = f"{memory_mb}mb"
@@ -53,8 +61,12 @@ class Trial:
         usual = {"name": name, "imageRef": self.image, "flavorRef": self.tiny, "networks": "none"}
         return usual | fields
 
-    def beside_neighbour(self) -> AbstractContextManager[None]:
-        return booting(self._neighbour, self.server("neighbour"), self.boots)
+    @contextmanager
+    def beside_neighbour(self) -> Iterator[None]:
+        with ExitStack() as held:
+            for create, creates in self._creates:
+                held.enter_context(creating(self._neighbour, create, creates))
+            yield
 
     @contextmanager
     def metered(self) -> Iterator[None]:
@@ -88,15 +100,14 @@ class Trial:
     def peak_mb(self) -> float:
         if self._cloud.supervisor.pids() != self._pids:
             raise CannotMeasure("a service died, and was started again")
-        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in self._pids.values())
-        return max(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) / 1024
+        return max(map(peak_mb, self._pids.values()))
 
 
 Load = Callable[[Trial], None]
 
 
 @contextmanager
-def trial_on(hosts: int, disk_mb: int | None = None) -> Iterator[Trial]:
+def trial_on(hosts: int, disk_mb: int | None = None, with_ovn: bool = False) -> Iterator[Trial]:
     """With `disk_mb`, the whole cloud lies on a file system of that size."""
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="hostler-")))
@@ -105,7 +116,11 @@ def trial_on(hosts: int, disk_mb: int | None = None) -> Iterator[Trial]:
             subprocess.run(mount, check=True)
             held.callback(lambda: subprocess.run(["umount", "--lazy", folder], check=True))
         (fleet := folder / "fleet.ini").write_text(f"[hosts.host]\ncount = {hosts}\n{_HOST}")
-        cloud = held.enter_context(LocalCloud(folder / "cloud", UpOptions(port=0, fleet=fleet)))
+        options = options_for(private_ovn(held)) if with_ovn else {}
+        lines = ["[ovn]", *(f"{name} = {value}" for name, value in options.items())]
+        (settings := folder / "settings.conf").write_text("\n".join(lines))
+        request = UpOptions(port=0, fleet=fleet, config_files=(settings,))
+        cloud = held.enter_context(LocalCloud(folder / "cloud", request))
         yield Trial(cloud, held)
 
 

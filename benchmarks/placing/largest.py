@@ -1,6 +1,5 @@
 """A scheduler at 100,000 hosts and 1,000,000 claims: its rate, its start and its memory."""
 
-import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
+from benchmarks.load.cpu import peak_mb
 from benchmarks.placing import ledgers, rates
 from benchmarks.placing.creates import Creates, spec_of, trace_mix
 from hostler.auth.message_keys import ensure_root_keys
@@ -43,8 +43,7 @@ def _footprint(ledger: Ledger, url: str, count: int, case: str) -> Iterator[Figu
         while waiting:
             waiting.difference_update(client.place(sorted(waiting)))
         rates.require_placed(ledger, fitting)
-        peak_kib = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
-        yield Figure(f"Scheduler's peak memory, {case}", int(peak_kib) / 1024, "MiB", at_most(1024))
+        yield Figure(f"Scheduler's peak memory, {case}", peak_mb(pid), "MiB", at_most(1024))
 
 
 @contextmanager
