@@ -9,13 +9,13 @@ Each has a private northbound database, with northd stopped, and all ports are o
 import gc
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from benchmarks.api import elapsed_ms
+from benchmarks.api import Work, elapsed_ms
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_least
 from benchmarks.load.cpu import peak_mb
 from conductor.ovn.rows import ID, KIND, MARK, PROJECT
@@ -66,6 +66,18 @@ def require_ports(central: Central, count: int) -> None:
     listed = central.nbctl("--bare", "--columns=name", "list", "logical_switch_port").split()
     if len(listed) != count:
         raise CannotMeasure(f"OVN has {len(listed)} of {count} ports.")
+
+
+def servers_cpu_ms(centrals: Sequence[Central], work: Work) -> float:
+    """What the northbound databases' own processes spend during the work."""
+
+    def so_far() -> float:
+        paths = (Path(f"/proc/{each.daemons.processes['nb'].pid}/schedstat") for each in centrals)
+        return sum(int(path.read_text().split()[0]) for path in paths) / 1e6
+
+    before = so_far()
+    work()
+    return so_far() - before
 
 
 def full_sync(url: str, options: dict[str, Any]) -> tuple[float, float]:

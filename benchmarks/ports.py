@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks import services
 from benchmarks.api import Api, Work, cpu_ms, elapsed_ms, in_turn
 from benchmarks.figures import Figure, Plan, at_most
-from benchmarks.ovn import full_sync, options_for, require_ports, writer_on
+from benchmarks.ovn import full_sync, options_for, require_ports, servers_cpu_ms, writer_on
 from conductor.api.network.collection import MOST_IN_BULK
 from hostler.conf.options.networking import QUOTA
 from hostler.model.quotas import UNLIMITED
@@ -144,6 +144,8 @@ def _on_sqlite(plan: Plan, each: int | None) -> Iterator[Figure]:
                     for store, writer in zip(stores, writers, strict=True)
                 ]
                 yield from _compared(plan, f"{name} until OVN has it", works, elapsed_ms)
+                in_ovn = partial(servers_cpu_ms, centrals)
+                yield from _compared(plan, f"{name}, CPU of ovsdb-server", works, in_ovn)
         require_ports(centrals[-1], stores[-1].stored)
         writers[-1].close()
         # In a process of its own, whose memory holds nothing else.
