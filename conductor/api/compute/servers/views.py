@@ -135,7 +135,7 @@ def listed(request: Request, found: Details) -> Json:
 
 def shown(request: Request, found: Details, extended: bool = True) -> Json:
     """One server alone. Before 2.75, the answer to an update is not `extended`."""
-    body = listed(request, found) if extended else _core(request, found)
+    body = listed(request, found) if extended else _core(request, found, extended=False)
     if request.version >= 71:
         body["server_groups"] = [found.server.group_id] if found.server.group_id else []
     return {"server": body}
@@ -171,7 +171,7 @@ def encoded(user_data: bytes | None) -> str | None:
     return None if user_data is None else base64.b64encode(user_data).decode()
 
 
-def _core(request: Request, found: Details) -> Json:
+def _core(request: Request, found: Details, extended: bool = True) -> Json:
     server, labels = found.server, found.server.labels
     image_id = server.spec.image.id
     body: Json = {
@@ -186,7 +186,7 @@ def _core(request: Request, found: Details) -> Json:
         "flavor": _flavor(request, server),
         "created": iso_time(server.created_at),
         "updated": iso_time(server.updated_at),
-        "addresses": addresses(found),
+        "addresses": addresses(found, extended),
         "accessIPv4": labels.access_ipv4 or "",
         "accessIPv6": labels.access_ipv6 or "",
         "links": wire.links(request, "servers", server.id),

@@ -161,6 +161,17 @@ def test_a_floating_ip_is_shown_and_searched_for(cloud):
     assert user.client.network("GET", "/floatingips")["floatingips"][0]["port_id"] is None
 
 
+@pytest.mark.parametrize(("version", "count"), [("2.74", 2), ("2.75", 4)])
+def test_an_update_and_a_rebuild_give_an_address_its_type_and_mac_from_2_75(cloud, version, count):
+    server = cloud.member.boot(**on(new_network(cloud.member)))
+    client, path = cloud.member.client, f"/servers/{server.id}"
+    updated = client.put(path, {"server": {"name": "new"}}, version=version)
+    rebuild = {"rebuild": {"imageRef": server.body["image"]["id"]}}
+    for reply in updated, client.post(f"{path}/action", rebuild, version=version):
+        (address,) = reply.json["server"]["addresses"]["net"]
+        assert len(address) == count
+
+
 def test_a_guest_is_told_all_that_its_subnets_say(cloud):
     user, route = cloud.member, {"destination": "192.0.2.0/24", "nexthop": "10.0.0.9"}
     first = new_network(
