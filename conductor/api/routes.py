@@ -12,10 +12,11 @@ from conductor.api.framework.routes import Api, Route
 # What OpenStack serves and Hostler does not, by path segment or action, for a refusal to name.
 
 _NOT_IN_COMPUTE = {
-    "virtual networks": (
+    "nova-network; use the Networking API": (
         "os-virtual-interfaces os-fixed-ips os-floating-ips-bulk os-floating-ip-dns os-fping "
-        "os-cloudpipe resetNetwork injectNetworkInfo"
+        "os-cloudpipe"
     ),
+    "changing the network settings inside a guest": "resetNetwork injectNetworkInfo",
     "default rules for security groups": "os-security-group-default-rules",
     "volumes": "os-volumes os-volume_attachments os-volumes_boot",
     "snapshots of volumes": "os-snapshots os-assisted-volume-snapshots",
