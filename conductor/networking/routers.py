@@ -21,7 +21,8 @@ from hostler.model.networking.subnets import StaticRoute, parse_route
 
 MOST_ROUTES = 100
 GATEWAY = "external_gateway_info"
-_MODES = {"distributed": False, "ha": False}  # of Neutron's own agents
+# A gateway is on one chassis at a time, and fails over to another.
+_MODES = {"distributed": False, "ha": True}
 
 for _verb in ("create", "update"):
     define(f"{_verb}_router:{GATEWAY}:network_id", MEMBER)
@@ -69,9 +70,9 @@ def _delete(context: Context, tx: Transaction, stored: Router) -> None:
 
 
 def _refuse_modes(fields: Fields) -> None:
-    for name in _MODES:
-        if fields.pop(name, False):
-            raise bad_field(name, "false, since OVN alone decides where a router runs")
+    for name, value in _MODES.items():
+        if fields.pop(name, value) != value:
+            raise bad_field(name, f"{str(value).lower()}, as it is for every router")
 
 
 def _routes(given: Iterable[Fields] | None) -> tuple[StaticRoute, ...]:

@@ -19,6 +19,7 @@ EXTENSIONS = {
     "filter-validation": "Refusal of unknown filters",
     "fip-port-details": "Details of a floating IP's port",
     "ip-substring-filtering": "Finding ports by part of an address",
+    "l3-ha": "Routers whose gateways fail over",
     "net-mtu": "The MTU of a network",
     "net-mtu-writable": "Setting the MTU of a network",
     "pagination": "Lists by the page",

@@ -117,11 +117,12 @@ def test_a_gateways_addresses_change_without_losing_those_that_are_kept(api, rou
     assert ids(api.admin, "port") == []
 
 
-def test_the_modes_of_neutrons_agents_are_for_admins_and_are_refused_by_name(api):
-    for mode in "distributed", "ha":
+def test_every_router_is_highly_available_and_none_is_distributed(api):
+    for mode, value in ("distributed", False), ("ha", True):
         assert post(api.member, "router", **{mode: True}).status == 403
-        assert f"{mode}: it must be false" in post(api.admin, "router", **{mode: True}).message
-        assert body_of(post(api.admin, "router", **{mode: False}))[mode] is False
+        refused = post(api.admin, "router", **{mode: not value})
+        assert f"{mode}: it must be {str(value).lower()}" in refused.message
+        assert body_of(post(api.admin, "router", **{mode: value}))[mode] is value
 
 
 def test_a_router_that_gets_no_address_is_not_made(api):
