@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conductor.context import Context
+from conductor.context import Context, read
 from conductor.networking import common, port_checks
 from conductor.networking.allocation import IpRequest, PortAllocator, PortRequest
 from conductor.networking.common import Fields, Kind
@@ -237,6 +237,11 @@ def _with_fixed_ip(context: Context, texts: Sequence[str]) -> Condition:
     return port_search.with_fixed_ip(subnet_ids, parsed, substrings)
 
 
+def _in_groups(context: Context, group_ids: Sequence[str]) -> Condition:
+    with read(context) as db:
+        return port_search.in_groups(db, group_ids)
+
+
 PORTS = Kind(
     rows=resources.ports,
     title="Port",
@@ -249,7 +254,7 @@ PORTS = Kind(
     co_owner=_network_owner,
     conditions={
         "fixed_ips": _with_fixed_ip,
-        "security_group_ids": lambda context, ids: port_search.in_groups(ids),
+        "security_group_ids": _in_groups,
         "status": lambda context, statuses: port_search.with_status(statuses),
         "host": lambda context, names: bindings.on_hosts(names),
     },

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from hostler.ledger.networking import bindings
 from hostler.ledger.networking.ports import key_of
+from hostler.ledger.records import unindexed
 from hostler.ledger.schema.networking import (
     fixed_ips,
     networks,
@@ -18,6 +19,7 @@ from hostler.model.networking.addresses import Address, number_of
 from hostler.model.networking.ports import FLOATING_IP
 
 _MOST_READ_APART = 4  # networks. One network's ports come from an index in order, on any database
+_MOST_READ_FIRST = 1000  # members of groups
 _NETWORK_IDS = sa.select(networks.c.id).where(networks.c.project_id == sa.bindparam("project"))
 _SCOPES = sa.union_all(sa.select(networks.c.id), sa.select(sa.literal(""))).subquery()
 
@@ -30,11 +32,13 @@ def on_networks_of(db: Reader, project_id: str) -> list[Condition]:
     return [ports.c.network_id == network_id for network_id in own]
 
 
-def in_groups(group_ids: Collection[str]) -> Condition:
+def in_groups(db: Reader, group_ids: Collection[str]) -> Condition:
+    """A small group's members are read first. A page of a large one fills sooner from the ports."""
     members = port_security_groups.c
-    return ports.c.id.in_(
-        sa.select(members.port_id).where(members.security_group_id.in_(group_ids))
-    )
+    port_ids = sa.select(members.port_id).where(members.security_group_id.in_(group_ids))
+    if db.scalar(port_ids.offset(_MOST_READ_FIRST).limit(1)) is None:
+        return ports.c.id.in_(port_ids)
+    return unindexed(port_ids.where(members.port_id == ports.c.id).exists())
 
 
 def with_status(statuses: Collection[str]) -> Condition:

@@ -62,7 +62,7 @@ def page(
     query = query.order_by(*records.order_by(terms)).limit(_limit(db, most))
     if scopes is None:
         queries = [query]
-    elif _narrow_fields(table).isdisjoint(search.filters):
+    elif not _narrow_filters(table, search):
         queries = [query.where(scope) for scope in scopes]
     else:
         queries = [query.where(records.unindexed(sa.or_(*scopes)))]
@@ -83,6 +83,12 @@ def _limit(db: Reader, most: int) -> Any:
     return sa.select(sa.literal(most)).scalar_subquery() if is_postgresql else most
 
 
+def _narrow_filters(table: sa.Table, search: Search) -> set[str]:
+    """Most rows have no name and no device, so a search for those is not narrow."""
+    fields = _narrow_fields(table).intersection(search.filters)
+    return {field for field in fields if "" not in search.filters[field]}
+
+
 @cache
 def _narrow_fields(table: sa.Table) -> set[str]:
     """A value of one is had by few rows, so its index beats a project's."""
@@ -96,7 +102,7 @@ def _conditions(db: Reader, table: sa.Table, search: Search) -> Iterator[Conditi
         text, dialect = msgspec.json.encode(tag).decode(), db.connection.dialect.name
         return sa.or_(*(records.holds(table.c.tags, before + text, dialect) for before in "[,"))
 
-    leading = _narrow_fields(table).intersection(search.filters) or search.filters
+    leading = _narrow_filters(table, search) or search.filters.keys() - _narrow_fields(table)
     for field, values in search.filters.items():
         condition = table.c[field].in_(values)
         yield condition if field in leading else records.unindexed(condition)

@@ -102,7 +102,9 @@ def _create_tables() -> None:
         sa.UniqueConstraint("mac_address", "network_id", name="uq_ports_mac_address_network_id"),
     )
     _index("ports", "device_id")
+    _index("ports", "name")
     _index("ports", "network_id", "id")
+    _index("ports", "project_id", "network_id", "id")
     _index("ports", "server_id")
     _create_table(
         "fixed_ips",

@@ -1,12 +1,16 @@
 """A page costs the same however many rows are stored. The cost is counted in SQLite's steps."""
 
+from functools import partial
+
 import sqlalchemy as sa
 
-from hostler.ledger.networking import resources
+from hostler.ledger.networking import port_search, resources
+from hostler.ledger.networking.ports import add as add_ports
 from hostler.model.ids import time_ordered_id
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import Port
 from tests.support.api import OTHER_PROJECT, PROJECT
+from tests.support.costs import steps_of
 from tests.unit.conductor.api.network.addressing import V2, new_network
 
 FEW, MANY = 100, 3000
@@ -64,3 +68,48 @@ def test_a_page_costs_the_same_however_many_rows_there_are(api):
     api.ledger.write(lambda tx: add_rows(tx, range(FEW, MANY), homes))
     assert all(few.values())
     assert {key: (few[key], cost(*key)) for key in few if cost(*key) > 1.2 * few[key]} == {}
+
+
+def test_a_search_among_a_projects_many_ports_costs_the_same(api, monkeypatch):
+    monkeypatch.setattr(port_search, "_MOST_READ_FIRST", FEW // 2)
+    network = new_network(api.admin, shared=True)
+    group = api.member.get(f"{V2}/security-groups").json["security_groups"][0]["id"]
+
+    def add(tx, numbers):
+        new = [
+            Port(
+                id=time_ordered_id(tx.now + number, 0),
+                project_id=PROJECT,
+                name=f"port-{number}" * (number % 2),
+                network_id=network["id"],
+                mac_address=str(number),
+                security_group_ids=(group,) if number else ("small",),
+                created_at=0,
+                updated_at=0,
+            )
+            for number in numbers
+        ]
+        add_ports(tx, new, resources.networks.get_many(tx, [network["id"]]))
+
+    api.ledger.write(partial(add, numbers=range(FEW)))
+    found = {
+        (api.member, "name=port-7"): 1,
+        (api.admin, "name=port-7"): 1,
+        (api.member, "name="): 20,
+        (api.admin, "device_id="): 20,
+        (api.member, f"security_groups={group}"): 20,
+        (api.admin, f"security_groups={group}"): 20,
+        (api.admin, "security_groups=small"): 1,
+        (api.member, "security_groups=small"): 1,
+        (api.stranger, f"network_id={network['id']}"): 0,
+    }
+
+    def cost(caller, query):
+        with steps_of(api.ledger) as steps:
+            page = caller.get(f"{V2}/ports?{query}&limit=20", expect=200).json["ports"]
+        assert len(page) == found[caller, query]
+        return len(steps)
+
+    few = {key: cost(*key) for key in found}
+    api.ledger.write(partial(add, numbers=range(FEW, MANY)))
+    assert [key[1] for key in few if cost(*key) > 1.2 * few[key]] == []
