@@ -16,7 +16,7 @@ from hostler.auth.tokens import Token
 from hostler.ledger import identity, user_groups
 from hostler.ledger.networking import declared, projects
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import Conflict, NotFound, Unauthorized, bad_field
+from hostler.model.errors import Conflict, Invalid, NotFound, Unauthorized, bad_field
 from hostler.model.identity import Project, User, UserGroup
 
 LOG = logging.getLogger(__name__)
@@ -193,6 +193,11 @@ def is_project(context: Context, db: Reader, project_id: str) -> bool:
     if context.backend.uses_keystone:
         return 0 < len(project_id) <= _MOST_ID_CHARACTERS and project_id.isprintable()
     return bool(identity.find_projects(db, id=project_id))
+
+
+def require_project(context: Context, db: Reader, project_id: str) -> None:
+    if project_id != context.caller.project_id and not is_project(context, db, project_id):
+        raise Invalid(f"There is no project with the ID {project_id}.")
 
 
 def find_project(

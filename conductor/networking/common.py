@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from conductor.context import Context, read, transaction
-from conductor.identity.accounts import is_project
+from conductor.identity.accounts import require_project
 from conductor.networking.room import Room
 from hostler.ledger.networking import search
 from hostler.ledger.networking.resources import R, Resources
@@ -124,8 +124,7 @@ def create(context: Context, kind: Kind[R], wanted: Sequence[Fields]) -> Sequenc
         room = Room(tx, context.conf, counts)
         for project_id, count in counts.items():
             context.require(context.rule, project_id)
-            if project_id != context.caller.project_id and not is_project(context, tx, project_id):
-                raise Invalid(f"There is no project with the ID {project_id}.")
+            require_project(context, tx, project_id)
             room.take(project_id, kind.name, count)
         # So that they are listed in the order in which they were given.
         stamps = sorted((stamp(tx, "") for _ in wanted), key=lambda each: each["id"])

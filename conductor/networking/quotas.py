@@ -3,7 +3,7 @@
 from oslo_config.cfg import ConfigOpts
 
 from conductor.context import Context, read, transaction
-from conductor.identity.accounts import is_project
+from conductor.identity.accounts import require_project
 from conductor.networking.room import Room
 from hostler.ledger import quotas
 from hostler.ledger.networking import resources
@@ -43,8 +43,7 @@ def customized(context: Context) -> dict[str, Limits]:
 def update(context: Context, project_id: str, new: Limits, force: bool) -> Limits:
     context.require(context.rule, project_id)
     with transaction(context) as tx:
-        if not is_project(context, tx, project_id):
-            raise Invalid(f"There is no project with the ID {project_id}.")
+        require_project(context, tx, project_id)
         used = resources.usage(tx, [project_id])
         for kind, limit in new.items():
             if not force and UNLIMITED < limit < used[project_id, kind]:

@@ -1,6 +1,7 @@
 """RBAC policies, each of which opens a network to one project or to all."""
 
 from conductor.context import Context
+from conductor.identity.accounts import require_project
 from conductor.networking import common, sharing
 from conductor.networking.common import Fields, Kind
 from conductor.networking.networks import NETWORKS, refuse_if_declared
@@ -49,6 +50,8 @@ def _check_grant(
     refuse_if_declared(network)
     if policy.target_project_id == ALL_PROJECTS:
         context.require(rule_for_all, network.project_id)
+    else:
+        require_project(context, tx, policy.target_project_id)
     if policy.action is Access.EXTERNAL:
         context.require(_EXTERNAL, network.project_id)
     for other in sharing.policies_of(tx, network, policy.action):

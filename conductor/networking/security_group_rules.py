@@ -47,6 +47,8 @@ def _delete(context: Context, tx: Transaction, stored: SecurityGroupRule) -> Non
 
 def _rule(context: Context, db: Reader, fields: Fields) -> SecurityGroupRule:
     group = common.authorized(context, db, SECURITY_GROUPS, fields["security_group_id"])
+    if fields["project_id"] not in (group.project_id, context.caller.project_id):
+        raise bad_field("project_id", "that of the rule's security group")
     ethertype = Ethertype(f"IPv{fields.get('ethertype', Ethertype.IPV4)[-1]}")  # in any case
     protocol = None if fields.get("protocol") in (None, "") else str(fields["protocol"]).lower()
     checked: Fields = {

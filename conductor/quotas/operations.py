@@ -3,7 +3,7 @@
 from msgspec.structs import asdict
 
 from conductor.context import Context, read, transaction
-from conductor.identity.accounts import is_project
+from conductor.identity.accounts import require_project
 from conductor.quotas import default_limits
 from hostler.ledger import identity, quotas, server_groups
 from hostler.ledger.session import Reader
@@ -89,8 +89,7 @@ def _usage_of(db: Reader, project_id: str, user_id: str = quotas.ALL_USERS) -> d
 
 def _check_project(context: Context, db: Reader, project_id: str) -> None:
     context.require(context.rule, project_id)
-    if project_id != context.caller.project_id and not is_project(context, db, project_id):
-        raise Invalid(f"There is no project with the ID {project_id}.")
+    require_project(context, db, project_id)
 
 
 def _is_unknown_user(db: Reader, project_id: str, user_id: str) -> bool:

@@ -14,6 +14,7 @@ from tests.unit.conductor.api.network.addressing import (
     new_port,
     post,
     put,
+    refusal,
     show,
 )
 
@@ -57,7 +58,7 @@ def test_only_admins_open_a_network_to_all_or_make_it_external(api):
     network = new_network(api.member)
     assert grant(api.member, network, "*").status == 403
     assert grant(api.member, network, OTHER_PROJECT, EXTERNAL).status == 403
-    assert retarget(api.member, body_of(grant(api.member, network, "a")), "*").status == 403
+    assert retarget(api.member, body_of(grant(api.member, network, PROJECT)), "*").status == 403
 
 
 @pytest.mark.parametrize(("action", "flag"), [(SHARED, "shared"), (EXTERNAL, "router:external")])
@@ -113,3 +114,12 @@ def test_a_network_that_a_stranger_shares_is_never_the_default(api):
     server_id = api.member.boot(networks="auto")
     (port,) = api.member.network("GET", "/ports", device_id=server_id)["ports"]
     assert show(api.member, "network", {"id": port["network_id"]})["name"] == "offered"
+
+
+def test_a_target_that_is_no_projects_id_is_refused(api):
+    network = new_network(api.member)
+    assert refusal(grant(api.member, network, "other")) == (
+        "400 There is no project with the ID other."
+    )
+    policy = body_of(grant(api.member, network, OTHER_PROJECT))
+    assert retarget(api.member, policy, "other").status == 400

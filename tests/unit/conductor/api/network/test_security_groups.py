@@ -189,3 +189,9 @@ def test_changing_a_rule_costs_the_same_however_many_ports_its_group_has(api, gr
             api.member.delete(path(group), expect=409)
         costs.append(len(steps))
     assert 0 < costs[1] < 1.1 * costs[0]
+
+
+def test_a_rule_cannot_be_of_another_project_than_its_group(api, group):
+    reply = add_rule(api.admin, group, project_id=OTHER_PROJECT)
+    assert (reply.status, "project_id" in reply.message) == (400, True)
+    assert body_of(add_rule(api.admin, group))["project_id"] == PROJECT
