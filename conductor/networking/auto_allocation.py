@@ -1,10 +1,12 @@
 """A project's auto-allocated topology: one network, and a router to the default external one."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from conductor.context import Context, read, transaction
-from conductor.identity.accounts import is_project
+from conductor.identity.accounts import require_project
 from conductor.networking import common, router_interfaces
 from conductor.networking.common import Kind, calling
 from conductor.networking.networks import NETWORKS
@@ -13,19 +15,26 @@ from conductor.networking.router_ports import RouterPorts
 from conductor.networking.routers import ROUTERS
 from conductor.networking.subnet_pools import default_pool
 from conductor.networking.subnets import SUBNETS
-from hostler.ledger.networking import ports, resources
+from conductor.policy import READER, define
+from hostler.ledger.networking import networks, ports, resources
 from hostler.ledger.networking.resources import R
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import Conflict, Invalid
+from hostler.model.errors import Conflict
 from hostler.model.networking.networks import Network
 from hostler.model.networking.subnets import SubnetPool
+
+SHOW_RULE = define("get_auto_allocated_topology", READER)
+
+
+class NoDefaults(Conflict):
+    """The cloud lacks what a topology is made from."""
 
 
 def check(context: Context, project_id: str) -> None:
     """That the cloud has the defaults from which one is made."""
     context.require(context.rule, project_id)
     with read(context) as db:
-        _defaults(db)
+        _defaults(context, db)
 
 
 def network_id(context: Context, project_id: str) -> str:
@@ -41,6 +50,12 @@ def network_id(context: Context, project_id: str) -> str:
     return id_
 
 
+def make_if_possible(context: Context) -> None:
+    """For a server of the caller's that asks for any network."""
+    with suppress(NoDefaults):
+        network_id(replace(context, rule=SHOW_RULE), context.caller.project_id)
+
+
 def delete(context: Context, project_id: str) -> None:
     context.require(context.rule, project_id)
     with transaction(context) as tx:
@@ -54,9 +69,8 @@ def delete(context: Context, project_id: str) -> None:
 
 
 def _build(context: Context, tx: Transaction, project_id: str) -> None:
-    external, pools = _defaults(tx)
-    if project_id != context.caller.project_id and not is_project(context, tx, project_id):
-        raise Invalid(f"There is no project with the ID {project_id}.")
+    external, pools = _defaults(context, tx)
+    require_project(context, tx, project_id)
 
     def make(kind: Kind[R], **fields: Any) -> R:
         caller = calling(context, "create", kind, project_id)
@@ -74,14 +88,13 @@ def _build(context: Context, tx: Transaction, project_id: str) -> None:
         router_interfaces.join(calling(context, "update", ROUTERS, project_id), tx, router, subnet)
 
 
-def _defaults(db: Reader) -> tuple[Network, list[SubnetPool]]:
-    external = resources.networks.records.get(db, external=True, is_default=True)
-    pools = [pool for version in (4, 6) if (pool := default_pool(db, version))]
+def _defaults(context: Context, db: Reader) -> tuple[Network, list[SubnetPool]]:
+    external = networks.default_external(db)
+    pools = [pool for version in (4, 6) if (pool := default_pool(context, db, version))]
     if not (external and pools):
         missing = "subnet pool" if external else "external network"
-        raise Conflict(f"No topology can be made, since the cloud has no default {missing}.").named(
-            "AutoAllocationFailure"
-        )
+        message = f"No topology can be made, since the cloud has no default {missing}."
+        raise NoDefaults(message).named("AutoAllocationFailure")
     return external, pools
 
 

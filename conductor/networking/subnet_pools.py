@@ -22,7 +22,13 @@ _USUAL_MIN_PREFIXLEN = {4: 8, 6: 64}
 _QUOTA_UNIT = {4: 1, 6: 1 << 64}  # an address, or a /64
 
 
-def default_pool(db: Reader, ip_version: int) -> SubnetPool | None:
+def default_pool(context: Context, db: Reader, ip_version: int) -> SubnetPool | None:
+    """If the caller may use it."""
+    pool = _default(db, ip_version)
+    return pool if pool and common.is_visible(context, db, SUBNET_POOLS, pool) else None
+
+
+def _default(db: Reader, ip_version: int) -> SubnetPool | None:
     return resources.subnet_pools.records.get(db, is_default=True, ip_version=ip_version)
 
 
@@ -131,7 +137,7 @@ def _check(db: Reader, pool: SubnetPool) -> None:
             "min_prefixlen, default_prefixlen and max_prefixlen must be in that order, and at most "
             f"{_BITS[pool.ip_version]}. They would be {', '.join(map(str, lengths))}."
         )
-    if pool.is_default and (default_pool(db, pool.ip_version) or pool).id != pool.id:
+    if pool.is_default and (_default(db, pool.ip_version) or pool).id != pool.id:
         raise Invalid(f"There is already a default subnet pool for IPv{pool.ip_version}.")
 
 

@@ -85,7 +85,7 @@ def _prefix_for(context: Context, db: Reader, fields: Fields) -> Prefix:
     if fields.pop("use_default_subnetpool", False):
         if fields.get("subnetpool_id"):
             raise bad_field("subnetpool_id", "left out, since use_default_subnetpool is true")
-        if (default := subnet_pools.default_pool(db, version)) is None:
+        if (default := subnet_pools.default_pool(context, db, version)) is None:
             raise Invalid(f"There is no default subnet pool for IPv{version}.")
         fields["subnetpool_id"] = default.id
     if not fields.get("subnetpool_id"):

@@ -46,6 +46,10 @@ class SeveralNetworks(Conflict):
     """None was named, and none is the obvious one."""
 
 
+class NoNetworkYet(Conflict):
+    """The project has no default network, and the cloud may be able to make it one."""
+
+
 class UnknownNetwork(Invalid):
     """Or port. It does not exist, as far as the project may know."""
 
@@ -78,6 +82,10 @@ class NetworkChecks:
         else:
             return _NO_PORTS
         return WantedPorts(project_id, nics, self._group_ids(project_id, groups, nics), by_admin)
+
+    def require_default(self, project_id: str) -> None:
+        if not self._default(project_id) and networks.default_external(self._db):
+            raise NoNetworkYet("networks: the project has no network yet.")
 
     def _nic(self, project_id: str, nic: NicRequest, by_admin: bool) -> Joining:
         if nic.port_id:

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from conductor.context import Context, read, transaction
 from conductor.images import operations as images
 from conductor.images import snapshots
+from conductor.networking import auto_allocation
 from conductor.policy import ADMIN, MEMBER, bound_by, define
 from conductor.quotas.operations import limits_of
+from conductor.servers.networks import NoNetworkYet
 from conductor.servers.queries import Details, details_of, find, get
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
@@ -53,6 +55,14 @@ class Edit(NamedTuple):
 
 
 def create(context: Context, request: CreateRequest) -> list[Server]:
+    try:
+        return _create(context, request)
+    except NoNetworkYet:
+        auto_allocation.make_if_possible(context)
+    return _create(context, replace(request, auto_allocates=False))
+
+
+def _create(context: Context, request: CreateRequest) -> list[Server]:
     """Larger ones go one at a time, with projects taking turns and small ones in between."""
     request, count = with_rights(context, request), request.max_count
     tags, nics = len(request.tags), 1 if request.networks is None else len(request.networks)

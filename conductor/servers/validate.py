@@ -42,6 +42,7 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     availability_zone: str | None = None
     hints: Hints = Hints()
     networks: tuple[NicRequest, ...] | None = ()  # None is for the project's default network
+    auto_allocates: bool = False  # whether the project is to get a network if it has no default
     security_groups: tuple[str, ...] = ()  # ids or names
     key_name: str | None = None
     user_data: bytes | None = None
@@ -107,6 +108,8 @@ class Validator:
         self.networks = NetworkChecks(db, [nic for r in requests for nic in r.networks or ()])
 
     def ports_of(self, request: CreateRequest) -> WantedPorts:
+        if request.auto_allocates:
+            self.networks.require_default(request.caller.project_id)
         return self.networks.wanted(
             request.caller.project_id, request.networks, request.security_groups, request.by_admin
         )

@@ -3,7 +3,7 @@
 from conductor.api.framework.query import check_choice
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.networking import auto_allocation
-from conductor.policy import MEMBER, READER, define
+from conductor.policy import MEMBER, define
 
 
 def show(request: Request, project_id: str) -> Json:
@@ -28,6 +28,6 @@ def _own_if_none(request: Request, project_id: str) -> str:
 _PATH = "/v2.0/auto-allocated-topology/{project_id}"
 
 ROUTES = [
-    Route("GET", _PATH, define("get_auto_allocated_topology", READER), show, query=["fields"]),
+    Route("GET", _PATH, auto_allocation.SHOW_RULE, show, query=["fields"]),
     Route("DELETE", _PATH, define("delete_auto_allocated_topology", MEMBER), delete, status=204),
 ]

@@ -183,6 +183,7 @@ def _parse(request: Request, given: Json, admin_pass: str | None) -> CreateReque
         terms=terms,
         keeps_errors=terms is not None,
         networks=_networks(request, given.get("networks"), max_count),
+        auto_allocates=given.get("networks") == "auto",
         security_groups=tuple(group["name"] for group in given.get("security_groups", ())),
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "server.user_data"),

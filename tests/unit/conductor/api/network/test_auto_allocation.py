@@ -1,5 +1,13 @@
 from tests.support.api import PROJECT
-from tests.unit.conductor.api.network.addressing import V2, body_of, delete, ids, new_port, post
+from tests.unit.conductor.api.network.addressing import (
+    V2,
+    body_of,
+    delete,
+    ids,
+    new_network,
+    new_port,
+    post,
+)
 from tests.unit.conductor.api.network.routing import error, new_external, new_floating_ip
 
 PATH = f"{V2}/auto-allocated-topology/{PROJECT}"
@@ -41,3 +49,31 @@ def test_it_needs_the_clouds_defaults_and_is_made_whole_or_not_at_all(api):
     api.admin.put(f"{V2}/quotas/{PROJECT}", {"quota": {"subnet": 1}}, expect=200)
     assert error(api.member.get(PATH)) == (409, "OverQuota")
     assert (usage(api), ids(api.admin, "port")) == ([0, 0, 0, 0], [])
+
+
+def test_a_default_pool_that_is_not_shared_is_not_the_projects_default(api):
+    new_external(api, is_default=True)
+    body_of(post(api.admin, "subnetpool", is_default=True, prefixes=["10.64.0.0/16"]))
+    assert "no default subnet pool" in api.member.get(f"{PATH}?fields=dry-run", expect=409).message
+    fields = {"network_id": new_network(api.member)["id"], "use_default_subnetpool": True}
+    assert "no default subnet pool" in post(api.member, "subnet", ip_version=4, **fields).message
+
+
+def test_a_server_that_asks_for_auto_gets_it_if_it_has_no_other_network(api):
+    def networks_of(client, **fields):
+        server_id = client.boot(**fields)
+        return [
+            p["network_id"] for p in client.network("GET", "/ports", device_id=server_id)["ports"]
+        ]
+
+    assert networks_of(api.member, networks="auto") == []
+    new_external(api, is_default=True)
+    add_default_pools(api)
+    assert networks_of(api.member, networks=[]) == networks_of(api.member) == []
+    (made,) = networks_of(api.member, networks="auto")
+    assert (
+        networks_of(api.member, networks="auto") == [made] == [body_of(api.member.get(PATH))["id"]]
+    )
+    own = new_network(api.stranger, "10.0.0.0/24")
+    assert networks_of(api.stranger, networks="auto") == [own["id"]]
+    assert ids(api.stranger, "router") == []
