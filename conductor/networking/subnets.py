@@ -1,7 +1,7 @@
 """Subnets."""
 
 from collections.abc import Mapping, Sequence
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from typing import Any
 
 from conductor.context import Context
@@ -9,12 +9,18 @@ from conductor.networking import common, subnet_checks, subnet_pools
 from conductor.networking.common import Fields, Kind
 from conductor.networking.free_addresses import autoconfigured_ip
 from conductor.networking.networks import NETWORKS, check_mtu_suits, refuse_if_declared
-from hostler.ledger.networking import bindings, networks, ports, resources, subnets
+from hostler.ledger.networking import bindings, networks, ports, resources, routers, subnets
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, bad_field
 from hostler.model.networking.addresses import Prefix, parse_address, parse_prefix
 from hostler.model.networking.networks import Access, Network
-from hostler.model.networking.ports import FLOATING_IP, ROUTER_INTERFACE, FixedIp, Port
+from hostler.model.networking.ports import (
+    FLOATING_IP,
+    ROUTER_GATEWAY,
+    ROUTER_INTERFACE,
+    FixedIp,
+    Port,
+)
 from hostler.model.networking.subnets import AllocationPool, Ipv6Mode, Subnet, parse_route
 
 MOST_SUBNETS, MOST_AUTOCONFIGURED = 100, 4  # of one network
@@ -34,6 +40,8 @@ def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Sub
         subnet_checks.check(subnet)
         check_mtu_suits([subnet], network.mtu)
         _check_neighbours(tx, subnet)
+        if networks.external_for(tx, None, [network]):
+            _check_routers(tx, subnet)
         resources.subnets.add(tx, [subnet])
         common.revise(tx, resources.networks, network)
         if subnet.is_autoconfigured:
@@ -64,7 +72,7 @@ def _delete(context: Context, tx: Transaction, stored: Subnet) -> None:
     refuse_if_declared(network)
     most = MOST_PORTS_CHANGED if stored.is_autoconfigured else 0
     holders = subnets.holders(tx, stored, most + 1)
-    if len(holders) > most or any(port.device_owner == ROUTER_INTERFACE for port in holders):
+    if len(holders) > most or _is_needed_by_a_router(tx, stored, holders):
         raise Conflict(
             f"Subnet {stored.id} is in use: one or more ports have an address on it."
         ).named("SubnetInUse")
@@ -138,6 +146,25 @@ def _check_neighbours(db: Reader, subnet: Subnet) -> None:
             f"A network may have at most {MOST_SUBNETS} subnets, and at most "
             f"{MOST_AUTOCONFIGURED} whose addresses follow from MACs."
         )
+
+
+def _check_routers(db: Reader, subnet: Subnet) -> None:
+    """A router is on every subnet of its external network."""
+    prefix = ip_network(subnet.cidr)
+    for cidr, router_id in routers.prefixes_behind(db, subnet.network_id, subnet.ip_version):
+        if prefix.overlaps(ip_network(cidr)):
+            raise Conflict(
+                f"cidr: {prefix} overlaps with a subnet of the router {router_id}, whose gateway "
+                "is on this network. Remove that interface or that gateway first."
+            )
+
+
+def _is_needed_by_a_router(db: Reader, subnet: Subnet, holders: list[Port]) -> bool:
+    if any(port.device_owner == ROUTER_INTERFACE for port in holders):
+        return True
+    router_ids = [port.device_id for port in holders if port.device_owner == ROUTER_GATEWAY]
+    found, prefix = resources.routers.get_many(db, router_ids).values(), ip_network(subnet.cidr)
+    return any(ip_address(route.nexthop) in prefix for router in found for route in router.routes)
 
 
 def _autoconfigure(tx: Transaction, network: Network, subnet: Subnet, most: int) -> int:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.networking import resources
 from hostler.ledger.networking.ports import key_of
 from hostler.ledger.records import among, rows_for
-from hostler.ledger.schema.networking import fixed_ips, ports
+from hostler.ledger.schema.networking import fixed_ips, ports, subnets
 from hostler.ledger.session import Reader
 from hostler.model.networking.addresses import number_of
 from hostler.model.networking.ports import ROUTER_GATEWAY, ROUTER_INTERFACE, Port
@@ -37,3 +37,18 @@ def gateway_of(db: Reader, subnet: Subnet) -> str | None:
         return None
     number = key_of(number_of(ip_address(subnet.gateway_ip)))
     return db.scalar(_HOLDING, scope=subnet.network_id, number=number)
+
+
+def prefixes_behind(db: Reader, network_id: str, ip_version: int) -> list[tuple[str, str]]:
+    """Of the interfaces of routers whose gateway is on the network, each with its router's id."""
+    gateways = ports.alias()
+    router_ids = sa.select(gateways.c.device_id).filter_by(
+        network_id=network_id, device_owner=ROUTER_GATEWAY
+    )
+    query = (
+        sa.select(subnets.c.cidr, ports.c.device_id)
+        .join_from(ports, fixed_ips, fixed_ips.c.port_id == ports.c.id)
+        .join(subnets, subnets.c.id == fixed_ips.c.subnet_id)
+        .where(ports.c.device_id.in_(router_ids), _IS_INTERFACE, subnets.c.ip_version == ip_version)
+    )
+    return [(cidr, router_id) for cidr, router_id in db.execute(query)]

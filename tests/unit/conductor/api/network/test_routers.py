@@ -261,3 +261,24 @@ def test_what_a_floating_ip_needs_is_not_removed(api, public, network, subnet):
     assert detach(api.member, router, subnet_id=other["id"]).status == 200
     put(api.member, "floatingip", floating, port_id=None)
     assert detach(api.member, router, subnet_id=subnet["id"]).status == 200
+
+
+def test_a_later_subnet_of_an_external_network_overlaps_none_of_its_routers(any_api):
+    api, public = any_api, new_external(any_api)
+    router = new_router(api.member, public, *new_network(api.member, "10.0.0.0/24")["subnets"])
+    new_router(api.stranger, None, *new_network(api.stranger, "10.1.0.0/24")["subnets"])
+    reply = add_subnet(api.admin, public, "10.0.0.0/16")
+    assert (reply.status, router["id"] in reply.message) == (409, True)
+    assert add_subnet(api.admin, public, "10.1.0.0/16").status == 201
+
+
+def test_a_slaac_subnet_stays_while_a_gateway_has_a_route_by_way_of_it(api):
+    public = new_external(api)
+    subnet = body_of(add_subnet(api.admin, public, "fd00::/64", **SLAAC))
+    router = new_router(api.member, public)
+    body_of(
+        put(api.member, "router", router, routes=[{"destination": "::/1", "nexthop": "fd00::9"}])
+    )
+    assert error(delete(api.admin, "subnet", subnet)) == (409, "SubnetInUse")
+    body_of(put(api.member, "router", router, routes=[]))
+    assert delete(api.admin, "subnet", subnet).status == 204
