@@ -104,8 +104,9 @@ def save_project(context: Context, project_id: str | None, changes: Fields) -> P
 def delete_project(context: Context, project_id: str) -> None:
     with changing(context) as tx:
         project = find_project(context, tx, project_id)
-        held = identity.owned_resources(tx, project.id) | projects.owned_resources(tx, project.id)
-        if held:
+        if not (held := identity.owned_resources(tx, project.id)):
+            projects.disown_left_behind(tx, project.id)
+        if held := held | projects.owned_resources(tx, project.id):
             things = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in held.items())
             raise Conflict(
                 f"Project {project.name} still has {things}. Delete what it has first, "

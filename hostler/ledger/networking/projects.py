@@ -2,13 +2,21 @@
 
 from collections import Counter
 
+import sqlalchemy as sa
+
 from hostler.ledger import quotas
-from hostler.ledger.networking import resources
+from hostler.ledger.networking import ports, resources
+from hostler.ledger.schema import leftovers
 from hostler.ledger.schema.networking import networking_usage, port_security_groups
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.networking.declared import OPERATOR
 from hostler.model.networking.security_groups import DEFAULT_GROUP, SecurityGroup
 
 _NOUNS = {"floatingip": "floating IP", "subnetpool": "subnet pool", "rbac_policy": "RBAC rule"}
+_LEFT_BEHIND = resources.ports.records.select.where(
+    resources.ports.table.c.project_id == sa.bindparam("project"),
+    resources.ports.table.c.server_id.in_(sa.select(leftovers.c.server_id)),
+)
 
 
 def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
@@ -24,6 +32,20 @@ def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
     if counts["security_group"]:  # whose rules go with them
         del counts["security_group_rule"]
     return {_NOUNS.get(kind, kind.replace("_", " ")): n for kind, n in counts.items() if n}
+
+
+def disown_left_behind(tx: Transaction, project_id: str) -> None:
+    """For a project with no servers. A guest on a dead host keeps its addresses until it is gone.
+
+    Its ports pass to no project, and leave their groups, so nothing reaches it if it returns.
+    """
+    stored = resources.ports.records.find(tx, _LEFT_BEHIND, project=project_id)
+    ports.delete(tx, stored)
+    disowned = [
+        port.revised(tx.now, project_id=OPERATOR, security_group_ids=(), delete_with_server=True)
+        for port in stored
+    ]
+    ports.add(tx, disowned, resources.networks.get_many(tx, {port.network_id for port in stored}))
 
 
 def delete_remains(tx: Transaction, project_id: str) -> None:

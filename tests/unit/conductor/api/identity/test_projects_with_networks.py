@@ -2,6 +2,7 @@
 
 from hostler.ledger.networking import ports, resources
 from tests.support.api import PROJECT
+from tests.unit.conductor.api.network.addressing import new_network
 
 PATH = f"/identity/v3/projects/{PROJECT}"
 
@@ -41,3 +42,26 @@ def test_a_default_group_that_another_projects_port_is_in_keeps_its_project(api)
         joined = stored.revised(tx.now, security_group_ids=(group["id"],))
         ports.save(tx, stored, joined, resources.networks.get(tx, stored.network_id))
     assert "still has 1 security group." in api.admin.delete(PATH, expect=409).message
+
+
+def test_the_ports_of_a_guest_left_on_a_dead_host_outlast_their_project(make_cloud):
+    cloud = make_cloud(hosts={"a": "8c/16G"})
+    api, shared = cloud.api, new_network(cloud.api.admin, "10.0.0.0/24", shared=True)
+    given = create(api.member, "port", network_id=shared["id"])
+    server_id = api.member.boot(networks=[{"uuid": shared["id"]}, {"port": given}])
+    cloud.settle()
+    (service,) = api.admin.compute("GET", "/os-services", binary="nova-compute")["services"]
+    cloud.plane.halt("compute-agent-1")
+    api.admin.compute("PUT", f"/os-services/{service['id']}", {"forced_down": True})
+    api.member.compute("DELETE", f"/servers/{server_id}")
+    cloud.settle()
+
+    api.admin.delete(PATH, expect=204)
+    left = api.admin.network("GET", "/ports")["ports"]
+    assert [(port["project_id"], port["security_groups"]) for port in left] == [("", [])] * 2
+    assert api.admin.get("/hostler/audit").json["violations"] == []
+
+    cloud.plane.revive()
+    api.admin.compute("PUT", f"/os-services/{service['id']}", {"forced_down": False})
+    cloud.until(lambda: not api.admin.network("GET", "/ports")["ports"], "the ports to go")
+    assert api.admin.get("/hostler/audit").json["violations"] == []
