@@ -20,6 +20,7 @@ from hostler.conf.networks import declared_networks
 from hostler.ledger import checks, identity
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.networking import declared
 from hostler.model.errors import ConfigError, ConfigErrors
 from hostler.runtime.checks import (
     BROKER,
@@ -89,6 +90,16 @@ def _networks(conf: ConfigOpts) -> str:
     return "Each bridge that has ports is declared."
 
 
+def _sections(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
+        if names := declared.differing(db, conf):
+            raise ConfigError(
+                f"What is stored differs from this configuration for: {', '.join(names)}. The "
+                "conductor that starts last decides, so give all the same [network.NAME] sections."
+            )
+    return "Each [network.NAME] section is as it is stored."
+
+
 def _images(conf: ConfigOpts) -> str:
     store = Path(conf.images.store_path)
     folder = store if store.exists() else store.parent  # the first upload makes it
@@ -130,6 +141,7 @@ CHECKS = [
         "Put the section back as it was. If you renamed it, give it that ID as its id.",
         needs="schema",
     ),
+    Check("sections", _sections, "Restart each conductor with them.", "schema", Status.WARNING),
     Check(
         "images",
         _images,

@@ -110,6 +110,9 @@ class ConductorService(Service):
             yield from metrics.of_ovn(self._ledger)
 
     def _declare_networks(self) -> None:
+        with self._ledger.read() as db:
+            for name in declared.differing(db, self._conf):
+                LOG.info("Storing the network %s as this conductor's sections have it", name)
         self._ledger.write(lambda tx: declared.store(tx, self._conf))
         with self._ledger.snapshot() as db:
             for problem in checks.undeclared_networks(db, self._conf):

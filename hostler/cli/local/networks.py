@@ -39,7 +39,7 @@ def seed(tx: Transaction, conf: ConfigOpts) -> None:
         if resources.routers.get(tx, ROUTER_ID) is None:
             gateway = _add_router_port(tx, public, _PUBLIC_CIDR, 2, ROUTER_GATEWAY)
             router = Router(
-                **of_the_operator(tx, ROUTER_ID), name="default", gateway_port_id=gateway.id
+                **of_the_operator(tx.now, ROUTER_ID), name="default", gateway_port_id=gateway.id
             )
             resources.routers.add(tx, [router])
     if public.name in names:
@@ -52,7 +52,7 @@ def seed(tx: Transaction, conf: ConfigOpts) -> None:
 
 def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool) -> Network:
     network = Network(
-        **of_the_operator(tx, id_),
+        **of_the_operator(tx.now, id_),
         name=name,
         mtu=_MTU,
         shared=not external,
@@ -61,7 +61,7 @@ def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool
     )
     prefix = ip_network(cidr)
     subnet = Subnet(
-        **of_the_operator(tx, id_within(id_, cidr)),
+        **of_the_operator(tx.now, id_within(id_, cidr)),
         name=f"{name}-v4",
         network_id=id_,
         ip_version=4,
@@ -78,7 +78,7 @@ def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool
 def _add_router_port(tx: Transaction, network: Network, cidr: str, number: int, owner: str) -> Port:
     """The network is new, so its first addresses are free."""
     port = Port(
-        **of_the_operator(tx, id_within(network.id, owner)),
+        **of_the_operator(tx.now, id_within(network.id, owner)),
         network_id=network.id,
         mac_address=f"02:00:00:00:00:{number:02x}",
         fixed_ips=(FixedIp(id_within(network.id, cidr), str(ip_network(cidr)[number])),),

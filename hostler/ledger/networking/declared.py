@@ -36,32 +36,51 @@ def store(tx: Transaction, conf: ConfigOpts) -> None:
             )
     stored = stored_networks(tx)
     retired = [
-        replace(network, admin_state_up=False, shared=False)
+        replace(network, admin_state_up=False, shared=False, projects=())
         for network in stored
         if network.id not in sections and tx.exists(ports, network_id=network.id)
     ]
-    wanted = [_network(tx, section) for section in sections.values()]
+    wanted = [_network(tx.now, section) for section in sections.values()]
     _replace_all(tx, resources.networks, stored, [*wanted, *retired])
     _store_subnets(tx, sections, [network.id for network in stored])
-    share(tx, conf, [network.id for network in stored if network.id not in sections])
+    share(tx, conf, [network.id for network in stored])
 
 
-def share(tx: Transaction, conf: ConfigOpts, undeclared: Iterable[str] = ()) -> None:
-    """Share each network with those of its section's projects that exist by now."""
-    sections = {section.id: section for section in declared_networks(conf)}
-    present = resources.networks.get_many(tx, sections)
+def share(tx: Transaction, conf: ConfigOpts, former: Iterable[str] = ()) -> None:
+    """Share each network with those of its projects that exist by now.
+
+    It goes by the stored lists, since this conductor's sections may be older.
+    """
+    present = {network.id: network for network in stored_networks(tx)}
     wanted = [
         RbacPolicy(
-            **of_the_operator(tx, id_within(network_id, project_id)),
+            **of_the_operator(tx.now, id_within(network_id, project_id)),
             network_id=network_id,
             action=Access.SHARED,
             target_project_id=project_id,
         )
-        for network_id in present
-        for project_id in _project_ids(tx, conf, sections[network_id].projects or ())
+        for network_id, network in present.items()
+        for project_id in _project_ids(tx, conf, network.projects)
     ]
-    stored = resources.rbac_policies.having(tx, "network_id", [*present, *undeclared])
+    stored = resources.rbac_policies.having(tx, "network_id", {*present, *former})
     _replace_all(tx, resources.rbac_policies, stored, wanted)
+
+
+def differing(db: Reader, conf: ConfigOpts) -> list[str]:
+    """The names of the networks that a conductor's start with these sections would change."""
+    stored = {network.id: network for network in stored_networks(db)}
+    names = set()
+    for section in declared_networks(conf):
+        wanted = [_network(0, section), *(_subnet(0, section, each) for each in section.ranges)]
+        subnets = resources.subnets.having(db, "network_id", [section.id])
+        found: list[Any] = [stored.pop(section.id)] if section.id in stored else []
+        found += [subnet for subnet in subnets if subnet.name]  # a retired one has none
+        by_id = {each.id: each for each in wanted}
+        if len(found) != len(wanted) or any(
+            old.id not in by_id or _with_history_of(old, by_id[old.id]) != old for old in found
+        ):
+            names.add(section.name)
+    return sorted(names | {network.name for network in stored.values() if not network.is_retired})
 
 
 def stored_networks(db: Reader) -> list[Network]:
@@ -70,7 +89,7 @@ def stored_networks(db: Reader) -> list[Network]:
 
 def add_retired_subnet(tx: Transaction, network_id: str, cidr: str, ip_version: int) -> Subnet:
     """For a guest that turns out to have an address which no section gives."""
-    new = of_the_operator(tx, id_within(network_id, cidr))
+    new = of_the_operator(tx.now, id_within(network_id, cidr))
     subnet = Subnet(
         **new, network_id=network_id, ip_version=ip_version, cidr=cidr, enable_dhcp=False
     )
@@ -92,7 +111,7 @@ def _store_subnets(
     tx: Transaction, sections: dict[str, DeclaredNetwork], network_ids: list[str]
 ) -> None:
     wanted = [
-        _subnet(tx, section, each) for section in sections.values() for each in section.ranges
+        _subnet(tx.now, section, each) for section in sections.values() for each in section.ranges
     ]
     current = {subnet.id for subnet in wanted}
     stored = resources.subnets.having(tx, "network_id", network_ids)
@@ -104,21 +123,22 @@ def _store_subnets(
     _replace_all(tx, resources.subnets, stored, [*wanted, *retired])
 
 
-def _network(tx: Transaction, section: DeclaredNetwork) -> Network:
+def _network(now: float, section: DeclaredNetwork) -> Network:
     return Network(
-        **of_the_operator(tx, section.id),
+        **of_the_operator(now, section.id),
         name=section.name,
         network_type=NetworkType.BRIDGE,
         mtu=_MTU,
         port_security_enabled=False,
         shared=section.projects is None,
+        projects=section.projects or (),
         anti_spoofing=section.anti_spoofing,
     )
 
 
-def _subnet(tx: Transaction, section: DeclaredNetwork, span: AddressRange) -> Subnet:
+def _subnet(now: float, section: DeclaredNetwork, span: AddressRange) -> Subnet:
     return Subnet(
-        **of_the_operator(tx, id_within(section.id, span.cidr)),
+        **of_the_operator(now, id_within(section.id, span.cidr)),
         name=f"{section.name}-v{span.first.version}",
         network_id=section.id,
         ip_version=span.first.version,
@@ -142,9 +162,9 @@ def _retired(subnet: Subnet, section: DeclaredNetwork | None) -> Subnet:
     return replace(subnet, dns_nameservers=section.dns)
 
 
-def of_the_operator(tx: Transaction, id_: str) -> dict[str, Any]:
+def of_the_operator(now: float, id_: str) -> dict[str, Any]:
     """The fields of a new resource that belongs to no project."""
-    return {"id": id_, "project_id": OPERATOR, "created_at": tx.now, "updated_at": tx.now}
+    return {"id": id_, "project_id": OPERATOR, "created_at": now, "updated_at": now}
 
 
 def _replace_all(tx: Transaction, rows: Resources[R], stored: list[R], wanted: list[R]) -> None:

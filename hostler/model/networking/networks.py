@@ -38,6 +38,7 @@ class Network(Resource, frozen=True, kw_only=True):
     external: bool = False  # for all projects
     is_default: bool = False  # among external networks
     anti_spoofing: AntiSpoofing = AntiSpoofing.OFF  # OVN's networks have port security instead
+    projects: tuple[str, ...] = ()  # as its section lists them, if it is declared and not shared
 
     @property
     def label(self) -> str:

@@ -26,7 +26,9 @@ def test_what_a_second_file_drops_is_named_or_refused(tmp_path, caplog):
     database, network = f"[database]\nconnection = {url}\n", f"[network.lan]\nid = {LAN}\n"
     up(f"{database}{network}[quota]\ncores = 5\n")
     with closing(Ledger(url)) as ledger, ledger.transaction() as tx:
-        port = Port(**of_the_operator(tx, "port"), network_id=LAN, mac_address="fa:00:00:00:00:01")
+        port = Port(
+            **of_the_operator(tx.now, "port"), network_id=LAN, mac_address="fa:00:00:00:00:01"
+        )
         ports.add(tx, [port], {})
 
     with pytest.raises(ConfigError, match=r"leaves out \[database\] connection"):

@@ -44,6 +44,7 @@ def _create_tables() -> None:
         _required("external", sa.Boolean()),
         _required("is_default", sa.Boolean()),
         _required("anti_spoofing", sa.String(32)),
+        _required("projects", _LONG_TEXT),
     )
     _index("networks", "physical_network")
     _index("networks", "shared", "id")
@@ -289,6 +290,7 @@ def _port(server: Any, nic: dict[str, Any], fixed_ips: list[dict[str, str]]) -> 
 def _network(id_: str) -> dict[str, Any]:
     flags = "admin_state_up", "port_security_enabled", "shared", "external", "is_default"
     known = {"name": id_, "network_type": "bridge", "mtu": 1500, "anti_spoofing": "new"}
+    known["projects"] = "[]"
     return _resource(id_, "", time.time()) | known | dict.fromkeys(flags, False)
 
 

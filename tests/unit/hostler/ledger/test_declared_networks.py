@@ -172,3 +172,25 @@ def test_declared_networks_alone_do_not_keep_a_backup_from_being_restored(ledger
         assert not dump.is_in_use(tx)
         tx.update(resources.networks.table, project_id=PROJECT)
         assert dump.is_in_use(tx)
+
+
+def test_a_running_conductor_with_an_older_section_undoes_no_change_of_projects(make_api):
+    api = make_api(**{"network.lan": SECTION | {"projects": "demo"}})
+    restart(api, lan=SECTION | {"projects": "other"})
+    api.admin.identity("POST", "/projects", {"project": {"name": "new"}})
+    assert (labels(api.member), labels(api.stranger)) == ([], ["lan"])
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"lan": SECTION | {"projects": "demo"}},
+        {"lan": SECTION | {"gateway": "192.0.2.2"}},
+        {"lan": SECTION, "wan": {}},
+        {},
+    ],
+)
+def test_sections_that_differ_from_what_is_stored_are_named(api, sections):
+    assert api.cloud.read(declared.differing, api.conf) == []
+    restart(api, **sections)
+    assert api.cloud.read(declared.differing, api.conf) == ["wan" if "wan" in sections else "lan"]
