@@ -39,7 +39,8 @@ def check_access(rows: NetworkingRows, of_admins: Container[str]) -> Iterator[Vi
 
 def _uses(rows: NetworkingRows) -> Iterator[tuple[Resource, str, Access]]:
     for port in rows.ports.values():
-        yield port, port.network_id, Access.SHARED
+        if not port.placed_by_admin:
+            yield port, port.network_id, Access.SHARED
     for floating_ip in rows.floating_ips.values():
         yield floating_ip, floating_ip.floating_network_id, Access.EXTERNAL
     for router in rows.routers.values():

@@ -6,13 +6,14 @@ from conductor.context import Context
 from conductor.networking.common import Fields
 from conductor.policy import MANAGER, MEMBER, define
 from hostler.ledger import servers
-from hostler.ledger.networking import resources
+from hostler.ledger.networking import networks, resources
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, Invalid, NotFound, bad_field
+from hostler.model.errors import Conflict, Invalid, NotFound, OverQuota, bad_field
 from hostler.model.networking.addresses import parse_address, parse_prefix
 from hostler.model.networking.dhcp import ovn_options
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import AddressPair, DhcpOption, Port
+from hostler.model.quotas import UNLIMITED
 
 # These rules are checked for the owner of the network, and not of the port. So a project on a
 # shared network cannot pass for another, nor for a router.
@@ -68,6 +69,21 @@ def dhcp_options(
     for version in (4, 6):
         ovn_options(options, version)
     return options
+
+
+def require_room_on(
+    context: Context, db: Reader, network: Network, project_id: str, count: int
+) -> None:
+    """Servers' ports are left out, since their own quota and the hosts bound those."""
+    most = context.conf.networking.max_unattached_ports
+    if most == UNLIMITED or context.may(context.rule, network.project_id):
+        return
+    if (used := networks.count_unattached(db, network.id, project_id)) + count > most:
+        raise OverQuota(
+            f"A project may have {most} ports with no server on the network {network.label}: "
+            f"{count} requested, and {used} already there. This is [networking] "
+            "max_unattached_ports."
+        )
 
 
 def require_groups(db: Reader, project_id: str, group_ids: Collection[str]) -> None:

@@ -1,8 +1,10 @@
 """Ports."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from operator import itemgetter
 from random import SystemRandom
 from typing import Any
 
@@ -23,9 +25,10 @@ from hostler.model.networking.addresses import parse_address
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import FLOATING_IP, FixedIp, Port
 
-MOST_FIXED_IPS_AT_ONCE = 1000  # that a bulk create names
+MOST_FIXED_IPS_AT_ONCE, MOST_PAIRS_AT_ONCE = 1000, 4000  # that a bulk create names
 MOST_SUBSTRINGS = 10  # in a search, which tries each on every port
 
+_PLACE = itemgetter("network_id", "project_id")
 # What a port's device relies on.
 _OF_ANY_DEVICE = ("mac_address", "device_id", "device_owner", "host")
 _OF_A_ROUTER = (
@@ -38,29 +41,42 @@ _OF_A_ROUTER = (
 
 
 def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Port]:
-    if sum(len(fields.get("fixed_ips", ())) for fields in wanted) > MOST_FIXED_IPS_AT_ONCE:
-        raise bad_field("ports", f"a list with at most {MOST_FIXED_IPS_AT_ONCE} fixed_ips in all")
-
-    @cache
-    def usable(network_id: str, project_id: str) -> Network:
-        network = common.find(context, tx, NETWORKS, network_id)
-        if not networks.usable_by(tx, project_id, [network]):
+    _check_size(wanted)
+    found: dict[tuple[str, str], tuple[Network, bool]] = {}
+    for (id_, project_id), count in Counter(map(_PLACE, wanted)).items():
+        network = common.find(context, tx, NETWORKS, id_)
+        if not (is_usable := bool(networks.usable_by(tx, project_id, [network]))):
             context.require(context.rule, network.project_id)
-        return network
+        port_checks.require_room_on(context, tx, network, project_id, count)
+        found[id_, project_id] = network, is_usable
 
     default_group = cache(lambda project_id: default_group_id(tx, project_id))
     allocator, made = PortAllocator(tx, SystemRandom()), []
     for fields in wanted:
-        network = usable(fields.pop("network_id"), fields["project_id"])
+        network, is_usable = found[_PLACE(fields)]
         offer = allocator.offer(_request(context, network, fields))
         plain = allocator.take(offer, id=fields["id"], project_id=fields["project_id"])
-        port = replace(plain, **_parsed(plain, fields))
+        port = replace(plain, placed_by_admin=not is_usable, **_parsed(plain, fields))
         port_checks.check(context, tx, network, plain, port)
         if port.port_security_enabled and "security_group_ids" not in fields:
             port = replace(port, security_group_ids=(default_group(port.project_id),))
         made.append(port)
     allocator.store(made)
     return made
+
+
+def _check_size(wanted: list[Fields]) -> None:
+    """Each address is a row, and so is each address pair in each of its port's groups."""
+    if sum(len(fields.get("fixed_ips", ())) for fields in wanted) > MOST_FIXED_IPS_AT_ONCE:
+        raise bad_field("ports", f"a list with at most {MOST_FIXED_IPS_AT_ONCE} fixed_ips in all")
+    pairs = sum(
+        len(each.get("allowed_address_pairs") or ())
+        * max(len(each.get("security_group_ids") or ()), 1)
+        for each in wanted
+    )
+    if pairs > MOST_PAIRS_AT_ONCE:
+        most = f"{MOST_PAIRS_AT_ONCE} allowed_address_pairs, counting each once for each group"
+        raise bad_field("ports", f"a list with at most {most}")
 
 
 def _request(context: Context, network: Network, fields: Fields) -> PortRequest:
@@ -71,6 +87,8 @@ def _request(context: Context, network: Network, fields: Fields) -> PortRequest:
     wanted = ip_requests(fields.pop("fixed_ips")) if "fixed_ips" in fields else None
     if any(each.ip_address for each in wanted or ()):
         context.require("create_port:fixed_ips:ip_address", network.project_id)
+    elif wanted and len(set(wanted)) < len(wanted):  # several addresses of one subnet
+        context.require("update_port:fixed_ips", network.project_id)
     return PortRequest(network, wanted, mac, outside_pools=True)
 
 

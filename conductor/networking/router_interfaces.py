@@ -13,7 +13,7 @@ from conductor.networking.quotas import require_room
 from conductor.networking.router_ports import RouterPorts, subnet_ids
 from conductor.networking.routers import ROUTERS
 from conductor.networking.subnets import SUBNETS
-from hostler.ledger.networking import ports, resources
+from hostler.ledger.networking import networks, ports, resources
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.networking.networks import Access, Network
@@ -49,7 +49,12 @@ def join(context: Context, tx: Transaction, router: Router, subnet: Subnet) -> I
         ports.save(tx, stored, port, network)
     else:
         require_room(tx, context.conf, router.project_id, Port.kind, 1)
-        port = allocator.create(request, project_id=router.project_id, **_as_interface(router))
+        port = allocator.create(
+            request,
+            project_id=router.project_id,
+            placed_by_admin=not networks.usable_by(tx, router.project_id, [network]),
+            **_as_interface(router),
+        )
     common.revise(tx, resources.routers, router)
     return Interface(port, [subnet.id])
 

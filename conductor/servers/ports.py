@@ -70,6 +70,7 @@ class ServerPorts:
                     if network.port_security_enabled
                     else (),
                     delete_with_server=True,
+                    placed_by_admin=wanted.by_admin,
                     **device,
                 )
                 subnets = self._allocator.subnets

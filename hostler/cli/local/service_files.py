@@ -57,6 +57,7 @@ class ServiceFiles:
             **self._controller(),
             **({"network.default": {}} if declare_default else {}),
             "api": {"port": self._settings.port},
+            "networking": {"max_unattached_ports": UNLIMITED},
             "network_quota": {option.dest: UNLIMITED for option in networking.QUOTA},
             "images": {"store_path": self._state.data / "images"},
             **{PREFIX + cell: {"transport_url": url} for cell, url in self._cells.items()},

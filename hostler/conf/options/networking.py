@@ -19,6 +19,13 @@ NETWORKING = [
         default=1500,
         help="The default and the largest MTU of a flat or VLAN network.",
     ),
+    Opt(
+        "max_unattached_ports",
+        types.integer(-1),
+        default=50,
+        help="The most ports with no server that a project may make on one network which is not "
+        "its own, so that they cannot use up its addresses; -1 for no limit.",
+    ),
 ]
 
 QUOTA = [

@@ -21,6 +21,11 @@ from hostler.model.networking.networks import Access, Network
 _GRANTS = sa.select(*rbac_policies.c["network_id", "action", "target_project_id"]).where(
     among(rbac_policies.c.network_id)
 )
+_UNATTACHED = sa.select(sa.func.count()).where(
+    ports.c.server_id.is_(None),
+    ports.c.network_id == sa.bindparam("network"),
+    ports.c.project_id == sa.bindparam("project"),
+)
 _SUBNET_IDS = (
     sa.select(subnets.c.network_id, subnets.c.id)
     .where(among(subnets.c.network_id))
@@ -91,6 +96,11 @@ def users(db: Reader, network_id: str, access: Access) -> set[str]:
 
 def has_ports(db: Reader, network_id: str) -> bool:
     return db.exists(ports, network_id=network_id)
+
+
+def count_unattached(db: Reader, network_id: str, project_id: str) -> int:
+    """The project's ports on the network that no server has."""
+    return db.scalar(_UNATTACHED, network=network_id, project=project_id) or 0
 
 
 def subnet_ids(db: Reader, network_ids: Collection[str]) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from ipaddress import ip_address
+from operator import attrgetter
 
 import sqlalchemy as sa
 
@@ -14,6 +15,7 @@ from hostler.model.networking.addresses import number_of
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import Port
 
+_SECURITY = attrgetter("security_group_ids", "allowed_address_pairs")
 _FREE_ADDRESSES = fixed_ips.delete().where(among(fixed_ips.c.port_id))
 _DROP_PAIRS = group_address_pairs.delete().where(among(group_address_pairs.c.port_id))
 _LEAVE_GROUP = port_security_groups.delete().filter_by(
@@ -34,15 +36,22 @@ def save(tx: Transaction, stored: Port, changed: Port, network: Network) -> None
 def save_many(
     tx: Transaction, stored: Collection[Port], changed: Collection[Port], network: Network
 ) -> None:
+    """The two are in the same order."""
     resources.ports.save(tx, changed)
-    _let_go(tx, stored)
-    index(tx, changed, {network.id: network})
+    _free_addresses(tx, stored)
+    _hold_addresses(tx, changed, {network.id: network})
+    regrouped = [
+        (a, b) for a, b in zip(stored, changed, strict=True) if _SECURITY(a) != _SECURITY(b)
+    ]
+    _leave_groups(tx, [before for before, _ in regrouped])
+    _join_groups(tx, [after for _, after in regrouped])
 
 
 def delete(tx: Transaction, stored: Collection[Port]) -> None:
     """With all that hangs on them. Projects keep the floating IPs that pointed at them."""
     resources.ports.delete(tx, stored)
-    _let_go(tx, stored)
+    _free_addresses(tx, stored)
+    _leave_groups(tx, stored)
     freed = [
         floating_ip.revised(tx.now, port_id=None, fixed_ip_address=None, router_id=None)
         for floating_ip in resources.floating_ips.having(tx, "port_id", [p.id for p in stored])
@@ -72,6 +81,13 @@ def unindex(tx: Transaction, port_id: str) -> None:
 
 def index(tx: Transaction, some: Collection[Port], networks: Mapping[str, Network]) -> None:
     """Add the rows of their addresses and their groups."""
+    _hold_addresses(tx, some, networks)
+    _join_groups(tx, some)
+
+
+def _hold_addresses(
+    tx: Transaction, some: Collection[Port], networks: Mapping[str, Network]
+) -> None:
     addresses = [
         {
             "scope": scope_of(networks[port.network_id]),
@@ -82,6 +98,10 @@ def index(tx: Transaction, some: Collection[Port], networks: Mapping[str, Networ
         for port in some
         for fixed in port.fixed_ips
     ]
+    bulk.insert(tx, fixed_ips, addresses)
+
+
+def _join_groups(tx: Transaction, some: Collection[Port]) -> None:
     memberships = [
         {"security_group_id": group_id, "port_id": port.id}
         for port in some
@@ -94,12 +114,14 @@ def index(tx: Transaction, some: Collection[Port], networks: Mapping[str, Networ
         for group_id in port.security_group_ids
     ]
     bulk.insert(tx, group_address_pairs, pairs)
-    bulk.insert(tx, fixed_ips, addresses)
     bulk.insert(tx, port_security_groups, memberships)
 
 
-def _let_go(tx: Transaction, some: Collection[Port]) -> None:
+def _free_addresses(tx: Transaction, some: Collection[Port]) -> None:
     execute_for(tx, _FREE_ADDRESSES, [port.id for port in some if port.fixed_ips])
+
+
+def _leave_groups(tx: Transaction, some: Collection[Port]) -> None:
     execute_for(tx, _DROP_PAIRS, [port.id for port in some if port.allowed_address_pairs])
     tx.execute_many(
         _LEAVE_GROUP,

@@ -41,7 +41,8 @@ subnet_pools = new_table("subnet_pools", *_columns(SubnetPool, default_quota=sa.
 ports = new_table(
     "ports",
     *_columns(Port, device_owner=Name, device_id=Name, host=Name),
-    *indexes("device_id", "server_id", "name"),
+    *indexes("device_id", "name"),
+    sa.Index(None, "server_id", "network_id", "project_id"),
     sa.Index(None, "network_id", "id"),
     sa.Index(None, "project_id", "network_id", "id"),  # for a few ports on a large shared network
     sa.UniqueConstraint("mac_address", "network_id"),

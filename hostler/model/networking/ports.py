@@ -49,6 +49,7 @@ class Port(Resource, frozen=True, kw_only=True):
     delete_with_server: bool = False  # it was made for its server, and not given to it
     host: str | None = None  # to which an admin has bound a port that no server has
     predates_anti_spoofing: bool = False  # so its guest may rely on addresses of its own
+    placed_by_admin: bool = False  # so its project may have no access to its network
 
 
 class Binding(Struct, frozen=True):

@@ -100,13 +100,14 @@ def _create_tables() -> None:
         _required("delete_with_server", sa.Boolean()),
         sa.Column("host", _NAME),
         _required("predates_anti_spoofing", sa.Boolean()),
+        _required("placed_by_admin", sa.Boolean()),
         sa.UniqueConstraint("mac_address", "network_id", name="uq_ports_mac_address_network_id"),
     )
     _index("ports", "device_id")
     _index("ports", "name")
     _index("ports", "network_id", "id")
     _index("ports", "project_id", "network_id", "id")
-    _index("ports", "server_id")
+    _index("ports", "server_id", "network_id", "project_id")
     _create_table(
         "fixed_ips",
         _key("scope", _ID),
@@ -283,7 +284,7 @@ def _port(server: Any, nic: dict[str, Any], fixed_ips: list[dict[str, str]]) -> 
         **dict.fromkeys(("admin_state_up", "delete_with_server", "predates_anti_spoofing"), True),
         **dict.fromkeys(("device_id", "server_id"), server.id),
         "device_owner": "compute:nova",
-        "port_security_enabled": False,
+        **dict.fromkeys(("port_security_enabled", "placed_by_admin"), False),
     }
 
 

@@ -20,6 +20,7 @@ from tests.unit.conductor.api.network.addressing import (
     refusal,
     show,
 )
+from tests.unit.conductor.api.network.routing import attach, new_router
 
 MAC = "fa:16:3e:00:00:01"
 PAIRS = [{"ip_address": "10.0.0.99"}]
@@ -245,3 +246,11 @@ def test_a_port_on_a_declared_network_has_no_port_security(make_api):
     ]:
         reply = add_port(api.admin, lan, **{name: value})
         assert reply.status == 400 and words in reply.message
+
+
+def test_what_an_admin_puts_on_a_network_for_another_project_is_no_violation(api):
+    network = new_network(api.stranger, "10.0.0.0/24")
+    new_port(api.admin, network, project_id=api.member.project_id)
+    router = new_router(api.member)
+    assert attach(api.admin, router, subnet_id=network["subnets"][0]["id"]).status == 200
+    assert api.admin.get("/hostler/audit").json["violations"] == []
