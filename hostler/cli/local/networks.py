@@ -1,4 +1,4 @@
-"""The networks of a local cloud: `default`, `public`, and a router between them."""
+"""The networks of a local cloud: `default`, `public`, a router between them, and a subnet pool."""
 
 from ipaddress import ip_network
 
@@ -12,11 +12,11 @@ from hostler.model.networking.declared import id_within
 from hostler.model.networking.networks import Network, NetworkType
 from hostler.model.networking.ports import ROUTER_GATEWAY, ROUTER_INTERFACE, FixedIp, Port
 from hostler.model.networking.routers import Router
-from hostler.model.networking.subnets import AllocationPool, Subnet
+from hostler.model.networking.subnets import AllocationPool, Subnet, SubnetPool
 
 DEFAULT_ID = default_id("default")
 PUBLIC_ID, ROUTER_ID = (id_within(DEFAULT_ID, name) for name in ("public", "router"))
-_DEFAULT_CIDR, _PUBLIC_CIDR = "10.240.0.0/12", "172.24.0.0/16"
+_DEFAULT_CIDR, _PUBLIC_CIDR, _POOL_CIDR = "10.240.0.0/12", "172.24.0.0/16", "10.224.0.0/12"
 _MTU = 1442
 
 
@@ -42,6 +42,7 @@ def seed(tx: Transaction, conf: ConfigOpts) -> None:
                 **of_the_operator(tx.now, ROUTER_ID), name="default", gateway_port_id=gateway.id
             )
             resources.routers.add(tx, [router])
+        _add_default_pool(tx)
     if public.name in names:
         resources.networks.save(tx, [public.revised(tx.now, name="external")])
     if "default" not in names and resources.networks.get(tx, DEFAULT_ID) is None:
@@ -73,6 +74,24 @@ def _add_network(tx: Transaction, id_: str, name: str, cidr: str, external: bool
     resources.networks.add(tx, [network])
     resources.subnets.add(tx, [subnet])
     return network
+
+
+def _add_default_pool(tx: Transaction) -> None:
+    id_, pools = id_within(DEFAULT_ID, _POOL_CIDR), resources.subnet_pools
+    if pools.get(tx, id_) or pools.records.get(tx, is_default=True, ip_version=4):
+        return
+    pool = SubnetPool(
+        **of_the_operator(tx, id_),
+        name="default-v4",
+        ip_version=4,
+        prefixes=(_POOL_CIDR,),
+        min_prefixlen=16,
+        default_prefixlen=24,
+        max_prefixlen=32,
+        shared=True,
+        is_default=True,
+    )
+    pools.add(tx, [pool])
 
 
 def _add_router_port(tx: Transaction, network: Network, cidr: str, number: int, owner: str) -> Port:
