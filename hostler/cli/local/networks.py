@@ -81,7 +81,7 @@ def _add_default_pool(tx: Transaction) -> None:
     if pools.get(tx, id_) or pools.records.get(tx, is_default=True, ip_version=4):
         return
     pool = SubnetPool(
-        **of_the_operator(tx, id_),
+        **of_the_operator(tx.now, id_),
         name="default-v4",
         ip_version=4,
         prefixes=(_POOL_CIDR,),
