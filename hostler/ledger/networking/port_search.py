@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from hostler.ledger.networking import bindings
 from hostler.ledger.networking.ports import key_of
-from hostler.ledger.records import unindexed
 from hostler.ledger.schema.networking import (
     fixed_ips,
     networks,
@@ -38,7 +37,8 @@ def in_groups(db: Reader, group_ids: Collection[str]) -> Condition:
     port_ids = sa.select(members.port_id).where(members.security_group_id.in_(group_ids))
     if db.scalar(port_ids.offset(_MOST_READ_FIRST).limit(1)) is None:
         return ports.c.id.in_(port_ids)
-    return unindexed(port_ids.where(members.port_id == ports.c.id).exists())
+    # With EXISTS, PostgreSQL may expect few rows, and read them all to sort them.
+    return port_ids.where(members.port_id == ports.c.id).limit(1).scalar_subquery().is_not(None)
 
 
 def with_status(statuses: Collection[str]) -> Condition:
