@@ -42,7 +42,7 @@ def addresses(client, path):
     return {name: [each["addr"] for each in some] for name, some in found.items()}
 
 
-def test_default_has_addresses_and_floating_ips_unless_it_is_on_a_bridge(tmp_path):
+def test_servers_keep_their_addresses_while_default_is_on_a_bridge(tmp_path):
     with up(tmp_path, hosts=1) as admin:
         seeded = networks(admin)
         assert (seeded.keys(), seeded["default"]["id"]) == ({"default", "public"}, DEFAULT)
@@ -52,27 +52,29 @@ def test_default_has_addresses_and_floating_ips_unless_it_is_on_a_bridge(tmp_pat
         networking(admin, "POST", "/floatingips", {"floatingip": wanted})
         assert addresses(admin, server) == {"default": ["10.240.0.2", "172.24.0.3"]}
 
-    with up(
-        tmp_path, "[network.default]\ncidr = 192.0.2.0/24\n[network.public]\nprojects = demo"
-    ) as admin:
+    bridges = "[network.default]\ncidr = 10.240.0.0/12\n[network.public]\nprojects = demo"
+    with up(tmp_path, bridges) as admin:
         types = {name: each["provider:network_type"] for name, each in networks(admin).items()}
-        assert types == {"default": "bridge", "public": "bridge", "external": "geneve"}
-        assert addresses(admin, server) == {"default": []}
+        assert types == {
+            **dict.fromkeys(("default", "public"), "bridge"),
+            **dict.fromkeys(("default-geneve", "external"), "geneve"),
+        }
+        assert addresses(admin, server) == {"default-geneve": ["10.240.0.2", "172.24.0.3"]}
         second = boot(admin)
-        assert addresses(admin, second) == {"default": ["192.0.2.1"]}
+        assert addresses(admin, second) == {"default": ["10.240.0.1"]}
         admin.compute("DELETE", second)
         until(lambda: len(admin.compute("GET", "/servers")["servers"]) == 1, "the delete")
+        bare = {"port": {"network_id": DEFAULT, "fixed_ips": []}}
+        on_the_bridge = networking(admin, "POST", "/ports", bare)["port"]
 
     with up(tmp_path) as admin:
         assert networks(admin)["default"]["provider:network_type"] == "bridge"
-        admin.compute("DELETE", server)
-        until(lambda: not admin.compute("GET", "/servers")["servers"], "the delete")
+        networking(admin, "DELETE", f"/ports/{on_the_bridge['id']}")
 
     with up(tmp_path, conductors=2) as admin:
         assert networks(admin).keys() == {"default", "external"}
-        server = boot(admin)
-        (floating,) = networking(admin, "GET", "/floatingips")["floatingips"]
-        (port,) = networking(admin, "GET", "/ports?device_owner=compute:nova")["ports"]
-        wanted = {"floatingip": {"port_id": port["id"]}}
-        networking(admin, "PUT", f"/floatingips/{floating['id']}", wanted)
         assert addresses(admin, server) == {"default": ["10.240.0.2", "172.24.0.3"]}
+        (kept,) = networking(admin, "GET", "/ports?device_owner=compute:nova")["ports"]
+        same = ("id", "network_id", "fixed_ips", "security_groups", "port_security_enabled")
+        assert [kept[name] for name in same] == [port[name] for name in same]
+        assert addresses(admin, boot(admin)) == {"default": ["10.240.0.3"]}
