@@ -2,12 +2,12 @@
 
 from conductor.identity.roles import fixed_id
 from tests.support.api import Client
+from tests.support.processes.fork_server import CHEAP_HASH_COST
 from tests.support.virtual.services import build_api
 
 V3 = "/identity/v3"
 TOKENS = f"{V3}/auth/tokens"
-# scrypt's real cost is a tenth of a second for each password.
-CHEAP_HASHES = ("hostler.auth.passwords._COST", (16, 1, 1))
+CHEAP_HASHES = ("hostler.auth.passwords._COST", CHEAP_HASH_COST)
 
 
 def another_conductor(api):

@@ -2,7 +2,8 @@
 
 Imports are most of what a service's start costs. Each fork is a real process, with the session,
 folder, environment and descriptors that the supervisor would give it, and runs the service's own
-`__main__`. A cloud that `hostler up` starts in another process runs the real commands.
+`__main__`, but with cheap password hashes. A cloud that `hostler up` starts in another process runs
+the real commands.
 """
 
 import _socket  # never made green
@@ -39,6 +40,8 @@ _IMPORTED_LATE = (
     "sqlalchemy.dialects.postgresql",
     "sqlalchemy.dialects.sqlite",
 )
+# scrypt's real cost is a tenth of a second for each password.
+CHEAP_HASH_COST = (16, 1, 1)
 _LISTENER_FD = 3
 _MAX_REQUEST = 2**18
 
@@ -152,6 +155,7 @@ def _preload():
     for group in ("hostler.filters", "hostler.weighers"):
         for point in entry_points(group=group):
             point.load()
+    importlib.import_module("hostler.auth.passwords")._COST = CHEAP_HASH_COST
     gc.freeze()  # or each fork's first collection would copy every page
 
 
