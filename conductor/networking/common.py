@@ -7,7 +7,7 @@ What is left is the resource's own work, which its `Kind` names.
 import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
@@ -21,6 +21,7 @@ from hostler.model.errors import Invalid, NotFound, PreconditionFailed
 from hostler.model.ids import time_ordered_id
 
 MOST_TAGS = 50
+_FEW = 5  # resources in one create
 
 Fields = dict[str, Any]  # by the names of a resource's fields, and of whatever else was given
 Shown = tuple[R, Mapping[str, Any]]  # a resource, with its details
@@ -120,7 +121,7 @@ def get(context: Context, kind: Kind[R], id_: str) -> R:
 def create(context: Context, kind: Kind[R], wanted: Sequence[Fields]) -> Sequence[R]:
     """All of them or none. Each has a `project_id`."""
     counts = Counter(each["project_id"] for each in wanted)
-    with transaction(context) as tx:
+    with _turn_for(context, len(wanted)), transaction(context) as tx:
         room = Room(tx, context.conf, counts)
         for project_id, count in counts.items():
             context.require(context.rule, project_id)
@@ -131,6 +132,13 @@ def create(context: Context, kind: Kind[R], wanted: Sequence[Fields]) -> Sequenc
         return kind.create(
             context, tx, [new | each for new, each in zip(stamps, wanted, strict=True)]
         )
+
+
+def _turn_for(context: Context, count: int) -> AbstractContextManager[object]:
+    """So that others wait behind one bulk create for the write lock, and not behind a queue."""
+    if count <= _FEW:
+        return nullcontext()
+    return context.backend.large_creates.take(context.caller.project_id)
 
 
 def update(

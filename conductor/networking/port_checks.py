@@ -1,6 +1,6 @@
 """What a caller may ask of a port, apart from its addresses."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from conductor.context import Context
 from conductor.networking.common import Fields
@@ -86,9 +86,10 @@ def require_room_on(
         )
 
 
-def require_groups(db: Reader, project_id: str, group_ids: Collection[str]) -> None:
-    found = resources.security_groups.get_many(db, group_ids)
-    for id_ in group_ids:
+def require_groups(db: Reader, some: Iterable[Port]) -> None:
+    named = dict.fromkeys((id_, p.project_id) for p in some for id_ in p.security_group_ids)
+    found = resources.security_groups.get_many(db, {id_ for id_, _ in named})
+    for id_, project_id in named:
         if id_ not in found or found[id_].project_id != project_id:
             raise NotFound(f"Security group {id_} could not be found in the port's project.").named(
                 "SecurityGroupNotFound"
@@ -109,7 +110,6 @@ def check(context: Context, db: Reader, network: Network, before: Port, after: P
     for name in filter(privileged.get, privileged):
         context.require(f"{verb}_port:{name}", network.project_id)
     _check_security(before, after)
-    require_groups(db, after.project_id, {*after.security_group_ids} - {*before.security_group_ids})
     if is_managed(after) and not is_managed(before):
         raise bad_field("device_owner", f"other than {after.device_owner}, which Hostler sets")
     if after.device_id not in ("", before.device_id):

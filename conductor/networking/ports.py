@@ -61,6 +61,7 @@ def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Por
         if port.port_security_enabled and "security_group_ids" not in fields:
             port = replace(port, security_group_ids=(default_group(port.project_id),))
         made.append(port)
+    port_checks.require_groups(tx, made)
     allocator.store(made)
     return made
 
@@ -128,6 +129,8 @@ def _update(context: Context, tx: Transaction, stored: Port, changes: Fields) ->
         port = replace(port, fixed_ips=_readdress(context, tx, network, stored, port, wanted))
     _check_device_allows(tx, network, stored, port)
     port_checks.check(context, tx, network, stored, port)
+    if port.security_group_ids != stored.security_group_ids:
+        port_checks.require_groups(tx, [port])
     ports.save(tx, stored, port, network)
     bindings.refresh_nics(tx, [port])
     return port

@@ -14,7 +14,12 @@ from hostler.ledger.networking import resources
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, bad_field
 from hostler.model.networking import protocols
-from hostler.model.networking.security_groups import Direction, Ethertype, SecurityGroupRule
+from hostler.model.networking.security_groups import (
+    Direction,
+    Ethertype,
+    SecurityGroup,
+    SecurityGroupRule,
+)
 
 MOST_RULES = 1000  # of one group, whatever the quota
 _NUMBERS = protocols.PROTOCOLS | {str(number): number for number in range(256)}
@@ -29,7 +34,9 @@ def details_of(rule: SecurityGroupRule) -> Fields:
 
 
 def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[SecurityGroupRule]:
-    new = [_rule(context, tx, fields) for fields in wanted]
+    named = dict.fromkeys(fields["security_group_id"] for fields in wanted)
+    groups = {id_: common.authorized(context, tx, SECURITY_GROUPS, id_) for id_ in named}
+    new = [_rule(context, tx, groups[fields["security_group_id"]], fields) for fields in wanted]
     # A rule is of its group's project, which an admin need not have named.
     for project_id, count in Counter(rule.project_id for rule in new).items():
         require_room(tx, context.conf, project_id, SecurityGroupRule.kind, count)
@@ -45,8 +52,7 @@ def _delete(context: Context, tx: Transaction, stored: SecurityGroupRule) -> Non
     note_changed_rules(tx, [stored.security_group_id])
 
 
-def _rule(context: Context, db: Reader, fields: Fields) -> SecurityGroupRule:
-    group = common.authorized(context, db, SECURITY_GROUPS, fields["security_group_id"])
+def _rule(context: Context, db: Reader, group: SecurityGroup, fields: Fields) -> SecurityGroupRule:
     if fields["project_id"] not in (group.project_id, context.caller.project_id):
         raise bad_field("project_id", "that of the rule's security group")
     ethertype = Ethertype(f"IPv{fields.get('ethertype', Ethertype.IPV4)[-1]}")  # in any case

@@ -1,6 +1,7 @@
 """Subnets."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import Any
 
@@ -25,6 +26,8 @@ from hostler.model.networking.subnets import AllocationPool, Ipv6Mode, Subnet, p
 
 MOST_SUBNETS, MOST_AUTOCONFIGURED = 100, 4  # of one network
 MOST_PORTS_CHANGED = 1000  # by one request, as SLAAC subnets come or go
+
+_prefix_of = lru_cache(2 * MOST_SUBNETS)(ip_network)  # a bulk create compares each pair
 
 
 def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Subnet]:
@@ -136,7 +139,7 @@ def _parsed(fields: Fields) -> Fields:
 def _check_neighbours(db: Reader, subnet: Subnet) -> None:
     others, cidr = resources.subnets.having(db, "network_id", [subnet.network_id]), subnet.cidr
     for other in others:
-        if ip_network(other.cidr).overlaps(ip_network(cidr)):
+        if _prefix_of(other.cidr).overlaps(_prefix_of(cidr)):
             raise Invalid(
                 f"cidr: {cidr} overlaps with another subnet of the network, {other.cidr}."
             )

@@ -1,8 +1,14 @@
 """What one project's requests may cost another."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import sqlalchemy as sa
 
+from conductor.networking import common
+from hostler.runtime.fair_semaphore import FairSemaphore
+from tests.support.waiting import until
 from tests.unit.conductor.api.network.addressing import (
     SLAAC,
     V2,
@@ -71,3 +77,30 @@ def test_a_slaac_subnet_writes_none_of_its_ports_groups_and_pairs(api, heavy):
         sa.event.remove(sa.Engine, "before_cursor_execute", note)
     assert any("fixed_ips" in each for each in statements)
     assert not [s for s in statements if "group_address_pairs" in s or "port_security_groups" in s]
+
+
+def test_bulk_creates_go_one_at_a_time_and_a_single_one_passes_them(api, monkeypatch):
+    network, release, begun, waiting = new_network(api.member), threading.Event(), [], []
+    transaction, take = common.transaction, FairSemaphore.take
+
+    def held_up(context):
+        if "ports" in context.body:
+            begun.append(context)
+            assert release.wait(30)
+        return transaction(context)
+
+    def noted(shares, owner, cost=1):
+        waiting.append(lambda: shares.waiting(owner))
+        return take(shares, owner, cost)
+
+    monkeypatch.setattr(common, "transaction", held_up)
+    monkeypatch.setattr(FairSemaphore, "take", noted)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            bulks = [pool.submit(add_ports, api.member, network, 6) for _ in range(2)]
+            until(lambda: len(begun) + any(each() for each in waiting[:]) == 2, "both to arrive")
+            new_port(api.member, network)
+            assert len(begun) == 1
+        finally:
+            release.set()
+    assert [each.result().status for each in bulks] == [201, 201]
