@@ -18,7 +18,6 @@ from hostler.auth.credential_secrets import ProvenSecrets
 from hostler.auth.keys import Keyring
 from hostler.auth.throttle import LoginThrottle
 from hostler.auth.tokens import TokenProvider
-from hostler.conf.networks import declared_networks
 from hostler.ledger.engine import sqlite_space
 from hostler.ledger.engine.sqlite_space import LongReads
 from hostler.ledger.ledger import Ledger
@@ -51,7 +50,6 @@ class Backend:
     ) -> None:
         self.conf, self._ledger, self.manager, self.policy = conf, ledger, manager, policy
         self.uses_keystone: bool = conf.api.auth_strategy == "keystone"
-        self.networks = {network.id: network for network in declared_networks(conf)}
         self.tokens = TokenProvider(Keyring(conf.identity.key_repository), ledger)
         self.throttle, self.long_reads = LoginThrottle(ledger), LongReads(ledger)
         # Passwords are checked one at a time. This keeps one user from filling that queue.

@@ -1,6 +1,5 @@
 """The security group that every project has, and the rules with which any group begins."""
 
-from collections.abc import Collection
 from uuid import UUID, uuid5
 
 from hostler.ledger.networking import resources
@@ -22,26 +21,20 @@ def default_id_for(project_id: str) -> str:
 
 
 def default_group_id(tx: Transaction, project_id: str) -> str:
-    return default_group_ids(tx, [project_id])[project_id]
-
-
-def default_group_ids(tx: Transaction, project_ids: Collection[str]) -> dict[str, str]:
-    """By project. A project's default group is made when it is first needed, whatever its quota."""
-    ids = {project_id: default_id_for(project_id) for project_id in set(project_ids)}
-    stored = resources.security_groups.get_many(tx, ids.values())
-    for project_id, group_id in sorted(ids.items()):
-        if group_id not in stored:
-            group = SecurityGroup(
-                id=group_id,
-                project_id=project_id,
-                name=DEFAULT_GROUP,
-                description="Default security group",
-                created_at=tx.now,
-                updated_at=tx.now,
-            )
-            resources.security_groups.add(tx, [group])
-            resources.security_group_rules.add(tx, first_rules(group))
-    return ids
+    """The group is made when it is first needed, whatever the project's quota."""
+    id_ = default_id_for(project_id)
+    if resources.security_groups.get(tx, id_) is None:
+        group = SecurityGroup(
+            id=id_,
+            project_id=project_id,
+            name=DEFAULT_GROUP,
+            description="Default security group",
+            created_at=tx.now,
+            updated_at=tx.now,
+        )
+        resources.security_groups.add(tx, [group])
+        resources.security_group_rules.add(tx, first_rules(group))
+    return id_
 
 
 def first_rules(group: SecurityGroup) -> list[SecurityGroupRule]:

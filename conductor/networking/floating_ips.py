@@ -107,7 +107,7 @@ def _require_sole(db: Reader, floating: FloatingIp, port: Port, fixed: FixedIp) 
 
 def _router_for(db: Reader, floating: FloatingIp, fixed: FixedIp) -> str:
     """The subnet's gateway if that leads to the external network, or else one of the project's."""
-    subnet = resources.subnets.get_many(db, [fixed.subnet_id])[fixed.subnet_id]
+    subnet = resources.subnets.get_existing(db, fixed.subnet_id)
 
     def leads_out(router_id: str) -> bool:
         its_ports = routers.ports_of(db, [router_id])

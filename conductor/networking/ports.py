@@ -122,7 +122,7 @@ def _parsed(port: Port, changes: Fields) -> Fields:
 
 
 def _update(context: Context, tx: Transaction, stored: Port, changes: Fields) -> Port:
-    network = _network_of(tx, stored)
+    network = resources.networks.get_existing(tx, stored.network_id)
     wanted = ip_requests(changes.pop("fixed_ips")) if "fixed_ips" in changes else None
     port = stored.revised(tx.now, **_parsed(stored, changes))
     if wanted is not None or port.mac_address != stored.mac_address:
@@ -217,13 +217,11 @@ def _in_use(port: Port, consequence: str) -> Conflict:
     ).named("PortInUse" if port.server_id else "ServicePortInUse")
 
 
-def _network_of(db: Reader, port: Port) -> Network:
-    return resources.networks.get_many(db, [port.network_id])[port.network_id]
-
-
 def _network_owner(context: Context, db: Reader, port: Port) -> str | None:
     """Who may see and delete it, but not change it."""
-    return _network_of(db, port).project_id if context.rule == "delete_port" else None
+    if context.rule != "delete_port":
+        return None
+    return resources.networks.get_existing(db, port.network_id).project_id
 
 
 def _details(context: Context, db: Reader, some: Sequence[Port]) -> Mapping[str, Any]:

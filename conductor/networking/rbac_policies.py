@@ -38,7 +38,7 @@ def _update(context: Context, tx: Transaction, stored: RbacPolicy, changes: Fiel
 
 
 def _delete(context: Context, tx: Transaction, stored: RbacPolicy) -> None:
-    (network,) = resources.networks.get_many(tx, [stored.network_id]).values()
+    network = resources.networks.get_existing(tx, stored.network_id)
     refuse_if_declared(network)
     resources.rbac_policies.delete(tx, [stored])
     _withdraw(tx, network, stored)

@@ -91,7 +91,7 @@ def remove(context: Context, router_id: str, subnet_id: str, port_id: str) -> In
         left = [id_ for id_ in subnet_ids(port) if port_id or id_ == subnet_id]
         _require_no_floating_ip(tx, router, [attached.subnets[id_] for id_ in left])
         if kept := tuple(fixed for fixed in port.fixed_ips if fixed.subnet_id not in left):
-            network = _network(tx, port.network_id)
+            network = resources.networks.get_existing(tx, port.network_id)
             ports.save(tx, port, port.revised(tx.now, fixed_ips=kept), network)
         else:
             ports.delete(tx, [port])
@@ -118,7 +118,7 @@ def _as_interface(router: Router) -> common.Fields:
 def _joinable(
     context: Context, db: Reader, router: Router, attached: RouterPorts, subnets: list[Subnet]
 ) -> Network:
-    network = _network(db, subnets[0].network_id)
+    network = resources.networks.get_existing(db, subnets[0].network_id)
     if network.is_declared:
         raise Invalid(f"The network {network.name} is a bridge, which no router can join.")
     for subnet in subnets:
@@ -142,10 +142,6 @@ def _is_named(db: Reader, network: Network, router: Router) -> bool:
         db, network_id=network.id, action=Access.SHARED, target_project_id=router.project_id
     )
     return policy is not None
-
-
-def _network(db: Reader, network_id: str) -> Network:
-    return resources.networks.get_many(db, [network_id])[network_id]
 
 
 def _find(attached: RouterPorts, router: Router, subnet_id: str, port_id: str) -> Port:

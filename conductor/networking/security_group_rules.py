@@ -9,8 +9,9 @@ from conductor.networking import common
 from conductor.networking.common import Fields, Kind
 from conductor.networking.default_groups import default_id_for
 from conductor.networking.quotas import require_room
-from conductor.networking.security_groups import SECURITY_GROUPS, note_changed_rules
+from conductor.networking.security_groups import SECURITY_GROUPS
 from hostler.ledger.networking import resources
+from hostler.ledger.networking.security_groups import note_changed_rules
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, bad_field
 from hostler.model.networking import protocols

@@ -1,6 +1,6 @@
 """Security groups."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from conductor.context import Context, read, transaction
@@ -35,12 +35,6 @@ def with_default(context: Context, project_id: str, list_groups: Callable[[], T]
     return list_groups()
 
 
-def note_changed_rules(tx: Transaction, group_ids: Collection[str]) -> None:
-    """It reads and writes none of the groups' ports, however many they have."""
-    groups = resources.security_groups.get_many(tx, group_ids).values()
-    resources.security_groups.save(tx, [group.revised(tx.now) for group in groups])
-
-
 def _create(context: Context, tx: Transaction, fields: Fields) -> SecurityGroup:
     group = SecurityGroup(**fields)
     _refuse_default_name(group.name)
@@ -72,12 +66,7 @@ def _delete(context: Context, tx: Transaction, stored: SecurityGroup) -> None:
         raise Conflict("Only an admin may delete a default security group.").named(
             "SecurityGroupCannotRemoveDefault"
         )
-    rules = resources.security_group_rules
-    resources.security_groups.delete(tx, [stored])
-    rules.delete(tx, rules.having(tx, "security_group_id", [stored.id]))
-    naming_it = rules.having(tx, "remote_group_id", [stored.id])
-    rules.delete(tx, naming_it)
-    note_changed_rules(tx, {rule.security_group_id for rule in naming_it})
+    security_groups.delete(tx, stored)
 
 
 def _details(context: Context, db: Reader, some: Sequence[SecurityGroup]) -> Mapping[str, Fields]:

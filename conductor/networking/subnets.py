@@ -54,7 +54,7 @@ def _create(context: Context, tx: Transaction, wanted: list[Fields]) -> list[Sub
 
 
 def _update(context: Context, tx: Transaction, stored: Subnet, changes: Fields) -> Subnet:
-    refuse_if_declared(_network_of(tx, stored))
+    refuse_if_declared(resources.networks.get_existing(tx, stored.network_id))
     if changes.get("allocation_pools", ()) is None:
         del changes["allocation_pools"]
     subnet = stored.revised(tx.now, **_parsed(changes))
@@ -71,7 +71,7 @@ def _update(context: Context, tx: Transaction, stored: Subnet, changes: Fields) 
 
 def _delete(context: Context, tx: Transaction, stored: Subnet) -> None:
     """Addresses that follow from MACs go with it, since no port asked for them."""
-    network = _network_of(tx, stored)
+    network = resources.networks.get_existing(tx, stored.network_id)
     refuse_if_declared(network)
     most = MOST_PORTS_CHANGED if stored.is_autoconfigured else 0
     holders = subnets.holders(tx, stored, most + 1)
@@ -193,8 +193,8 @@ def _readdress(
     bindings.refresh_nics(tx, changed)
 
 
-def _network_of(db: Reader, subnet: Subnet) -> Network:
-    return resources.networks.get_many(db, [subnet.network_id])[subnet.network_id]
+def _network_owner(context: Context, db: Reader, subnet: Subnet) -> str:
+    return resources.networks.get_existing(db, subnet.network_id).project_id
 
 
 def _details(context: Context, db: Reader, some: Sequence[Subnet]) -> Mapping[str, Any]:
@@ -216,7 +216,7 @@ SUBNETS = Kind(
     delete=_delete,
     details=_details,
     shared=lambda context, db: subnets.on_open_networks(context.caller.project_id),
-    co_owner=lambda context, db, subnet: _network_of(db, subnet).project_id,
+    co_owner=_network_owner,
     conditions={
         "shared": lambda context, wanted: subnets.has_access(
             context.caller.project_id, Access.SHARED, wanted

@@ -1,7 +1,7 @@
 """Mending the rows of the Networking API where no guest has a say. No step lets more traffic in."""
 
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
-from hostler.ledger.networking import ports, projects, resources
+from hostler.ledger.networking import ports, projects, resources, security_groups
 from hostler.ledger.session import Transaction
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import FLOATING_IP, ROUTER_GATEWAY, Port
@@ -52,10 +52,10 @@ def drop_references(tx: Transaction, id_: str) -> list[RepairStep]:
     groups = resources.security_groups
     if rule := resources.security_group_rules.get(tx, id_):
         named = {rule.security_group_id, rule.remote_group_id or rule.security_group_id}
-        if (present := groups.get_many(tx, named)).keys() == named:
+        if groups.get_many(tx, named).keys() == named:
             return []
         resources.security_group_rules.delete(tx, [rule])
-        groups.save(tx, [group.revised(tx.now) for group in present.values()])
+        security_groups.note_changed_rules(tx, named)
         return RepairAction.DROP_REFERENCE.done(f"Deleted rule {id_}, whose group is gone.")
     if (policy := resources.rbac_policies.get(tx, id_)) and not resources.networks.get(
         tx, policy.network_id

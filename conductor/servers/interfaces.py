@@ -140,7 +140,7 @@ def _check(db: Reader, server: Server, row: actions.ActionRow, by_admin: bool) -
 
 
 def _check_reach(server: Server, host: Host | None, network: Network) -> None:
-    name, reached = network.name or network.id, host.inventory.networks if host else None
+    name, reached = network.label, host.inventory.networks if host else None
     if reached is not None and network.segment not in reached:
         raise Conflict(f"{_cannot_attach(server)}: its host does not reach the network {name}.")
     if server.lease_id and network.segment not in server.spec.networks:

@@ -111,7 +111,7 @@ class NetworkChecks:
         if project_id not in self._defaults:
             self._defaults[project_id] = server_ports.default_networks(self._db, project_id)
         if len(found := self._defaults[project_id]) > 1:
-            names = " and ".join(sorted(network.name or network.id for network in found))
+            names = " and ".join(sorted(network.label for network in found))
             raise SeveralNetworks(
                 f"networks: the project has several networks, such as {names}. Name one."
             )
@@ -126,7 +126,7 @@ class NetworkChecks:
         is_shared = network.shared or (usable and network.project_id != project_id)
         if not (is_shared or by_admin) and (network.external or not usable):
             raise Forbidden(
-                f"networks: {network.name or network.id} is an external network, which only "
+                f"networks: {network.label} is an external network, which only "
                 "admins may join. Give the server a floating IP on it."
             )
         return _unless_retired(network)
@@ -170,7 +170,7 @@ def _require_a_use_for(group_ids: Collection[str], nics: Sequence[Joining]) -> N
     for network in new:
         if not network.port_security_enabled:
             raise Invalid(
-                f"security_groups: the network {network.name or network.id} has no port security, "
+                f"security_groups: the network {network.label} has no port security, "
                 "so no security group can be applied."
             )
     given = {id_ for nic in nics if nic.port for id_ in nic.port.security_group_ids}

@@ -100,7 +100,7 @@ class ServerPorts:
     def _request(self, wanted: WantedPorts, nic: Joining) -> PortRequest:
         network, subnets = nic.network, self._allocator.subnets_of(nic.network)
         if not (subnets or network.is_declared):
-            raise Invalid(f"networks: the network {network.name or network.id} has no subnet.")
+            raise Invalid(f"networks: the network {network.label} has no subnet.")
         if nic.fixed_ip is None:
             return PortRequest(network)
         ips: dict[int, IpRequest] = {nic.fixed_ip.version: IpRequest(ip_address=nic.fixed_ip)}

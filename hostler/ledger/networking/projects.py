@@ -5,9 +5,9 @@ from collections import Counter
 import sqlalchemy as sa
 
 from hostler.ledger import quotas
-from hostler.ledger.networking import ports, resources
+from hostler.ledger.networking import ports, resources, security_groups
 from hostler.ledger.schema import leftovers
-from hostler.ledger.schema.networking import networking_usage, port_security_groups
+from hostler.ledger.schema.networking import networking_usage
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networking.declared import OPERATOR
 from hostler.model.networking.security_groups import DEFAULT_GROUP, SecurityGroup
@@ -27,7 +27,7 @@ def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
         counts["security_group_rule"] -= rules.count(
             db, project_id=project_id, security_group_id=group.id
         )
-        if counts["port"] or not db.exists(port_security_groups, security_group_id=group.id):
+        if counts["port"] or not security_groups.has_ports(db, group.id):
             counts["security_group"] -= 1
     if counts["security_group"]:  # whose rules go with them
         del counts["security_group_rule"]
@@ -51,12 +51,7 @@ def disown_left_behind(tx: Transaction, project_id: str) -> None:
 def delete_remains(tx: Transaction, project_id: str) -> None:
     """Call it when a project that has no `owned_resources` has been deleted."""
     if group := _default_group(tx, project_id):
-        rules, groups = resources.security_group_rules, resources.security_groups
-        rules.delete(tx, rules.having(tx, "security_group_id", [group.id]))
-        groups.delete(tx, [group])
-        rules.delete(tx, remote := rules.having(tx, "remote_group_id", [group.id]))
-        others = groups.get_many(tx, {rule.security_group_id for rule in remote})
-        groups.save(tx, [other.revised(tx.now) for other in others.values()])
+        security_groups.delete(tx, group)
     policies = resources.rbac_policies
     policies.delete(tx, policies.having(tx, "target_project_id", [project_id]))
     tx.delete(networking_usage, project_id=project_id)

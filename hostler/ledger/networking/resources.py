@@ -42,6 +42,10 @@ class Resources(Generic[R]):
     def get(self, db: Reader, id_: str) -> R | None:
         return self.get_many(db, [id_]).get(id_)
 
+    def get_existing(self, db: Reader, id_: str) -> R:
+        """One that another row names."""
+        return self.get_many(db, [id_])[id_]
+
     def get_many(self, db: Reader, ids: Collection[str]) -> dict[str, R]:
         return self.records.get_many(db, ids)
 

@@ -41,11 +41,6 @@ class AddressRange(Struct, frozen=True, kw_only=True):
     def size(self) -> int:
         return int(self.last) - int(self.first) + 1 - len(self.kept_back)
 
-    def offers(self, address: Address) -> bool:
-        number = number_of(address)
-        in_range = address.version == self.first.version and number in self.numbers
-        return in_range and number not in self.kept_back
-
     def __str__(self) -> str:
         return f"{self.first}-{self.last}"
 
