@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from ipaddress import ip_network
 from random import Random
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from hostler.model.recovery import Recovery
 
 _MAC_CURSOR = "mac"
 _RANDOM_ID_BITS = 42
+_prefix_of = lru_cache(4096)(ip_network)  # a bulk create tries each address on each subnet
 # Guests that the ledger has yet to adopt may have any address that it takes to be free.
 _RECOVERING = {
     Recovery.RESTORED: "The cloud was restored from a backup, and gives no address until an admin "
@@ -298,7 +300,7 @@ def _named_address(request: PortRequest, address: Address, subnets: list[Subnet]
     # The rest of a declared network is the operator's.
     anywhere = request.outside_pools and not network.is_declared
     for subnet in subnets:
-        if address not in (cidr := ip_network(subnet.cidr)):
+        if address not in (cidr := _prefix_of(subnet.cidr)):
             continue
         if subnet.is_autoconfigured and not (anywhere and str(address) == subnet.gateway_ip):
             if mac and autoconfigured_ip(subnet, mac).ip_address == str(address):
