@@ -197,7 +197,11 @@ def _networking(api):
         return client.network("POST", path, {kind: fields})[kind]["id"]
 
     names = {"own_network": made("network"), "empty_network": made("network")}
-    policy = {"object_type": "network", "action": "access_as_shared", "target_tenant": "b"}
+    policy = {
+        "object_type": "network",
+        "action": "access_as_shared",
+        "target_tenant": ADMIN_PROJECT,
+    }
     names["rbac_policy_id"] = made(
         "rbac_policy", "rbac-policies", object_id=names["empty_network"], **policy
     )
