@@ -10,6 +10,8 @@ from hostler.ledger.networking import bindings, resources
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.networking.ports import Port
 
+_OVERTAKEN = "Another request for the server came first."
+
 
 class Interface(NamedTuple):
     port: Port
@@ -36,8 +38,10 @@ def get(context: Context, server_id: str, port_id: str) -> Interface:
 def attach(context: Context, server_id: str, asked: NicRequest | None) -> Interface:
     server_id, service = queries.get(context, server_id).id, context.manager.interfaces
     port_id = service.begin_attach(context.caller, server_id, asked, context.is_admin)
-    if service.await_result(server_id, port_id) is False:
-        raise Conflict(f"The interface was not attached. The events of server {server_id} say why.")
+    result = service.await_result(context.caller, server_id, port_id)
+    if result.failure or not result.has_port:
+        kept = f" The server still has the port {port_id}." if result.has_port else ""
+        raise Conflict(f"The interface was not attached. {result.failure or _OVERTAKEN}{kept}")
     return get(context, server_id, port_id)
 
 
@@ -59,6 +63,7 @@ def _detach(context: Context, server_id: str, port_id: str) -> bool:
     """Whether it is over."""
     service = context.manager.interfaces
     service.begin_detach(context.caller, server_id, port_id, context.is_admin)
-    if has_it := service.await_result(server_id, port_id):
-        raise Conflict(f"The interface was not detached. The events of server {server_id} say why.")
-    return has_it is not None
+    result = service.await_result(context.caller, server_id, port_id)
+    if result.is_over and result.has_port:
+        raise Conflict(f"The interface was not detached. {result.failure or _OVERTAKEN}")
+    return result.is_over

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from random import Random
+from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
@@ -15,6 +16,7 @@ from conductor.tasks.placement import await_decision
 from hostler.ledger import hosts, leases, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.networking import resources, server_ports
+from hostler.ledger.servers import events
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Host
@@ -25,6 +27,12 @@ from hostler.model.servers import PLUGGING_TASKS, Server, Task
 
 _AWAITED = (*PLUGGING_TASKS, Task.DELETING)
 _PATIENCE_SECONDS = 25  # for a request's turn, and again for its result
+
+
+class Result(NamedTuple):
+    is_over: bool  # if not, the host has yet to answer
+    has_port: bool
+    failure: str | None
 
 
 class InterfaceService:
@@ -77,17 +85,21 @@ class InterfaceService:
 
         self._in_turn(server_id, actions.DETACH, begin)
 
-    def await_result(self, server_id: str, port_id: str) -> bool | None:
-        """Whether the server has the port, or None if its host has yet to say."""
+    def await_result(self, caller: Caller, server_id: str, port_id: str) -> Result:
+        """Of the task that this caller's request has begun."""
 
-        def look() -> bool | None:
+        def look() -> Server:
             with self._ledger.read() as db:
-                server = _find(db, server_id)
-            if server.task in PLUGGING_TASKS and server.plugged_port_id == port_id:
-                return None
-            return _has(server, port_id)
+                return _find(db, server_id)
 
-        return await_decision(look, lambda has: has is not None, _PATIENCE_SECONDS)
+        def is_over(server: Server) -> bool:
+            return not (server.task in PLUGGING_TASKS and server.plugged_port_id == port_id)
+
+        server = await_decision(look, is_over, _PATIENCE_SECONDS)
+        with self._ledger.read() as db:
+            history = events.of_requests(db, server_id, [caller.request_id])
+        failure = next((line.failure for line in history if line.failure), None)
+        return Result(is_over(server), _has(server, port_id), failure)
 
     def _in_turn(
         self,

@@ -121,10 +121,20 @@ def test_a_failed_attach_frees_its_port_and_is_in_the_history(scene):
     assert (newest["action"], newest["message"]) == ("attach_interface", "Error")
 
 
+@pytest.mark.parametrize("undoing", ["fail", "hold"])
+def test_a_failed_attach_is_refused_with_its_cause_though_it_is_not_undone(scene, undoing):
+    scene.hypervisor.fail("attach")
+    getattr(scene.hypervisor, undoing)("detach")
+    said = refusal(scene.attach)
+    assert "could not attach the interface." in said
+    assert f"still has the port {scene.listed()[1]['port_id']}" in said
+    scene.hypervisor.release()
+
+
 def test_an_address_stays_held_while_the_guest_may_have_it(scene):
     port = scene.listed()[0]["port_id"]
     scene.hypervisor.fail("detach", times=1)
-    assert "was not detached" in refusal(scene.detach, port)
+    assert "was not detached. The hypervisor could not" in refusal(scene.detach, port)
     scene.hypervisor.hold("detach")
     scene.detach(port)
     scene.cloud.advance(300)
