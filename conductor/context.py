@@ -56,6 +56,7 @@ class Backend:
         self.logins = FairSemaphore("logins of this user", 2)
         self.proven_secrets = ProvenSecrets()
         self.large_creates = FairSemaphore("large creates of this project", 1, most_running=1)
+        self.interface_changes = FairSemaphore("attaches and detaches of this project", 32)
 
     def make_room_to_delete(self) -> None:
         sqlite_space.release_reserve_if_full(self._ledger)

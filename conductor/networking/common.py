@@ -37,7 +37,7 @@ class Kind(Generic[R]):
     update: Callable[[Context, Transaction, R, Fields], R] | None = None
     delete: Callable[[Context, Transaction, R], None]
     # Before a delete, with no transaction open, since it may wait for a host. Whether it had to.
-    detach: Callable[[Context, R], bool] | None = None
+    detach: Callable[[Context, R, Callable[[], None]], bool] | None = None
     # By id, what is shown of each besides its fields, or in their place.
     details: Callable[[Context, Reader, Sequence[R]], Mapping[str, Mapping[str, Any]]] | None = None
     # The caller also sees other projects' rows that meet any of these.
@@ -159,11 +159,17 @@ def update(
         return revise(tx, kind.rows, stored, **changes)
 
 
-def delete(context: Context, kind: Kind[R], id_: str, revision: int | None) -> None:
+def delete(
+    context: Context,
+    kind: Kind[R],
+    id_: str,
+    revision: int | None,
+    before_waiting: Callable[[], None] = lambda: None,
+) -> None:
     if kind.detach:
         with read(context) as db:
             stored = _at_revision(authorized(context, db, kind, id_), revision)
-        if kind.detach(context, stored):  # so it has been revised, or is gone
+        if kind.detach(context, stored, before_waiting):  # so it has been revised, or is gone
             with suppress(NotFound), changing(context, kind, id_) as (tx, stored):
                 kind.delete(context, tx, stored)
             return

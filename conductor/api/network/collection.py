@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from conductor.api.framework import fields
+from conductor.api.framework.limiter import only_waits
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.api.network import attributes, lists, tags
 from conductor.api.network.attributes import Attribute
@@ -107,7 +108,8 @@ class Collection(Generic[R]):
         return self.reply(request, common.update(request, self.kind, id_, changes, rules, revision))
 
     def delete(self, request: Request, **_: str) -> None:
-        common.delete(request, self.kind, self._id(request), wanted_revision(request))
+        id_, revision = self._id(request), wanted_revision(request)
+        common.delete(request, self.kind, id_, revision, lambda: only_waits(request.permit))
 
     def reply(self, request: Request, resource: R) -> Json:
         return {self.key: self.views(request, [resource])[0]}

@@ -1,8 +1,12 @@
 """Attaching and detaching interfaces, in a whole cloud."""
 
+from collections import Counter
+from functools import partial
+
 import pytest
 
 from conductor.servers import recovery_metadata
+from hostler.runtime import fair_semaphore
 from tests.support.sizes import shape
 from tests.support.waiting import at_once, until
 from tests.unit.conductor.servers.joining import fixed_ips, make, new_network, on, ports, refusal
@@ -81,6 +85,32 @@ def test_a_given_port_outlasts_its_detach_and_can_go_to_another_server(scene):
 def test_requests_for_one_server_take_turns(scene):
     at_once(lambda _: scene.attach(), range(4))
     assert len(set(scene.on_guest())) == len(scene.held()) == 5
+
+
+def test_a_project_has_only_so_many_requests_waiting_for_hosts(scene, monkeypatch):
+    monkeypatch.setattr(fair_semaphore, "MOST_WAITING", 0)
+    scene.hypervisor.hold("attach")
+    scene.attach()
+    said = at_once(lambda _: refusal(scene.attach), range(35))
+    assert Counter(each[-4:-1] for each in said) == {"409": 32, "429": 3}
+    scene.hypervisor.release()
+
+
+def test_deletes_of_ports_that_wait_for_a_host_do_not_hold_up_reads(scene, monkeypatch):
+    monkeypatch.setattr(fair_semaphore, "MOST_WAITING", 0)
+    paths = [f"/ports/{scene.attach()['port_id']}" for _ in range(8)]
+    scene.hypervisor.hold("detach")
+
+    def read_and_release():
+        try:
+            until(scene.hypervisor.held, "a detach")
+            assert scene.user.sees(scene.id)
+        finally:
+            scene.hypervisor.release()
+
+    deletes = [partial(scene.user.client.network, "DELETE", path) for path in paths]
+    at_once(lambda step: step(), [*deletes, read_and_release])
+    assert scene.held() == ["10.0.0.2"]
 
 
 def test_refusals_leave_nothing(scene):
