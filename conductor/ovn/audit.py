@@ -35,16 +35,12 @@ def compare(conf: ConfigOpts, ledger: Ledger) -> tuple[list[Violation], list[str
     if not conf.ovn.nb_connection:
         return [], []
     try:
-        with closing(Database(conf, NORTHBOUND).connect()) as connection:
-            northbound = Northbound(connection)
-            if not (first := _differences(conf, ledger, northbound)):
-                return [], []
-            now = ledger.clock()
-            if why := _await_writer(ledger, lambda status: status.synced_for_all > now):
-                return [], [
-                    f"{len(first)} resources differ in OVN, and may only be waiting: {why}."
-                ]
-            second = _differences(conf, ledger, northbound)
+        if not (first := _differences(conf, ledger)):
+            return [], []
+        now = ledger.clock()
+        if why := _await_writer(ledger, lambda s: s.synced_for_all > now and not s.backlog):
+            return [], [f"{len(first)} resources differ in OVN, and may only be waiting: {why}."]
+        second = _differences(conf, ledger)
     except Unavailable as error:
         return [], [f"OVN was not compared with the ledger: {error}"]
     return [_violation(key, each) for key, each in second.items() if first.get(key) == each], []
@@ -75,10 +71,10 @@ def _await_writer(ledger: Ledger, is_done: Callable[[OvnStatus], bool]) -> str |
     return status.outage(ledger.clock()) or f"the writer has {status.backlog} resources to go"
 
 
-def _differences(
-    conf: ConfigOpts, ledger: Ledger, northbound: Northbound
-) -> dict[Key, _Difference]:
-    northbound.load()
+def _differences(conf: ConfigOpts, ledger: Ledger) -> dict[Key, _Difference]:
+    with closing(Database(conf, NORTHBOUND).connect()) as connection:  # an idle one is dropped
+        northbound = Northbound(connection)
+        northbound.load()
     with ledger.read() as db:
         keys = list(dict.fromkeys([*facts.all_keys(db), *northbound.keys()]))
     differences = {}

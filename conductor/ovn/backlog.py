@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from conductor.ovn.rows import Key
 
-FULL_SYNC = "*"  # in the place of a project
+# In the place of a project, for the work of a full sync: every project waits for it, or none does.
+FOR_ALL, FOR_NONE = "*", "-"
 
 
 class Backlog:
@@ -41,6 +42,9 @@ class Backlog:
             if queue:
                 self._queues[project_id] = queue
         return taken
+
+    def has_full_sync(self) -> bool:
+        return FOR_ALL in self._queues or FOR_NONE in self._queues
 
     def behind(self) -> dict[str, float]:
         return {project: next(iter(queue.values())) for project, queue in self._queues.items()}

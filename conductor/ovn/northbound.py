@@ -99,6 +99,9 @@ class Northbound:
     def keys(self) -> list[Key]:
         return list(self._held)
 
+    def holds(self, key: Key) -> bool:
+        return key in self._held
+
     def rows(self, key: Key) -> list[Row]:
         return _DECODER.decode(self._held[key]) if key in self._held else []
 

@@ -1,14 +1,15 @@
 """Bringing the northbound database to what the ledger says, a batch at a time."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from conductor.ovn import facts as ledger_facts
-from conductor.ovn.backlog import FULL_SYNC, Backlog
-from conductor.ovn.mapping import KINDS, render
+from conductor.ovn.backlog import FOR_ALL, FOR_NONE, Backlog
+from conductor.ovn.mapping import KINDS, changes_access, render
 from conductor.ovn.mapping.values import ADDRESS_PAIRS, GATEWAYS, HOST, Facts, Gateways, Rendering
 from conductor.ovn.northbound import Northbound, Outdated, project_of
+from conductor.ovn.relation import Relation
 from conductor.ovn.rows import DHCP_OPTIONS, Key, Row
 from hostler.ledger import change_log
 from hostler.ledger.ledger import Ledger
@@ -23,26 +24,11 @@ LOG = logging.getLogger(__name__)
 
 BATCH = 100
 _KEYS_PER_READ = 1000
+_CLOCK_MARGIN_SECONDS = 10.0  # for clocks that differ, and a commit that was under way
 _RANK = {kind: rank for rank, kind in enumerate(KINDS)}
 
 
-class _Relation:
-    """Which keys each key refers to, and the other way round."""
-
-    def __init__(self) -> None:
-        self.of: dict[Key, tuple[Key, ...]] = {}
-        self.to: defaultdict[Key, set[Key]] = defaultdict(set)
-        self._shared: dict[Key, Key] = {}  # most ports refer to the same few
-
-    def set(self, key: Key, targets: Sequence[Key]) -> None:
-        for target in self.of.pop(key, ()):
-            self.to[target].remove(key)
-            if not self.to[target]:
-                del self.to[target], self._shared[target]
-        if targets:
-            self.of[key] = tuple({self._shared.setdefault(each, each) for each in targets})
-            for target in targets:
-                self.to[target].add(key)
+_Rendered = tuple[Facts, dict[Key, Rendering]]
 
 
 class Sync:
@@ -58,51 +44,85 @@ class Sync:
         self._ledger, self._northbound = ledger, northbound
         self._dns_servers, self._keep_alive = dns_servers, keep_alive
         self._position: tuple[float | None, int] = (None, 0)
-        self._needs, self._follows = _Relation(), _Relation()
+        self._needs, self._follows = Relation(), Relation()
         self._chassis: dict[str, str | None] = {}  # of the hosts that ports are bound to
         self._gateways: Gateways | None = None
+        self._touched: set[Key] = set()  # queued since the last batch
         self.backlog = Backlog()
         self.read_at = 0.0  # every earlier change is written, or in the backlog
         self.refused: dict[Key, str] = {}
         self.servers: set[str] = set()  # whose ports it has written; the caller empties it
 
-    def start_over(self, synced_at: float) -> None:
-        """Queue everything. All that changed before `synced_at` is taken to be in force."""
+    def start_over(self, synced_at: float, trust_log: bool) -> None:
+        """Queue everything. All that changed before `synced_at` is taken to be in force.
+
+        With `trust_log`, nobody waits for what OVN has and the log does not name since then.
+        """
         self._chassis.clear()
         self._northbound.load(self._keep_alive)
+        held = dict.fromkeys(self._northbound.keys())
         with self._ledger.snapshot() as db:
-            self._position, self.read_at = ovn.position(db), self._ledger.clock()
+            if not (trust_log and self._replay_log(db, synced_at)):
+                self._position, self.read_at = ovn.position(db), self._ledger.clock()
+                trust_log = False
             stored = dict.fromkeys(ledger_facts.all_keys(db))
         # What is gone goes first, so that no port can join a group that still has a deleted rule.
-        held = timeslice.paced(self._northbound.keys(), 1000)
-        gone = sorted((key for key in held if key not in stored), key=_rank, reverse=True)
-        for start in range(0, len(gone), BATCH):
-            self._write_or_split(dict.fromkeys(gone[start : start + BATCH], synced_at))
+        gone = [key for key in timeslice.paced(held, 1000) if key not in stored]
+        for keys in _in_parts(sorted(gone, key=_rank, reverse=True), BATCH):
+            self._write_or_split(dict.fromkeys(keys, synced_at))
             self._keep_alive()
-        self.backlog.add(FULL_SYNC, timeslice.paced(sorted(stored, key=_rank), 1000), synced_at)
+        for key in timeslice.paced(sorted(stored, key=_rank), 1000):
+            self.backlog.add(FOR_NONE if trust_log and key in held else FOR_ALL, [key], synced_at)
+            if key[0] == ADDRESS_PAIRS:  # which may have the addresses of a port that is gone
+                self._touched.add(key)
 
     def follow_log(self) -> bool:
         """Queue what has changed. False if the log cannot say, after a gap or a restore."""
-        began_at, seen = self._position
         with self._ledger.snapshot() as db:
-            position, now = ovn.position(db), self._ledger.clock()
-            change = change_log.since(db, seen, position[1]) if position[0] == began_at else None
-            if change is None:
-                return False
-            self._queue(db, self._changed(db, change_log.networking_since(db, seen), change.hosts))
-        self._position, self.read_at = position, now
-        return True
+            return self._follow_log(db)
 
     def use_gateways(self, gateways: Gateways | None) -> None:
         if gateways != self._gateways:
             self._gateways = gateways
-            self.backlog.add(FULL_SYNC, self._follows.to.get(GATEWAYS, ()), self.read_at)
+            self.backlog.add(FOR_NONE, self._follows.to.get(GATEWAYS, ()), self.read_at)
 
     def retry_refused(self) -> None:
-        self.backlog.add(FULL_SYNC, self.refused, self.read_at)
+        self.backlog.add(FOR_NONE, self.refused, self.read_at)
 
     def write_batch(self) -> None:
-        self._write_or_split(self.backlog.take(BATCH))
+        """And before it, out of turn, every change that may take access away.
+
+        Or a port could join a group that still has a deleted rule, or be given an address that
+        still counts as another group's. All are rendered from one snapshot, for the same reason.
+        """
+        with self._ledger.snapshot() as db:
+            if not self._follow_log(db):
+                return
+            batch = self.backlog.take(BATCH)
+            urgent = self._changing_access(db, self._touched) if self.backlog else []
+            self._touched.clear()
+            first = [dict.fromkeys(keys, self.read_at) for keys in _in_parts(urgent)]
+            parts = [(part, self._try_render(db, part)) for part in (*first, batch)]
+        for part, rendered in parts:
+            self._write_or_split(part, rendered)
+            self._keep_alive()
+
+    def _replay_log(self, db: Reader, since: float) -> bool:
+        if (revision := ovn.revision_before(db, since - _CLOCK_MARGIN_SECONDS)) is None:
+            return False
+        self._position, self.read_at = (ovn.position(db)[0], revision), since
+        return self._follow_log(db)
+
+    def _follow_log(self, db: Reader) -> bool:
+        began_at, seen = self._position
+        position, now = ovn.position(db), self._ledger.clock()
+        change = change_log.since(db, seen, position[1]) if position[0] == began_at else None
+        if change is None:
+            return False
+        if position[1] != seen:
+            self._queue(db, self._changed(db, change_log.networking_since(db, seen), change.hosts))
+        self._position, self.read_at = position, now
+        return True
 
     def _changed(self, db: Reader, touched: set[Key], changed_hosts: Sequence[str]) -> set[Key]:
         keys = {key for key in touched if key[0] in _RANK}
@@ -116,20 +136,38 @@ class Sync:
 
     def _queue(self, db: Reader, keys: Collection[Key]) -> None:
         """What is gone goes first, from the ports upwards, and then the rest from the top down."""
-        listed = list(keys)
         owners: dict[Key, str] = {}
-        for start in range(0, len(listed), _KEYS_PER_READ):
-            owners |= ledger_facts.owners(db, listed[start : start + _KEYS_PER_READ])
+        for some in _in_parts(list(keys)):
+            owners |= ledger_facts.owners(db, some)
             timeslice.pause()
         gone = sorted((key for key in keys if key not in owners), key=_rank, reverse=True)
         for key in timeslice.paced([*gone, *sorted(owners, key=_rank)]):
             project_id = owners[key] if key in owners else project_of(self._northbound.rows(key))
             self.backlog.add(project_id, [key], self.read_at)
+        self._touched.update(keys)
 
-    def _write_or_split(self, batch: dict[Key, float]) -> None:
+    def _changing_access(self, db: Reader, keys: Iterable[Key]) -> list[Key]:
+        """Of those that OVN already has. What is gone comes first, from the ports upwards."""
+        gone, changed = [], []
+        held = sorted(filter(self._northbound.holds, keys), key=_rank)
+        for some in _in_parts(held, BATCH):
+            _, rendered = self._try_render(db, some) or (None, {})
+            for key in some:
+                if key in rendered and not rendered[key].rows:
+                    gone.append(key)
+                elif key not in rendered or changes_access(
+                    self._northbound.rows(key), rendered[key].rows
+                ):
+                    changed.append(key)
+        return gone[::-1] + changed
+
+    def _write_or_split(self, batch: dict[Key, float], rendered: _Rendered | None = None) -> None:
         """A resource that cannot be written is found by halving, and set aside."""
         try:
-            self._write(batch)
+            if rendered is None:
+                with self._ledger.snapshot() as db:
+                    rendered = self._render(db, batch)
+            self._write(batch, *rendered)
         except (Unavailable, Outdated):
             raise
         except Exception as error:
@@ -144,10 +182,7 @@ class Sync:
             self.refused[key] = str(error)
         timeslice.pause()
 
-    def _write(self, batch: dict[Key, float]) -> None:
-        with self._ledger.snapshot() as db:
-            facts, rendered = self._render(db, batch)
-        timeslice.pause()
+    def _write(self, batch: dict[Key, float], facts: Facts, rendered: dict[Key, Rendering]) -> None:
         changed = {k: r.rows for k, r in rendered.items() if self._northbound.differs(k, r.rows)}
         toggled = [
             key
@@ -169,7 +204,12 @@ class Sync:
         ports = [facts.ports[id_] for _, id_ in changed if id_ in facts.ports]
         self.servers.update(port.server_id for port in ports if port.server_id)
 
-    def _render(self, db: Reader, keys: Iterable[Key]) -> tuple[Facts, dict[Key, Rendering]]:
+    def _try_render(self, db: Reader, keys: Iterable[Key]) -> _Rendered | None:
+        with suppress(Exception):  # `_write_or_split` meets it again, and finds whose it is
+            return self._render(db, keys)
+        return None
+
+    def _render(self, db: Reader, keys: Iterable[Key]) -> _Rendered:
         """These, what they need or have needed, and whatever needs one that is gone."""
         asked = set(keys)
         asked.update(need for key in list(asked) for need in self._needs.of.get(key, ()))
@@ -184,9 +224,14 @@ class Sync:
                     waiting += rendered[key].needs
             gone = [key for key, rendering in rendered.items() if not rendering.rows]
             orphans = {each for key in gone for each in self._needs.to.get(key, ())} - asked
+            timeslice.pause()
             if not orphans:
                 return facts, rendered
             asked |= orphans
+
+
+def _in_parts(keys: Sequence[Key], size: int = _KEYS_PER_READ) -> Iterator[Sequence[Key]]:
+    return (keys[start : start + size] for start in range(0, len(keys), size))
 
 
 def _rank(key: Key) -> int:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 from prometheus_client import Counter
 
-from conductor.ovn.backlog import FULL_SYNC
+from conductor.ovn.backlog import FOR_ALL, FOR_NONE
 from conductor.ovn.northbound import Northbound, Outdated
 from conductor.ovn.ovsdb import NORTHBOUND, SOUTHBOUND, Connection, Database, OvnUnavailable
 from conductor.ovn.southbound import GatewayWatcher
@@ -151,17 +151,16 @@ class Writer:
             self._watch_northd()
         sync.use_gateways(self.watcher.gateways)
         cause = self._full_sync_cause or (None if sync.follow_log() else "gap")
-        synced_at = self._status.synced_for_all
-        if not cause and self._northbound.edited and FULL_SYNC not in sync.backlog.behind():
-            cause, synced_at = "edit", sync.read_at
+        if not cause and self._northbound.edited and not sync.backlog.has_full_sync():
+            cause = "edit"
         if not cause and self._is_due(self._full_sync_at, _FULL_SYNC_SECONDS):
-            cause, synced_at = "routine", sync.read_at
+            cause = "routine"
         if cause:
             LOG.log(logging.DEBUG if cause == "routine" else logging.INFO, "Full sync: %s", cause)
             _FULL_SYNCS.labels(cause).inc()
             self._full_sync_cause = None
             self._full_sync_at = self._retried_at = self._ledger.clock()
-            sync.start_over(synced_at)
+            sync.start_over(self._status.synced_for_all, cause not in ("gap", "repair"))
         elif self._is_due(self._retried_at, _RETRY_SECONDS):
             self._retried_at = self._ledger.clock()
             sync.retry_refused()
@@ -179,7 +178,8 @@ class Writer:
             sync.servers.clear()
             return
         behind = sync.backlog.behind()
-        synced_at = behind.pop(FULL_SYNC, sync.read_at)
+        behind.pop(FOR_NONE, None)
+        synced_at = behind.pop(FOR_ALL, sync.read_at)
         self._save(
             synced_at=synced_at,
             behind={project: since for project, since in behind.items() if since < synced_at},
@@ -198,7 +198,7 @@ class Writer:
             status = ovn.status(tx)
             if status.writer != self._id:
                 raise Outdated(f"Its writer is now the conductor on {status.writer_name}.")
-            if status.full_sync_wanted:
+            if status.full_sync_wanted and changes:  # a report, which a full sync can follow
                 self._full_sync_cause, changes = "repair", {"full_sync_wanted": False}
             self._status = self._signed(status, tx.now, **changes)
             ovn.save_status(tx, self._status)

@@ -1,10 +1,21 @@
 """The pure function from the ledger's rows to OVN's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from conductor.ovn.mapping import networks, ports, routers, security_groups
 from conductor.ovn.mapping.values import ADDRESS_PAIRS, Facts, Rendering
-from conductor.ovn.rows import ID, KIND, MARK, PROJECT, Key
+from conductor.ovn.rows import (
+    DHCP_OPTIONS,
+    GATEWAY_CHASSIS,
+    ID,
+    KIND,
+    MARK,
+    PROJECT,
+    REFERENCES,
+    Key,
+    Row,
+)
 from hostler.model.networking.networks import Network
 from hostler.model.networking.ports import Port
 from hostler.model.networking.routers import FloatingIp, Router
@@ -33,3 +44,17 @@ def render(facts: Facts, key: Key) -> Rendering:
     for row in rendering.rows:
         row.columns["external_ids"] = marks
     return rendering
+
+
+def changes_access(old: Iterable[Row], new: Iterable[Row]) -> bool:
+    """Whether they differ in more than chassis and DHCP, which change for many at once."""
+    return _access(old) != _access(new)
+
+
+def _access(rows: Iterable[Row]) -> dict[str, Any]:
+    ignored = {"options", *REFERENCES}
+    return {
+        row.uuid: (row.parents, {k: v for k, v in row.columns.items() if k not in ignored})
+        for row in rows
+        if row.table not in (DHCP_OPTIONS, GATEWAY_CHASSIS)
+    }

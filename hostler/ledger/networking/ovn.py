@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from hostler.ledger.networking.ports import key_of
 from hostler.ledger.networking.resources import Resources
 from hostler.ledger.records import Records, among, grouped, rows_for
-from hostler.ledger.schema import counter, hosts
+from hostler.ledger.schema import changes, counter, hosts
 from hostler.ledger.schema.networking import (
     fixed_ips,
     group_address_pairs,
@@ -51,6 +51,13 @@ def position(db: Reader) -> tuple[float | None, int]:
     """When the ledger's present history began, and its revision. A restore begins another."""
     began_at, revision = db.execute(_POSITION).one()
     return began_at, revision
+
+
+def revision_before(db: Reader, time: float) -> int | None:
+    """The last one that was made by then, if the change log reaches so far."""
+    query = sa.select(changes.c.revision).where(changes.c.committed_at < time)
+    revision: int | None = db.scalar(query.order_by(changes.c.revision.desc()).limit(1))
+    return revision
 
 
 def chassis_of(db: Reader, host_names: Collection[str]) -> dict[str, str]:

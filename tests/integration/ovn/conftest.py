@@ -1,10 +1,9 @@
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from conductor.ovn import audit
-from conductor.ovn.northbound import Northbound
-from conductor.ovn.ovsdb import NORTHBOUND, Database
 from conductor.ovn.writer import Writer
 from hostler import conf
 from tests.support.ovn import Central
@@ -33,6 +32,17 @@ def rows(ledger):
 
 
 @pytest.fixture
+def later(ledger):
+    """Makes the ledger's clock jump ahead."""
+
+    def jump(seconds):
+        clock = ledger.clock
+        ledger.clock = lambda: clock() + seconds
+
+    return jump
+
+
+@pytest.fixture
 def make_writer(ledger, central):
     """One that works only when a test calls `run`."""
 
@@ -55,10 +65,4 @@ def writer(make_writer):
 @pytest.fixture
 def differences(ledger, central):
     """Between the ledger and the northbound database, in flight or not."""
-    options = conf.defaults(ovn=central.options)
-
-    def find():
-        with closing(Database(options, NORTHBOUND).connect()) as connection:
-            return audit._differences(options, ledger, Northbound(connection))
-
-    return find
+    return partial(audit._differences, conf.defaults(ovn=central.options), ledger)

@@ -29,17 +29,6 @@ class Killed(BaseException):
 
 
 @pytest.fixture
-def later(ledger):
-    """Makes the ledger's clock jump ahead."""
-
-    def jump(seconds):
-        clock = ledger.clock
-        ledger.clock = lambda: clock() + seconds
-
-    return jump
-
-
-@pytest.fixture
 def transactions(monkeypatch):
     """The operations of each transaction that wrote something."""
     made, transact = [], Connection.transact
@@ -400,3 +389,43 @@ def test_changes_are_pending_while_northd_is_away(rows, writer, central, later):
     assert "ovn-northd" in why()
     central.start()
     until(lambda: (later(3), writer.run(), not why())[-1], "northd to be seen again")
+
+
+@pytest.mark.parametrize("cause", ["routine", "edit", "start", "gap", "emptied"])
+def test_a_new_port_waits_for_a_full_sync_only_if_it_must(
+    rows, make_writer, central, later, monkeypatch, cause
+):
+    writer, subnet, group = make_writer(), rows.subnet(), rows.group()
+    old = rows.ports(subnet, range(10, 50), [group])
+    later(100)
+    writer.run()
+    later(3601 if cause == "routine" else 2)
+    if cause == "edit":
+        central.nbctl("lsp-set-addresses", old[0].id)
+    elif cause == "gap":
+        rows.ledger.write(lambda tx: restore.after_rewind(tx, 0))
+    elif cause != "routine":
+        writer.close()
+        writer = make_writer()
+    if cause == "emptied":
+        central.empty_northbound()
+    changed = rows.change(old[-1], security_group_ids=())
+    monkeypatch.setattr(sync, "BATCH", 2)
+    monkeypatch.setattr("conductor.ovn.writer._REPORT_SECONDS", 0)
+    new, in_force, write_batch = [], [], sync.Sync.write_batch
+
+    def looking(self):
+        new[:] = new or [rows.port(subnet, 9)]
+        now = status(rows.ledger)
+        if not now.why_pending("project", changed.updated_at, [], rows.ledger.clock()):
+            (found,) = (
+                r for r in table(central, "port_group", "name", "ports") if "sg" in r["name"]
+            )
+            assert len(found["ports"]) == len(old) - 1
+        in_force.append(not now.why_pending("project", new[0].updated_at, [], rows.ledger.clock()))
+        write_batch(self)
+
+    monkeypatch.setattr(sync.Sync, "write_batch", looking)
+    writer.run()
+    assert len(in_force) > 20
+    assert any(in_force[:10]) == (cause not in ("gap", "emptied"))
