@@ -103,7 +103,7 @@ class NetworkChecks:
             self._groups[project_id, others] = [_group(word, found) for word in others]
         groups = self._groups[project_id, others]
         if ids := dict.fromkeys(group.id for group in groups if group.name != DEFAULT_GROUP):
-            _require_a_use_for(ids, nics)
+            _require_port_security(nics)
         has_default = DEFAULT_GROUP in (*words, *(group.name for group in groups))
         return (DEFAULT_GROUP, *ids) if has_default else tuple(ids)
 
@@ -164,18 +164,17 @@ def _unless_retired(network: Network) -> Network:
     return network
 
 
-def _require_a_use_for(group_ids: Collection[str], nics: Sequence[Joining]) -> None:
-    """Nobody may believe a server to be behind groups that do not filter it."""
-    new = [nic.network for nic in nics if nic.port is None]
-    for network in new:
-        if not network.port_security_enabled:
-            raise Invalid(
-                f"security_groups: the network {network.label} has no port security, "
-                "so no security group can be applied."
-            )
-    given = {id_ for nic in nics if nic.port for id_ in nic.port.security_group_ids}
-    if not new and not given.issuperset(group_ids):
+def _require_port_security(nics: Sequence[Joining]) -> None:
+    """Nobody may believe a server to be behind groups while nothing filters it.
+
+    As in Nova, they are for its new ports. Clients send them beside ports that have their own.
+    """
+    if new := [nic.network for nic in nics if nic.port is None]:
+        unfiltered = [f"the network {each.label}" for each in new if not each.port_security_enabled]
+    else:
+        given = (nic.port for nic in nics if nic.port)
+        unfiltered = [f"port {each.id}" for each in given if not each.port_security_enabled]
+    if unfiltered:
         raise Invalid(
-            "security_groups: they apply to the ports that are made for a server, and this one "
-            "has none. A port that it is given keeps its own groups."
+            f"security_groups: {unfiltered[0]} has no port security, so no group can be applied."
         )

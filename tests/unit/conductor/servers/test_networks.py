@@ -114,21 +114,28 @@ def test_new_ports_get_the_groups_that_are_named_or_else_the_default(cloud):
     assert "HTTP 409" in refusal(user.create, security_groups=named("web"), **network)
 
 
-def test_groups_that_would_filter_nothing_are_refused_but_for_the_default(cloud):
+def test_groups_are_refused_for_a_server_that_none_would_filter(cloud):
     user = cloud.member
-    web, network = new_group(user, "web"), new_network(user)
+    new_group(user, "web")
     (declared,) = user.client.network("GET", "/networks", name="default")["networks"]
-    for networks in ("none", [{"uuid": declared["id"]}]):
+    unfiltered = make(user, "port", network_id=new_network(user), port_security_enabled=False)
+    for nic in {"uuid": declared["id"]}, {"port": unfiltered}:
+        said = refusal(user.create, networks=[nic], security_groups=named("web"))
+        assert "has no port security" in said
         for groups in ([], named("default")):
-            assert (
-                "security_groups" not in user.boot(networks=networks, security_groups=groups).body
-            )
-        assert "HTTP 400" in refusal(user.create, networks=networks, security_groups=named("web"))
-    outside, inside = (
-        [{"port": make(user, "port", network_id=network, security_groups=g)}] for g in ([], [web])
-    )
-    assert "its own groups" in refusal(user.create, networks=outside, security_groups=named("web"))
-    assert user.boot(networks=inside, security_groups=named("web")).status == "ACTIVE"
+            server = user.boot(networks=[nic], security_groups=groups)
+            assert "security_groups" not in server.body
+            user.remove(server.id)
+
+
+def test_groups_are_not_applied_to_a_given_port_or_to_no_port(cloud):
+    user = cloud.member
+    _, db = new_group(user, "web"), new_group(user, "db")
+    port = make(user, "port", network_id=new_network(user), security_groups=[db])
+    for networks, shown in ("none", None), ([{"port": port}], named("db")):
+        assert "HTTP 400" in refusal(user.create, networks=networks, security_groups=named("typo"))
+        server = user.boot(networks=networks, security_groups=named("web"))
+        assert (server.status, server.body.get("security_groups")) == ("ACTIVE", shown)
 
 
 def test_the_port_quota_cuts_a_create_down_or_refuses_it(cloud):
