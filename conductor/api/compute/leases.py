@@ -12,7 +12,7 @@ from conductor.leases import operations as leases
 from conductor.leases import sizes
 from conductor.policy import ADMIN, MEMBER, READER, bound_by, family
 from conductor.servers import operations as servers
-from conductor.servers.networks import MOST_NICS, NicRequest
+from conductor.servers.networks import MOST_NICS, NicRequest, SeveralNetworks
 from conductor.servers.validate import CreateRequest
 from hostler.model.allocations import MILLI
 from hostler.model.errors import Conflict, Forbidden, Invalid, bad_field, unknown_marker
@@ -90,6 +90,8 @@ def submit(request: Request) -> Reply:
         lease_id = servers.create(request, asked)[0].lease_id
     except Repeated as earlier:
         lease_id = earlier.answer["lease_id"]
+    except SeveralNetworks as refusal:  # here a 409 says that there is no room
+        raise Invalid(str(refusal)) from None
     except Invalid as refusal:
         raise _in_own_words(refusal, asked) from None
     assert lease_id

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from conductor.servers.commands import ConfigDrives, ports_of
 from conductor.servers.networks import NicRequest
+from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.ledger import servers
 from hostler.ledger.engine import prepared
 from hostler.model.errors import Conflict, OverQuota
@@ -47,6 +48,14 @@ def test_a_projects_own_network_comes_before_the_operators(cloud, networks):
     assert list(fixed_ips(user.boot(networks=networks))) == ["own"]
     new_network(user, "second")
     assert "own and second. Name one. (HTTP 409)" in refusal(user.create, networks=networks)
+
+
+def test_a_lease_that_names_none_of_several_networks_is_a_bad_request(cloud):
+    new_network(cloud.member, "own")
+    new_network(cloud.member, "second")
+    flavor, image = cloud.plane.flavor("1c/1G"), next(iter(IMAGE_NAMES))
+    body = {"lease": {"name": "a", "flavor": flavor, "image": image}}
+    assert "Name one. (HTTP 400)" in refusal(cloud.member.compute, "POST", "/leases", body)
 
 
 def test_a_declared_network_is_the_default_only_of_its_projects(make_cloud):
