@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from conductor.context import Context, read
 from conductor.servers import queries
-from conductor.servers.networks import NicRequest
+from conductor.servers.networks import EXTERNAL_RULE, NicRequest
 from hostler.ledger.networking import bindings, resources
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.networking.ports import Port
@@ -40,7 +40,9 @@ def get(context: Context, server_id: str, port_id: str) -> Interface:
 def attach(context: Context, server_id: str, asked: NicRequest | None) -> Interface:
     server_id, service = queries.get(context, server_id).id, context.manager.interfaces
     with _turn(context):
-        port_id = service.begin_attach(context.caller, server_id, asked, context.is_admin)
+        port_id = service.begin_attach(
+            context.caller, server_id, asked, context.is_admin, context.may(EXTERNAL_RULE)
+        )
         result = service.await_result(context.caller, server_id, port_id)
     if result.failure or not result.has_port:
         kept = f" The server still has the port {port_id}." if result.has_port else ""

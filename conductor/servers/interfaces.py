@@ -50,7 +50,12 @@ class InterfaceService:
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def begin_attach(
-        self, caller: Caller, server_id: str, asked: NicRequest | None, by_admin: bool = False
+        self,
+        caller: Caller,
+        server_id: str,
+        asked: NicRequest | None,
+        by_admin: bool = False,
+        may_join_external: bool = False,
     ) -> str:
         """With None, to the project's default network. Returns the id of the port."""
 
@@ -59,7 +64,8 @@ class InterfaceService:
             if len(server.nics) >= MOST_NICS:
                 raise Conflict(f"{_cannot_attach(server)}: it has {MOST_NICS}, which is the limit.")
             nics = [asked] if asked else None
-            wanted = NetworkChecks(tx, nics or ()).wanted(server.project_id, nics, (), by_admin)
+            checks = NetworkChecks(tx, nics or ())
+            wanted = checks.wanted(server.project_id, nics, (), by_admin, may_join_external)
             if not wanted.nics:
                 raise Invalid("net_id: it must be given, since the project has no default network.")
             _check_reach(server, host, wanted.nics[0].network)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from conductor.policy import ADMIN, define
 from hostler.ledger.networking import networks, resources, server_ports
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Forbidden, Invalid
@@ -12,6 +13,7 @@ from hostler.model.networking.ports import Port
 from hostler.model.networking.security_groups import DEFAULT_GROUP, SecurityGroup
 
 MOST_NICS = 16  # of one server
+EXTERNAL_RULE = define("network:attach_external_network", ADMIN)
 
 
 class NicRequest(NamedTuple):
@@ -73,12 +75,13 @@ class NetworkChecks:
         asked: Sequence[NicRequest] | None,
         groups: tuple[str, ...],
         by_admin: bool,
+        may_join_external: bool,
     ) -> WantedPorts:
         """With None, the project's default network, if it has one. Groups go by id or name."""
         if asked is None:
             nics = [Joining(network) for network in self._default(project_id)]
         elif asked or groups:
-            nics = [self._nic(project_id, nic, by_admin) for nic in asked]
+            nics = [self._nic(project_id, nic, by_admin, may_join_external) for nic in asked]
         else:
             return _NO_PORTS
         return WantedPorts(project_id, nics, self._group_ids(project_id, groups, nics), by_admin)
@@ -87,10 +90,18 @@ class NetworkChecks:
         if not self._default(project_id) and networks.default_external(self._db):
             raise NoNetworkYet("networks: the project has no network yet.")
 
-    def _nic(self, project_id: str, nic: NicRequest, by_admin: bool) -> Joining:
+    def _nic(
+        self, project_id: str, nic: NicRequest, by_admin: bool, may_join_external: bool
+    ) -> Joining:
         if nic.port_id:
             return self._with_port(project_id, nic)
-        return Joining(self._network(project_id, nic.network_id or "", by_admin), nic.fixed_ip)
+        network = self._network(project_id, nic.network_id or "", by_admin)
+        if network.external and not (may_join_external or self._is_shared(project_id, network)):
+            raise Forbidden(
+                f"networks: {network.label} is an external network, and policy does not allow "
+                f"{EXTERNAL_RULE} to be performed. Give the server a floating IP on it."
+            )
+        return Joining(_unless_retired(network), nic.fixed_ip)
 
     def _group_ids(
         self, project_id: str, words: tuple[str, ...], nics: Sequence[Joining]
@@ -120,19 +131,19 @@ class NetworkChecks:
     def _network(self, project_id: str, network_id: str, by_admin: bool) -> Network:
         if project_id not in self._usable:
             self._usable[project_id] = networks.usable_by(self._db, project_id, self.named.values())
-        network, usable = self.named.get(network_id), network_id in self._usable[project_id]
-        if network is None or not (usable or by_admin or self._is_external(project_id, network)):
-            raise UnknownNetwork(f"networks: network {network_id} could not be found.")
-        is_shared = network.shared or (usable and network.project_id != project_id)
-        if not (is_shared or by_admin) and (network.external or not usable):
+        network = self.named.get(network_id)
+        if network and (by_admin or network_id in self._usable[project_id]):
+            return network
+        if network and networks.external_for(self._db, project_id, [network]):
             raise Forbidden(
-                f"networks: {network.label} is an external network, which only "
-                "admins may join. Give the server a floating IP on it."
+                f"networks: {network.label} is an external network, which only admins may join. "
+                "Give the server a floating IP on it."
             )
-        return _unless_retired(network)
+        raise UnknownNetwork(f"networks: network {network_id} could not be found.")
 
-    def _is_external(self, project_id: str, network: Network) -> bool:
-        return bool(networks.external_for(self._db, project_id, [network]))
+    def _is_shared(self, project_id: str, network: Network) -> bool:
+        is_granted = network.project_id != project_id and network.id in self._usable[project_id]
+        return network.shared or is_granted
 
     def _with_port(self, project_id: str, nic: NicRequest) -> Joining:
         port = self._ports.get(nic.port_id or "")

@@ -13,7 +13,7 @@ from conductor.images import snapshots
 from conductor.networking import auto_allocation
 from conductor.policy import ADMIN, MEMBER, bound_by, define
 from conductor.quotas.operations import limits_of
-from conductor.servers.networks import NoNetworkYet
+from conductor.servers.networks import EXTERNAL_RULE, NoNetworkYet
 from conductor.servers.queries import Details, details_of, find, get
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
@@ -85,6 +85,7 @@ def with_rights(context: Context, request: CreateRequest) -> CreateRequest:
         by_admin=by_admin,
         sees_all_images=by_admin and images.sees_all(context),
         may_use_zero_disk=context.may(_ZERO_DISK_RULE),
+        may_join_external=bool(request.networks) and context.may(EXTERNAL_RULE),
     )
 
 

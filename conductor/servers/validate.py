@@ -58,6 +58,7 @@ class CreateRequest(Struct, frozen=True, kw_only=True):
     by_admin: bool = False
     sees_all_images: bool = False
     may_use_zero_disk: bool = False
+    may_join_external: bool = False
 
 
 def dry_run_of(db: Reader, request: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
@@ -111,7 +112,11 @@ class Validator:
         if request.auto_allocates:
             self.networks.require_default(request.caller.project_id)
         return self.networks.wanted(
-            request.caller.project_id, request.networks, request.security_groups, request.by_admin
+            request.caller.project_id,
+            request.networks,
+            request.security_groups,
+            request.by_admin,
+            request.may_join_external,
         )
 
     def spec_of(self, request: CreateRequest, nics: Sequence[Joining] = ()) -> Spec:

@@ -1,5 +1,8 @@
 """Which networks, ports and security groups a create may have, and what its guest is told."""
 
+import json
+from functools import partial
+
 import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -14,6 +17,7 @@ from tests.support import manual
 from tests.support.sizes import shape
 from tests.unit.conductor.servers.joining import fixed_ips, make, new_network, on, ports, refusal
 
+EXTERNAL_RULE = "network:attach_external_network"
 LAN = "99999999-9999-4999-8999-999999999999"
 
 
@@ -85,6 +89,24 @@ def test_members_join_an_external_network_only_if_it_is_shared(cloud):
     assert cloud.admin.boot(**on(network)).status == "ACTIVE"
     share(cloud.admin, network, cloud.member)
     assert cloud.member.boot(**on(network)).status == "ACTIVE"
+
+
+@pytest.mark.parametrize(("check", "owner_may"), [(None, False), ("role:member", True)])
+def test_a_policy_rule_lets_a_project_join_its_own_external_network(
+    make_cloud, tmp_path, check, owner_may
+):
+    (policy := tmp_path / "policy.yaml").write_text(
+        json.dumps({EXTERNAL_RULE: check} if check else {})
+    )
+    cloud = make_cloud(hosts={"a": "8c/16G"}, oslo_policy={"policy_file": str(policy)})
+    user, external = cloud.member, {"router:external": True}
+    own = new_network(cloud.admin, **external, project_id=user.project_id)
+    create = partial(user.create, **on(own))
+    path = f"/servers/{user.boot().id}/os-interface"
+    attach = partial(user.compute, "POST", path, {"interfaceAttachment": {"net_id": own}})
+    for join in create, attach:
+        assert join() if owner_may else EXTERNAL_RULE in refusal(join)
+    assert "only admins may join" in refusal(cloud.new_user().create, **on(own))
 
 
 def test_a_given_port_is_taken_once_and_outlasts_its_server(cloud):
