@@ -68,7 +68,7 @@ class InterfaceService:
             wanted = checks.wanted(server.project_id, nics, (), by_admin, may_join_external)
             if not wanted.nics:
                 raise Invalid("net_id: it must be given, since the project has no default network.")
-            _check_reach(server, host, wanted.nics[0].network)
+            _check_reach(tx, server, host, wanted.nics[0].network)
             ports = ServerPorts(tx, self._conf, self._random, [server.project_id], ())
             (nic,) = ports.take(wanted, ports.offers(wanted)[0], server.id)
             ports.store()
@@ -157,14 +157,14 @@ def _check(db: Reader, server: Server, row: actions.ActionRow, by_admin: bool) -
     return host
 
 
-def _check_reach(server: Server, host: Host | None, network: Network) -> None:
+def _check_reach(db: Reader, server: Server, host: Host | None, network: Network) -> None:
     name, reached = network.label, host.inventory.networks if host else None
     if reached is not None and network.segment not in reached:
         raise Conflict(f"{_cannot_attach(server)}: its host does not reach the network {name}.")
-    if server.lease_id and network.segment not in server.spec.networks:
+    if network.segment not in server.spec.networks and server_ports.is_preemptible(db, server):
         raise Conflict(
             f"{_cannot_attach(server)}: its lease may start it on a host that does not reach the "
-            f"network {name}. Name such a network when you submit a lease."
+            f"network {name}. Name such a network when you submit a preemptible lease."
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from hostler.ledger import leases
 from hostler.ledger.networking import ports, resources
 from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import hosts, leftovers, seen_addresses, servers
@@ -71,17 +72,23 @@ def groups_called(db: Reader, project_id: str, words: Collection[str]) -> list[S
 
 
 def save_plugged(tx: Transaction, stored: Server, changed: Server) -> None:
-    """For an attach or a detach. A leased server keeps the segments that its lease is placed by."""
+    """For an attach or a detach."""
     gone = {nic.port_id for nic in stored.nics} - {nic.port_id for nic in changed.nics}
     let_go(tx, resources.ports.get_many(tx, gone).values())
     macs = [nic.mac for nic in changed.nics]
     tx.delete(seen_addresses, seen_addresses.c.mac.not_in(macs), server_id=changed.id)
     spec = changed.spec
-    if changed.lease_id is None:
+    if not is_preemptible(tx, changed):
         joined = resources.networks.get_many(tx, [nic.network_id for nic in changed.nics])
         spec = replace(spec, networks=tuple(sorted(segments_of(joined.values()))))
     row = {"nics": changed.nics, "spec": spec, "plugged_port_id": changed.plugged_port_id}
     tx.update(servers, servers.c.id == changed.id, **row)
+
+
+def is_preemptible(db: Reader, server: Server) -> bool:
+    """If so, it keeps the segments that its lease named, by which it may be placed again."""
+    found = leases.get_many(db, [server.lease_id] if server.lease_id else [])
+    return any(lease.terms.preemptible for lease in found.values())
 
 
 def release(tx: Transaction, emptied: Iterable[Server]) -> None:

@@ -263,14 +263,29 @@ def test_deleting_a_servers_port_detaches_it_first(scene, given):
     assert (scene.held(), scene.on_guest()) == (["10.0.0.2"], ["10.0.0.2/24"])
 
 
-def test_a_leased_server_joins_only_what_its_lease_is_placed_by(scene):
+def lease_on_b(scene, **terms):
+    """Makes a leased server the scene's. Returns a network that only its host reaches."""
     with scene.cloud.only(scene.cloud.host("b")):
-        scene.user.lease(networks=[scene.network])
+        scene.user.lease(networks=[scene.network], duration="01:00:00", **terms)
         (leased,) = (each for each in scene.cloud.all_settled() if each.id != scene.id)
-    scene.path = f"/servers/{leased.id}/os-interface"
-    (default,) = scene.user.client.network("GET", "/networks", name="default")["networks"]
-    assert "its lease may start it" in refusal(scene.attach, net_id=default["id"])
+    scene.id, scene.path = leased.id, f"/servers/{leased.id}/os-interface"
+    return scene.user.client.network("GET", "/networks", name="default")["networks"][0]["id"]
+
+
+def test_a_preemptible_server_joins_only_what_its_lease_is_placed_by(scene):
+    bridge = lease_on_b(scene, start="best_effort", preemptible=True)
+    assert "its lease may start it" in refusal(scene.attach, net_id=bridge)
+    scene.detach(scene.listed()[0]["port_id"])
     assert scene.attach()["port_state"] == "ACTIVE"
+
+
+def test_any_other_leased_server_joins_what_it_likes_and_is_moved_by_that(scene):
+    bridge = lease_on_b(scene)
+    port = scene.attach(net_id=bridge)["port_id"]
+    assert "HTTP 400" in refusal(scene.cloud.admin.act, scene.id, "migrate")
+    scene.detach(port)
+    scene.cloud.admin.act(scene.id, "migrate")
+    assert scene.settled().host == scene.host
 
 
 def test_old_clients_add_and_remove_a_fixed_ip(scene):
