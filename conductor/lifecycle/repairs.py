@@ -86,6 +86,8 @@ def mark_deleted(tx: Transaction, server: Server, by: Caller) -> None:
 def record_rebuild(
     tx: Transaction, server: Server, spec: Spec, power: Power | None, by: Caller
 ) -> None:
+    """Its segments follow its NICs. The guest's spec may lag an attach or a detach."""
+    spec = replace(spec, networks=server.spec.networks)
     _store(tx, server, steps.forget_unrestored(replace(server, spec=spec, rebuild=None), power), by)
 
 

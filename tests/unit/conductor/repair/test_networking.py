@@ -182,12 +182,16 @@ def test_a_guest_whose_network_is_gone_is_adopted_with_no_port(wired):
     assert wired.read(resources.ports.get, server.nics[0].port_id) is None
 
 
-def test_nics_that_changed_since_the_backup_follow_the_guest(wired):
+@pytest.mark.parametrize("rebuilt", [False, True])
+def test_nics_that_changed_since_the_backup_follow_the_guest(wired, rebuilt):
     (spare,) = wired.read(resources.ports.having, "device_owner", [""])
     server = boot_on(wired, LAN)
     back_up(wired)
     subnets = wired.read(resources.subnets.get_many, [spare.fixed_ips[0].subnet_id])
-    build_guest(wired, replace(server, nics=(nic_of(spare, subnets),)))
+    spec = (
+        replace(server.spec, image=replace(server.spec.image, id="new")) if rebuilt else server.spec
+    )
+    build_guest(wired, replace(server, nics=(nic_of(spare, subnets),), spec=spec))
     restore(wired)
     assert "reclaim-addresses" in repair_actions(wired)
     assert port_of(wired, server).id == spare.id
