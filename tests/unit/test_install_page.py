@@ -26,10 +26,17 @@ def test_its_configuration_loads(service, tmp_path):
     documents = re.findall(r"^([^\n]*)<<END\n(.*?)^END$", SCRIPT, re.S | re.M)
     (shared,) = [text for _, text in documents if "transport_url" in text]
     own = "".join(text for command, text in documents if f"/hostler-{service}.conf" in command)
-    (tmp_path / "shared.conf").write_text(shared)
-    (tmp_path / "own.conf").write_text(re.sub(r"\$\(hostname .*\)", "198.51.100.11", own))
+    (without_ovn,) = re.findall(r"```ini\n(.*?)```", PAGE, re.S)
+    (tmp_path / "shared.conf").write_text(shared + without_ovn)
+    (tmp_path / "own.conf").write_text(own.replace("$address", "198.51.100.11"))
 
     conf = load(service, [f"--config-file={tmp_path}/{name}.conf" for name in ("shared", "own")])
 
     assert [network.name for network in declared_networks(conf)] == ["lan"]
     assert bool(conf.database.connection) == (service != "compute-agent")
+    if service == "conductor":
+        assert conf.ovn.nb_connection and conf.ovn.sb_connection
+
+
+def test_its_commands_parse():
+    subprocess.run(["bash", "-n"], input=SCRIPT, text=True, check=True)
