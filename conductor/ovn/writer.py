@@ -28,7 +28,7 @@ from hostler.runtime import health
 LOG = logging.getLogger(__name__)
 
 _RENEW_SECONDS = LEASE_SECONDS / 5
-_REPORT_SECONDS = 0.1  # while there is a backlog
+_REPORT_SECONDS = 0.1  # while changes keep coming
 _RECONNECT_SECONDS = 1.0
 _RETRY_SECONDS = 30.0
 # An edit of a row in the instant in which the writer changes it too goes unnoticed until then.
@@ -137,9 +137,9 @@ class Writer:
                 break
             sync.write_batch()
             wrote = True
-            if sync.backlog and time.monotonic() - reported_at > _REPORT_SECONDS:
+            if time.monotonic() - reported_at > _REPORT_SECONDS:
                 self._report()
-                reported_at = time.monotonic()
+                reported_at, wrote = time.monotonic(), False
         if wrote or sync.servers or self._is_due(self._status.seen_at, _RENEW_SECONDS):
             self._report()
 

@@ -429,3 +429,20 @@ def test_a_new_port_waits_for_a_full_sync_only_if_it_must(
     writer.run()
     assert len(in_force) > 20
     assert any(in_force[:10]) == (cause not in ("gap", "emptied"))
+
+
+def test_progress_is_told_while_changes_keep_coming(ledger, rows, writer, monkeypatch):
+    group = rows.group()
+    writer.run()
+    first, find_work, waits = rows.rule(group), writer._find_work, []
+
+    def find_work_with_one_more():
+        waits.append(status(ledger).why_pending(first.project_id, first.updated_at, [], 0))
+        if len(waits) < 4:
+            rows.rule(group, port_range_min=len(waits))
+        find_work()
+
+    monkeypatch.setattr(writer, "_find_work", find_work_with_one_more)
+    monkeypatch.setattr("conductor.ovn.writer._REPORT_SECONDS", 0)
+    writer.run()
+    assert waits[0] and waits[1:] == [None] * 3
