@@ -266,6 +266,8 @@ class PortAllocator:
     ) -> set[tuple[str, int]]:
         """Of the MACs and addresses that are asked for by name. Returns those addresses."""
         macs = [(each.mac_address, each.network.id) for each in requests if each.mac_address]
+        if not (macs or any(each.fixed_ips for each in requests)):
+            return set()
         stored = allocation.held_macs(self._tx, [mac for mac, _ in macs])
         for pair in macs:
             if macs.count(pair) * least > 1 or pair in stored or pair in self._taken_macs:

@@ -24,6 +24,8 @@ def among(column: sa.ColumnElement[Any]) -> Condition:
 def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Any]:
     if not keys:  # as for most of the lookups of a plain create
         return []
+    if len(keys) <= _MOST_KEYS:
+        return prepared.fetch(db.connection, query, list(keys))
     return [row for chunk in _chunks(keys) for row in prepared.fetch(db.connection, query, chunk)]
 
 
@@ -78,6 +80,8 @@ class Records(Generic[S]):
         return next(iter(self.find(db, self.select.filter_by(**equal))), None)
 
     def get_many(self, db: Reader, ids: Collection[Any]) -> dict[Any, S]:
+        if not ids:
+            return {}
         found = self.values(rows_for(db, self._by_key, ids))
         return {getattr(value, self._key.name): value for value in found}
 

@@ -71,13 +71,13 @@ class _Prepared:
 _known: WeakKeyDictionary[sa.Executable, dict[tuple[str, int], _Prepared]] = WeakKeyDictionary()
 
 
-def fetch(connection: sa.Connection, query: sa.Executable, keys: Sequence[Any] = ()) -> Any:
+def fetch(connection: sa.Connection, query: sa.Executable, keys: Sequence[Any] = ()) -> list[Any]:
     """The rows of a query whose one parameter, if it has any, is the list `keys`."""
     texts = _known.get(query)
     plain_keys = len(keys) <= _MOST_KEYS and not (keys and isinstance(keys[0], tuple))
     if texts is None or not plain_keys or not isinstance(query, sa.Select):
         _known.setdefault(query, {})  # a query that is built for one use is never prepared
-        return connection.execute(query, {"keys": keys} if keys else None).all()
+        return list(connection.execute(query, {"keys": keys} if keys else None).all())
     count = 1 << (len(keys) - 1).bit_length() if keys else 0
     text = connection.dialect.name, count
     if text not in texts:
