@@ -18,7 +18,14 @@ from conductor.networking.default_groups import default_group_id
 from conductor.networking.free_addresses import autoconfigured_ip
 from conductor.networking.networks import NETWORKS
 from conductor.servers import attachments
-from hostler.ledger.networking import bindings, networks, port_search, ports, resources
+from hostler.ledger.networking import (
+    bindings,
+    networks,
+    port_search,
+    ports,
+    resources,
+    server_ports,
+)
 from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.errors import Conflict, bad_field, bad_parameter
 from hostler.model.networking.addresses import parse_address
@@ -204,6 +211,8 @@ def _check_device_allows(db: Reader, network: Network, stored: Port, port: Port)
 
 
 def _delete(context: Context, tx: Transaction, stored: Port) -> None:
+    if server_ports.is_left_behind(tx, stored):
+        raise _in_use(stored, "it stays while a host that was forced down may still have its guest")
     if stored.server_id or port_checks.is_managed(stored):
         raise _in_use(stored, "it cannot be deleted")
     ports.delete(tx, [stored])

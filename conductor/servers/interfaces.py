@@ -169,10 +169,7 @@ def _check_reach(db: Reader, server: Server, host: Host | None, network: Network
 
 
 def _check_no_other_guest(db: Reader, server: Server, port_id: str) -> None:
-    """OVN has cut such a guest off, but an operator's bridge has not."""
-    network_ids = [nic.network_id for nic in server.nics if nic.port_id == port_id]
-    on_a_bridge = any(n.is_declared for n in resources.networks.get_many(db, network_ids).values())
-    if on_a_bridge and server_ports.is_left_behind(db, server.id):
+    if (port := resources.ports.get(db, port_id)) and server_ports.is_left_behind(db, port):
         raise Conflict(
             f"{actions.cannot(actions.DETACH, server)}: a former host has yet to remove its copy "
             "of the guest, which has the port's addresses."

@@ -44,7 +44,7 @@ _OF_SERVERS = (
     .where(among(servers.c.id))
 )
 _PORT_IDS = sa.select(ports.c.id).where(among(ports.c.server_id))
-_NICS = sa.select(servers.c.id, servers.c.nics).where(among(servers.c.id))
+NICS = sa.select(servers.c.id, servers.c.nics).where(among(servers.c.id))
 
 
 def of(db: Reader, some: Collection[Port]) -> dict[str, Binding]:
@@ -89,7 +89,7 @@ def refresh_nics(tx: Transaction, changed: Collection[Port]) -> None:
     by_id = {port.id: port for port in changed if port.server_id}
     subnet_ids = {fixed.subnet_id for port in by_id.values() for fixed in port.fixed_ips}
     subnets, rows = resources.subnets.get_many(tx, subnet_ids), []
-    for server_id, stored in rows_for(tx, _NICS, {port.server_id for port in by_id.values()}):
+    for server_id, stored in rows_for(tx, NICS, {port.server_id for port in by_id.values()}):
         nics = tuple(nic_of(by_id[n.port_id], subnets) if n.port_id in by_id else n for n in stored)
         if nics != stored:
             rows.append({"id": server_id, "nics": nics, "updated_at": tx.now})

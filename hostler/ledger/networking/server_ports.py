@@ -6,8 +6,10 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger import leases
+from hostler.ledger.engine import bulk
 from hostler.ledger.networking import ports, resources
-from hostler.ledger.records import among, execute_for, rows_for
+from hostler.ledger.networking.bindings import NICS
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import hosts, leftovers, seen_addresses, servers
 from hostler.ledger.schema.networking import networks, rbac_policies, security_groups, subnets
 from hostler.ledger.session import Reader, Transaction
@@ -23,7 +25,6 @@ _LEFT_BEHIND = (
     .outerjoin(hosts, hosts.c.name == leftovers.c.host)
     .where(among(leftovers.c.server_id))
 )
-_FORGET_NICS = servers.update().where(among(servers.c.id)).values(nics=())
 
 _PROJECT: sa.BindParameter[str] = sa.bindparam("project")
 _POLICY = sa.exists().where(rbac_policies.c.network_id == networks.c.id)
@@ -106,9 +107,10 @@ def release_from(tx: Transaction, host: str) -> None:
     release_left_behind(tx, tx.scalars(left_behind))
 
 
-def is_left_behind(db: Reader, server_id: str) -> bool:
-    """Whether a host that may return still has a guest of it."""
-    return any(host for _, host in rows_for(db, _LEFT_BEHIND, [server_id]))
+def is_left_behind(db: Reader, port: Port) -> bool:
+    """Whether a host that may return still has a guest that could use it."""
+    left = rows_for(db, _LEFT_BEHIND, [port.server_id] if port.server_id else [])
+    return any(host for _, host in left) and bool(_on_physical_networks(db, [port]))
 
 
 def save_nics(tx: Transaction, server: Server) -> None:
@@ -128,13 +130,25 @@ def let_go(tx: Transaction, stored: Collection[Port]) -> None:
 
 
 def _free(tx: Transaction, server_ids: set[str]) -> None:
-    """A guest that was left behind keeps its ports.
+    """A guest that was left behind keeps the ports that it could go on using.
 
-    One on a host whose service was deleted is written off, and its server loses its NICs.
+    One on a host whose service was deleted is written off. Its server loses the other NICs.
     """
     if not server_ids:
         return
     left = rows_for(tx, _LEFT_BEHIND, server_ids)
-    keeping = {server_id for server_id, host in left if host}
-    let_go(tx, resources.ports.having(tx, "server_id", server_ids - keeping))
-    execute_for(tx, _FORGET_NICS, {server_id for server_id, _ in left} - keeping)
+    may_return = {server_id for server_id, host in left if host}
+    held = resources.ports.having(tx, "server_id", server_ids)
+    kept = _on_physical_networks(tx, [port for port in held if port.server_id in may_return])
+    let_go(tx, [port for port in held if port.id not in kept])
+    rows = [
+        {"id": id_, "nics": tuple(nic for nic in nics if nic.port_id in kept)}
+        for id_, nics in rows_for(tx, NICS, {server_id for server_id, _ in left})
+    ]
+    bulk.update(tx, servers, "id", rows)
+
+
+def _on_physical_networks(db: Reader, some: Collection[Port]) -> set[str]:
+    """Their ids. Unbinding a port cuts a guest off from tunnels, but may not from a wire."""
+    found = resources.networks.get_many(db, {port.network_id for port in some})
+    return {p.id for p in some if found[p.network_id].network_type is not NetworkType.GENEVE}

@@ -7,7 +7,7 @@ import pytest
 from hostler.ledger import change_log
 from hostler.ledger.networking import bindings, resources
 from tests.support.waiting import until
-from tests.unit.conductor.servers.joining import make, new_network, on, ports
+from tests.unit.conductor.servers.joining import make, new_network, on, ports, refusal
 
 
 @pytest.fixture
@@ -105,14 +105,41 @@ def test_it_is_unbound_while_its_server_is_offloaded(cloud, server, trail):
     assert trail() == ["", "a", "", "a"]
 
 
-def test_an_evacuation_rebinds_it_and_the_old_guest_keeps_it_held(cloud, server, trail):
+def force_down_a(cloud):
     cloud.plane.halt("compute-agent-1")
     cloud.update_service(cloud.host("a"), forced_down=True)
+
+
+def test_an_evacuation_rebinds_it(cloud, server, trail):
+    force_down_a(cloud)
     assert act(cloud, server, "evacuate", {}) == "SHUTOFF"
-    cloud.member.remove(server)
-    assert (trail(), len(ports(cloud.member))) == (["", "a", "b", ""], 1)
+    assert trail() == ["", "a", "b"]
+
+
+@pytest.mark.parametrize("evacuated", [False, True])
+def test_a_guest_left_behind_keeps_only_its_ports_on_physical_networks(cloud, evacuated):
+    user, provider = (
+        cloud.member,
+        {"provider:network_type": "flat", "provider:physical_network": "wan"},
+    )
+    own, flat = new_network(user), new_network(cloud.admin, shared=True, **provider)
+    given = make(user, "port", network_id=own)
+    server = user.boot(networks=[{"uuid": own}, {"uuid": flat}, {"port": given}]).id
+    (kept,) = (port["id"] for port in ports(user, network_id=flat))
+    force_down_a(cloud)
+    if evacuated:
+        act(cloud, server, "evacuate", {})
+        assert "a former host" in refusal(user.client.network, "DELETE", f"/ports/{kept}")
+    user.remove(server)
+    assert {port["id"]: port["device_id"] for port in ports(user)} == {given: "", kept: server}
+    assert "may still have its guest" in refusal(user.client.network, "DELETE", f"/ports/{kept}")
+    assert cloud.violations() == []
+
+    user.remove(user.boot(networks=[{"port": given}]).id)
+    for path in f"/ports/{given}", f"/networks/{own}":
+        user.client.network("DELETE", path)
     cloud.plane.revive()
-    until(lambda: not ports(cloud.member), "the old guest to go")
+    until(lambda: not ports(user), "the old guest to go")
 
 
 def test_a_lease_binds_it_when_it_starts(cloud, trail):

@@ -46,7 +46,8 @@ def test_a_default_group_that_another_projects_port_is_in_keeps_its_project(api)
 
 def test_the_ports_of_a_guest_left_on_a_dead_host_outlast_their_project(make_cloud):
     cloud = make_cloud(hosts={"a": "8c/16G"})
-    api, shared = cloud.api, new_network(cloud.api.admin, "10.0.0.0/24", shared=True)
+    provider = {"provider:network_type": "flat", "provider:physical_network": "wan"}
+    api, shared = cloud.api, new_network(cloud.api.admin, "10.0.0.0/24", shared=True, **provider)
     given = create(api.member, "port", network_id=shared["id"])
     server_id = api.member.boot(networks=[{"uuid": shared["id"]}, {"port": given}])
     cloud.settle()
