@@ -12,6 +12,7 @@ from conductor.networking.default_groups import default_group_id
 from conductor.networking.ports import PORTS
 from conductor.networking.security_groups import SECURITY_GROUPS
 from conductor.servers import queries
+from conductor.servers.networks import group_called
 from hostler.ledger.networking import networks, resources, server_ports
 from hostler.ledger.networking.resources import R
 from hostler.ledger.session import Reader, Transaction
@@ -43,7 +44,7 @@ def groups_of(context: Context, server_id: str) -> list[SecurityGroup]:
     with read(context) as db:
         server = queries.find(context, db, server_id)
         calling(context, "get", SECURITY_GROUPS, server.project_id)
-        ids = {id_ for port in _ports_of(db, server) for id_ in port.security_group_ids}
+        ids = {id_ for port in server_ports.of(db, server) for id_ in port.security_group_ids}
         return sorted(resources.security_groups.get_many(db, ids).values(), key=lambda g: g.name)
 
 
@@ -51,7 +52,7 @@ def add_group(context: Context, server_id: str, name: str) -> None:
     """To every port of the server, or to none."""
     with transaction(context) as tx:
         server = queries.find(context, tx, server_id, even_locked=True)
-        group_id, ports = _group_id(tx, server, name), _ports_of(tx, server)
+        group_id, ports = _group_id(tx, server, name), server_ports.of(tx, server)
         if not ports:
             raise NotFound(f"Instance {server.id} has no port to put in a security group.")
         for port in (port for port in ports if group_id not in port.security_group_ids):
@@ -64,7 +65,9 @@ def remove_group(context: Context, server_id: str, name: str) -> None:
     with transaction(context) as tx:
         server = queries.find(context, tx, server_id, even_locked=True)
         group_id = _group_id(tx, server, name)
-        members = [port for port in _ports_of(tx, server) if group_id in port.security_group_ids]
+        members = [
+            port for port in server_ports.of(tx, server) if group_id in port.security_group_ids
+        ]
         if not members:
             raise NotFound(f"Security group {name} is not associated with instance {server.id}.")
         for port in members:
@@ -102,7 +105,7 @@ def add_floating_ip(context: Context, server_id: str, address: str, fixed: str |
         floating = _floating_ip(context, tx, server, address)
         targets = [
             (port, each.ip_address)
-            for port in _ports_of(tx, server)
+            for port in server_ports.of(tx, server)
             for each in floating_ips.ipv4_of(port)
             if fixed in (None, each.ip_address)
         ]
@@ -118,28 +121,17 @@ def remove_floating_ip(context: Context, server_id: str, address: str) -> None:
     with transaction(context) as tx:
         server = queries.find(context, tx, server_id, even_locked=True)
         floating = _floating_ip(context, tx, server, address)
-        if floating.port_id not in {port.id for port in _ports_of(tx, server)}:
+        if floating.port_id not in {port.id for port in server_ports.of(tx, server)}:
             raise Conflict(f"Floating IP {address} is not associated with instance {server.id}.")
         floating_ips.point(tx, floating, None, None)
-
-
-def _ports_of(db: Reader, server: Server) -> list[Port]:
-    """In the order of its NICs."""
-    found = resources.ports.get_many(db, [nic.port_id for nic in server.nics if nic.port_id])
-    ports = (found.get(nic.port_id or "") for nic in server.nics)
-    return [port for port in ports if port and port.server_id == server.id]
 
 
 def _group_id(tx: Transaction, server: Server, name: str) -> str:
     if name == DEFAULT_GROUP:
         return default_group_id(tx, server.project_id)
-    called = server_ports.groups_called(tx, server.project_id, [name])
-    found = [group for group in called if group.id == name] or called
-    if not found:
-        raise SECURITY_GROUPS.not_found(name)
-    if len(found) > 1:
-        raise Conflict(f"Several security groups are named {name}. Give the id of one.")
-    return found[0].id
+    if group := group_called(name, server_ports.groups_called(tx, server.project_id, [name])):
+        return group.id
+    raise SECURITY_GROUPS.not_found(name)
 
 
 def _set_groups(context: Context, tx: Transaction, port: Port, group_ids: list[str]) -> None:

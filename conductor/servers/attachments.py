@@ -7,7 +7,7 @@ from typing import NamedTuple
 from conductor.context import Context, read
 from conductor.servers import queries
 from conductor.servers.networks import EXTERNAL_RULE, NicRequest
-from hostler.ledger.networking import bindings, resources
+from hostler.ledger.networking import bindings, server_ports
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.networking.ports import Port
 from hostler.runtime.fair_semaphore import Permit
@@ -23,11 +23,9 @@ class Interface(NamedTuple):
 def of_server(context: Context, server_id: str) -> list[Interface]:
     """In the guest's order."""
     with read(context) as db:
-        server = queries.find(context, db, server_id)
-        ids = [nic.port_id for nic in server.nics if server.holds_quota]
-        ports = resources.ports.get_many(db, ids)
-        bound = bindings.of(db, ports.values())
-    return [Interface(ports[id_], bound[id_].active) for id_ in ids if id_ in ports]
+        ports = server_ports.of(db, queries.find(context, db, server_id))
+        bound = bindings.of(db, ports)
+    return [Interface(port, bound[port.id].active) for port in ports]
 
 
 def get(context: Context, server_id: str, port_id: str) -> Interface:

@@ -8,14 +8,14 @@ from msgspec.structs import asdict
 from conductor.context import Context, transaction
 from conductor.networking.ports import PORTS
 from conductor.servers import queries
-from hostler.ledger.networking import resources
+from hostler.ledger.networking import resources, server_ports
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid
 from hostler.model.networking.ports import MOST_FIXED_IPS, Port
 
 
 def add(context: Context, server_id: str, network_id: str) -> None:
-    """To its oldest port on that network, from the first subnet that has addresses to give."""
+    """To its first port on that network, from the first subnet that has addresses to give."""
     with transaction(context) as tx:
         ports = (port for port in _ports(context, tx, server_id) if port.network_id == network_id)
         subnets = resources.subnets.having(tx, "network_id", [network_id])
@@ -39,7 +39,7 @@ def remove(context: Context, server_id: str, address: str) -> None:
 
 
 def _ports(context: Context, tx: Transaction, server_id: str) -> list[Port]:
-    return resources.ports.having(tx, "server_id", [queries.find(context, tx, server_id).id])
+    return server_ports.of(tx, queries.find(context, tx, server_id))
 
 
 def _set(context: Context, tx: Transaction, port: Port, wanted: Iterable[dict[str, Any]]) -> Port:

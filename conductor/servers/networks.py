@@ -24,7 +24,7 @@ class NicRequest(NamedTuple):
     port_id: str | None = None
 
 
-class Joining(NamedTuple):
+class WantedNic(NamedTuple):
     """A NIC that a server may have."""
 
     network: Network
@@ -36,7 +36,7 @@ class WantedPorts(NamedTuple):
     """What each server of one request is to have."""
 
     project_id: str = ""
-    nics: Sequence[Joining] = ()
+    nics: Sequence[WantedNic] = ()
     groups: tuple[str, ...] = (DEFAULT_GROUP,)  # ids, but for the default group, made on first need
     by_admin: bool = False
 
@@ -79,7 +79,7 @@ class NetworkChecks:
     ) -> WantedPorts:
         """With None, the project's default network, if it has one. Groups go by id or name."""
         if asked is None:
-            nics = [Joining(network) for network in self._default(project_id)]
+            nics = [WantedNic(network) for network in self._default(project_id)]
         elif asked or groups:
             nics = [self._nic(project_id, nic, by_admin, may_join_external) for nic in asked]
         else:
@@ -92,7 +92,7 @@ class NetworkChecks:
 
     def _nic(
         self, project_id: str, nic: NicRequest, by_admin: bool, may_join_external: bool
-    ) -> Joining:
+    ) -> WantedNic:
         if nic.port_id:
             return self._with_port(project_id, nic)
         network = self._network(project_id, nic.network_id or "", by_admin)
@@ -101,10 +101,10 @@ class NetworkChecks:
                 f"networks: {network.label} is an external network, and policy does not allow "
                 f"{EXTERNAL_RULE} to be performed. Give the server a floating IP on it."
             )
-        return Joining(_unless_retired(network), nic.fixed_ip)
+        return WantedNic(_unless_retired(network), nic.fixed_ip)
 
     def _group_ids(
-        self, project_id: str, words: tuple[str, ...], nics: Sequence[Joining]
+        self, project_id: str, words: tuple[str, ...], nics: Sequence[WantedNic]
     ) -> tuple[str, ...]:
         """Clients name the default group unasked, so that alone is never refused."""
         if not (others := tuple(word for word in words if word != DEFAULT_GROUP)):
@@ -145,7 +145,7 @@ class NetworkChecks:
         is_granted = network.project_id != project_id and network.id in self._usable[project_id]
         return network.shared or is_granted
 
-    def _with_port(self, project_id: str, nic: NicRequest) -> Joining:
+    def _with_port(self, project_id: str, nic: NicRequest) -> WantedNic:
         port = self._ports.get(nic.port_id or "")
         if port is None or port.project_id != project_id:
             raise UnknownNetwork(f"networks: port {nic.port_id} could not be found.")
@@ -153,16 +153,21 @@ class NetworkChecks:
             raise Invalid(f"networks: port {port.id} is not on network {nic.network_id}.")
         if port.server_id or port.device_id:
             raise port_in_use(port)
-        return Joining(_unless_retired(self.named[port.network_id]), port=port)
+        return WantedNic(_unless_retired(self.named[port.network_id]), port=port)
+
+
+def group_called(word: str, groups: Collection[SecurityGroup]) -> SecurityGroup | None:
+    """By its id, or else by its name."""
+    found = [g for g in groups if g.id == word] or [g for g in groups if g.name == word]
+    if len(found) > 1:
+        raise Conflict(f"Several security groups are named {word}. Give the id of one.")
+    return found[0] if found else None
 
 
 def _group(word: str, groups: Collection[SecurityGroup]) -> SecurityGroup:
-    found = [g for g in groups if g.id == word] or [g for g in groups if g.name == word]
-    if not found:
-        raise Invalid(f"security_groups: security group {word} could not be found.")
-    if len(found) > 1:
-        raise Conflict(f"security_groups: several are named {word}. Give the id of one.")
-    return found[0]
+    if group := group_called(word, groups):
+        return group
+    raise Invalid(f"security_groups: security group {word} could not be found.")
 
 
 def port_in_use(port: Port) -> Conflict:
@@ -175,7 +180,7 @@ def _unless_retired(network: Network) -> Network:
     return network
 
 
-def _require_port_security(nics: Sequence[Joining]) -> None:
+def _require_port_security(nics: Sequence[WantedNic]) -> None:
     """Nobody may believe a server to be behind groups while nothing filters it.
 
     As in Nova, they are for its new ports. Clients send them beside ports that have their own.

@@ -9,7 +9,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor.networking.allocation import IpRequest, Offer, PortAllocator, PortRequest
 from conductor.networking.default_groups import default_group_id
 from conductor.networking.room import Room
-from conductor.servers.networks import Joining, WantedPorts, port_in_use
+from conductor.servers.networks import WantedNic, WantedPorts, port_in_use
 from hostler.ledger.networking import resources
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid
@@ -97,7 +97,7 @@ class ServerPorts:
             self._default_groups[project_id] = default_group_id(self._tx, project_id)
         return self._default_groups[project_id]
 
-    def _request(self, wanted: WantedPorts, nic: Joining) -> PortRequest:
+    def _request(self, wanted: WantedPorts, nic: WantedNic) -> PortRequest:
         network, subnets = nic.network, self._allocator.subnets_of(nic.network)
         if not (subnets or network.is_declared):
             raise Invalid(f"networks: the network {network.label} has no subnet.")

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.networks import Joining, NetworkChecks, NicRequest, WantedPorts
+from conductor.servers.networks import NetworkChecks, NicRequest, WantedNic, WantedPorts
 from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
@@ -119,7 +119,7 @@ class Validator:
             request.may_join_external,
         )
 
-    def spec_of(self, request: CreateRequest, nics: Sequence[Joining] = ()) -> Spec:
+    def spec_of(self, request: CreateRequest, nics: Sequence[WantedNic] = ()) -> Spec:
         flavor, image = self._flavor(request), self._image(request)
         needs = self._needs_of(flavor, image)
         _check_disk_is_claimed(request, flavor, image)

@@ -57,6 +57,12 @@ _GROUPS = resources.security_groups.records.select.where(
 )
 
 
+def of(db: Reader, server: Server) -> list[Port]:
+    """In the order of its NICs."""
+    found = resources.ports.get_many(db, [nic.port_id for nic in server.nics if server.holds_quota])
+    return [found[nic.port_id] for nic in server.nics if nic.port_id in found]
+
+
 def default_networks(db: Reader, project_id: str) -> list[Network]:
     """Up to two of those that a server which names no network might join.
 
