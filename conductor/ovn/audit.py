@@ -72,8 +72,11 @@ def _await_writer(ledger: Ledger, is_done: Callable[[OvnStatus], bool]) -> str |
 
 
 def _differences(conf: ConfigOpts, ledger: Ledger) -> dict[Key, _Difference]:
+    with ledger.read() as db:
+        cloud_id = ovn.cloud_id(db)
     with closing(Database(conf, NORTHBOUND).connect()) as connection:  # an idle one is dropped
-        northbound = Northbound(connection)
+        northbound = Northbound(connection, cloud_id)
+        northbound.last_writer()
         northbound.load()
     with ledger.read() as db:
         keys = list(dict.fromkeys([*facts.all_keys(db), *northbound.keys()]))

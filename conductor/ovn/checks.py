@@ -4,6 +4,8 @@ from contextlib import closing
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor.ovn import northd
+from conductor.ovn.northbound import Northbound
 from conductor.ovn.ovsdb import NORTHBOUND, SOUTHBOUND, Database
 from conductor.ovn.southbound import read_gateways
 from conductor.tasks.placement import await_decision
@@ -19,10 +21,14 @@ _UNUSED = "[ovn] nb_connection is not set."
 def _connections(conf: ConfigOpts) -> str:
     if not conf.ovn.nb_connection:
         return f"{_UNUSED} Only simulated hosts can carry the networks that projects make."
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.read() as db:
+        cloud_id = ovn.cloud_id(db)
     reached = []
     for name in NORTHBOUND, SOUTHBOUND:
         with closing(Database(conf, name).connect()) as connection:
             reached.append(str(connection.remote))
+            if name == NORTHBOUND:
+                Northbound(connection, cloud_id).last_writer()
     return f"Its databases answer at {' and '.join(reached)}."
 
 
@@ -43,20 +49,11 @@ def _members(conf: ConfigOpts) -> str:
 
 
 def _northd(conf: ConfigOpts) -> str:
-    """As `ovn-nbctl --wait=sb sync` does."""
     if not conf.ovn.nb_connection:
         return _UNUSED
     with closing(Database(conf, NORTHBOUND).connect()) as connection:
-
-        def counter(column: str) -> int:
-            return max(
-                (row[column] for row in connection.select("NB_Global", [column])), default=-1
-            )
-
-        raise_it = {"op": "mutate", "where": [], "mutations": [["nb_cfg", "+=", 1]]}
-        connection.transact([raise_it | {"table": "NB_Global"}])
-        asked, seconds = max(counter("nb_cfg"), 0), conf.ovn.timeout
-        if await_decision(lambda: counter("sb_cfg"), lambda seen: seen >= asked, seconds) < asked:
+        question, seconds = northd.ask(connection), conf.ovn.timeout
+        if not await_decision(lambda: northd.has_answered(connection, question), bool, seconds):
             raise ConfigError(f"ovn-northd has not passed a change on in {seconds:g} s.")
     return "It passes changes on to the southbound database."
 

@@ -17,7 +17,6 @@ from conductor.ovn.rows import (
     MARK,
     PROJECT,
     REFERENCES,
-    SWITCH_PORT,
     Key,
     Parent,
     Row,
@@ -30,6 +29,7 @@ _PAGE = 100
 _MARKED = ["external_ids", "includes", ["map", [MARK]]]
 _FENCE_NAME = "hostler_writer"  # an empty address set, which says who may write
 _FENCE = uuid_of(ADDRESS_SET, _FENCE_NAME)
+_CLOUD, _WRITER = "hostler:cloud", "hostler:writer"  # in its external_ids
 # The refusals that a transaction's own content earns. Any other says that the server is in trouble.
 _OF_CONTENT = {"constraint violation", "referential integrity violation", "syntax error"}
 _OF_CONTENT |= {"duplicate uuid", "domain error", "range error", "ovsdb error"}
@@ -43,16 +43,24 @@ class Outdated(HostlerError):
 class Northbound:
     """One connection, and a copy of Hostler's rows that holds until `edited` is set."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, cloud_id: str) -> None:
+        self._connection, self._cloud_id = connection, cloud_id
         self._held: dict[Key, bytes] = {}  # packed, which spares memory and the garbage collector
         self._token = ""
-        self._unseen_port: str | None = None  # a new one, until northd has seen it
         self.edited = False
+        self.writes = 0
 
     def last_writer(self) -> Any:
-        rows = self._connection.select(ADDRESS_SET, ["external_ids"], has_uuid(_FENCE))
-        return rows[0]["external_ids"] if rows else None
+        """Raises if that was of another cloud, all of whose rows a full sync would delete."""
+        named = ["name", "==", _FENCE_NAME]
+        rows = self._connection.select(ADDRESS_SET, ["_uuid", "external_ids"], named)
+        if not rows:
+            return None
+        if dict(rows[0]["external_ids"][1]).get(_CLOUD, self._cloud_id) != self._cloud_id:
+            summary = "OVN's northbound database belongs to another cloud"
+            advice = f"If that one is gone, run `ovn-nbctl destroy address_set {_FENCE_NAME}`."
+            raise OvnUnavailable(f"{summary}. {advice}", summary=summary)
+        return rows[0]["external_ids"] if rows[0]["_uuid"][1] == _FENCE else None
 
     def take_over(self, last_writer: Any, token: str) -> None:
         """From now on no transaction of an earlier writer can be made, however late it comes."""
@@ -118,16 +126,7 @@ class Northbound:
         changed = {uuid for uuid in old.keys() | new.keys() if old.get(uuid) != new.get(uuid)}
         if any(_is_edit(update, changed) for update in self._connection.updates()):
             self.edited = True
-        added = (uuid for uuid in new.keys() - old.keys() if new[uuid].table == SWITCH_PORT)
-        self._unseen_port = self._unseen_port or next(added, None)
-
-    def port_that_awaits_northd(self) -> str | None:
-        """northd gives each port an `up`, so its work shows without a change that all hosts see."""
-        if uuid := self._unseen_port:
-            rows = self._connection.select(SWITCH_PORT, ["up"], has_uuid(uuid))
-            if not rows or members(rows[0]["up"]):
-                self._unseen_port = None
-        return self._unseen_port
+        self.writes += bool(changed)
 
     def _keep(self, key: Key, rows: list[Row]) -> None:
         if rows:
@@ -144,7 +143,7 @@ class Northbound:
             yield [row for result in self._transact(queries) for row in result["rows"]]
 
     def _fence_value(self) -> Any:
-        return ["map", [["hostler:writer", self._token]]]
+        return ["map", [[_CLOUD, self._cloud_id], [_WRITER, self._token]]]
 
     def _transact(self, operations: list[Operation]) -> list[Any]:
         try:

@@ -123,7 +123,7 @@ class Connection:
         self._decoder, self._received = codecs.getincrementaldecoder("utf-8")(), ""
         self._updates: list[dict[str, Any]] = []
         try:
-            self._require_service()
+            self.ping()
         except BaseException:
             self.close()
             raise
@@ -157,9 +157,6 @@ class Connection:
         return updates
 
     def ping(self) -> None:
-        self._call("echo")
-
-    def _require_service(self) -> None:
         """A member that is cut off from its cluster answers with what it last knew."""
         name = self._database.name
         query = select("Database", ["connected"], ["name", "==", name])

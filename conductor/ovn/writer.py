@@ -17,6 +17,7 @@ from prometheus_client import Counter
 
 from conductor.ovn.backlog import FOR_ALL, FOR_NONE
 from conductor.ovn.northbound import Northbound, Outdated
+from conductor.ovn.northd import NorthdWatcher
 from conductor.ovn.ovsdb import NORTHBOUND, SOUTHBOUND, Connection, Database, OvnUnavailable
 from conductor.ovn.southbound import GatewayWatcher
 from conductor.ovn.sync import Sync
@@ -51,11 +52,11 @@ class Writer:
         self._id = str(uuid.uuid4())
         self._connection: Connection | None = None
         self._northbound: Northbound
+        self._northd: NorthdWatcher
         self._sync: Sync
         self._status = OvnStatus()  # as last read or written
         self._full_sync_cause: str | None = None
         self._tried_at = self._retried_at = self._full_sync_at = self._checked_at = -math.inf
-        self._unseen: tuple[str | None, float] = (None, 0.0)  # a port that awaits northd, and since
         self._problem: str | None = None
         self._stopping = False
 
@@ -98,12 +99,12 @@ class Writer:
             return False
         self._tried_at = now
         with self._ledger.read() as db:
-            self._status = ovn.status(db)
+            self._status, cloud_id = ovn.status(db), ovn.cloud_id(db)
         if not self._is_open(self._status, now):
             self._note(None)
             return False
         self._connection = self._database.connect()
-        self._northbound = Northbound(self._connection)
+        self._northbound = Northbound(self._connection, cloud_id)
         # Read before the turn is taken, so a conductor that freezes here cannot oust a later one.
         last_writer = self._northbound.last_writer()
         with self._ledger.transaction() as tx:
@@ -118,6 +119,8 @@ class Writer:
         LOG.info("This conductor writes to OVN, at %s", self._connection.remote)
         self._note(None)
         self._sync = Sync(self._ledger, self._northbound, self._conf.ovn.dns_servers, self._renew)
+        timeout, synced_at = self._conf.ovn.timeout, self._status.synced_for_all
+        self._northd = NorthdWatcher(self._connection, timeout, synced_at)
         self._full_sync_cause = "start"
         return True
 
@@ -148,7 +151,8 @@ class Writer:
         if self._is_due(self._checked_at, _RENEW_SECONDS / 2):
             self._northbound.write({})
             self._checked_at = self._ledger.clock()
-            self._watch_northd()
+            is_away = self._northd.is_away(self._northbound.writes, self._status.synced_for_all)
+            self._note(NORTHD_IS_AWAY if is_away else None)
         sync.use_gateways(self.watcher.gateways)
         cause = self._full_sync_cause or (None if sync.follow_log() else "gap")
         if not cause and self._northbound.edited and not sync.backlog.has_full_sync():
@@ -165,16 +169,10 @@ class Writer:
             self._retried_at = self._ledger.clock()
             sync.retry_refused()
 
-    def _watch_northd(self) -> None:
-        if (port := self._northbound.port_that_awaits_northd()) != self._unseen[0]:
-            self._unseen = port, self._ledger.clock()
-        is_away = port and self._is_due(self._unseen[1], self._conf.ovn.timeout)
-        self._note(NORTHD_IS_AWAY if is_away else None)
-
     def _report(self) -> None:
         sync = self._sync
         if self._problem:  # what is written does not take effect
-            self._save()
+            self._save(synced_at=self._northd.passed_on_at, behind={})
             sync.servers.clear()
             return
         behind = sync.backlog.behind()

@@ -1,5 +1,6 @@
 """What the writer to OVN reads beside the resources themselves, and its status."""
 
+import hmac
 from collections.abc import Collection, Iterable, Iterator
 from ipaddress import ip_address
 from typing import Any
@@ -51,6 +52,12 @@ def position(db: Reader) -> tuple[float | None, int]:
     """When the ledger's present history began, and its revision. A restore begins another."""
     began_at, revision = db.execute(_POSITION).one()
     return began_at, revision
+
+
+def cloud_id(db: Reader) -> str:
+    """The same after a restore. It gives away nothing of the key."""
+    key: str = db.scalar(sa.select(counter.c.signing_key))
+    return hmac.digest(key.encode(), b"cloud id", "sha256")[:16].hex()
 
 
 def revision_before(db: Reader, time: float) -> int | None:

@@ -13,6 +13,7 @@ from hostler.model.errors import ConfigError, Unavailable
 from tests.integration.ovn.northbound import port_names
 from tests.integration.ovn.test_waiting import name_chassis
 from tests.support.samples.certificates import Authority
+from tests.support.waiting import until
 
 
 def connect(options):
@@ -88,6 +89,11 @@ def test_a_cluster_outlives_the_loss_of_the_writers_member(central, rows, make_w
         writer._tried_at = 0
         writer.run()
     assert port_names(central) == {port.id for port in ports}
+
+    database = Database(conf.defaults(ovn={"nb_connection": members[0]}), NORTHBOUND)
+    with closing(database.connect()) as connection, pytest.raises(Unavailable, match="cut off"):
+        daemons.kill("m2")
+        until(connection.ping, "the last member to miss the others", timeout=15)
 
 
 def test_check_names_what_is_missing(central, rows, ledger_url):

@@ -4,18 +4,22 @@ import json
 import logging
 from contextlib import closing, nullcontext
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
-from conductor.ovn import audit, northbound, sync
+from conductor.ovn import audit, northbound, northd, sync
 from conductor.ovn.mapping.values import drop_group_name, switch_name
 from conductor.ovn.ovsdb import Connection
 from conductor.ovn.writer import Writer
 from hostler import conf
 from hostler.ledger.backup import restore
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from hostler.ledger.networking import ovn
 from hostler.ledger.schema import changes
+from hostler.model.networking.ovn_status import NORTHD_IS_AWAY
 from hostler.model.networking.ports import AddressPair, DhcpOption
 from hostler.runtime import health
 from hostler.runtime.monitor import healthcheck
@@ -35,7 +39,8 @@ def transactions(monkeypatch):
 
     def noting(self, operations):
         results = transact(self, operations)
-        if any(each["op"] in ("insert", "update", "mutate", "delete") for each in operations):
+        writes = {each["table"] for each in operations if each["op"] not in ("select", "wait")}
+        if writes - {"NB_Global"}:
             made.append(operations)
         return results
 
@@ -372,23 +377,65 @@ def test_an_outage_is_told_once_and_ends(rows, make_writer, central, later, capl
     assert status(rows.ledger).problem is None
 
 
-def test_changes_are_pending_while_northd_is_away(rows, writer, central, later):
-    subnet = rows.subnet()
-    central.stop("northd")
-    rows.port(subnet, 10)
-    for _ in range(3):
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_deleted_rule_is_pending_while_northd_is_away(
+    rows, make_writer, central, later, restarted
+):
+    writer, group = make_writer(timeout=1), rows.group()
+    rule = rows.rule(group)
+
+    def why(change):
+        later(3)
         writer.run()
-        later(6)
-    writer.run()
-    port = rows.port(subnet, 11)
-    writer.run()
+        return status(rows.ledger).why_pending(
+            "project", change.updated_at, [], rows.ledger.clock()
+        )
 
-    def why():
-        return status(rows.ledger).why_pending("project", port.updated_at, [], rows.ledger.clock())
-
-    assert "ovn-northd" in why()
+    writer.run()
+    central.stop("northd")
+    rows.delete(rule)
+    group = rows.change(group)
+    until(lambda: why(group) == NORTHD_IS_AWAY, "northd to be missed", timeout=15)
+    if restarted:
+        writer.close()
+        writer = make_writer(timeout=1)
+        until(lambda: why(group) == NORTHD_IS_AWAY, "northd to be missed again")
     central.start()
-    until(lambda: (later(3), writer.run(), not why())[-1], "northd to be seen again")
+    until(lambda: not why(group), "northd to be seen again")
+
+
+def test_northd_is_asked_only_after_a_write(rows, make_writer, central, later, monkeypatch):
+    writer, asked = make_writer(), []
+    monkeypatch.setattr(northd, "time", SimpleNamespace(monotonic=lambda: rows.ledger.clock()))
+    for _ in range(2):
+        rows.group()
+        for _ in range(4):
+            later(6)
+            writer.run()
+            central.nbctl("--wait=sb", "sync")
+        asked.append(int(central.nbctl("get", "nb_global", ".", "nb_cfg")))
+    assert asked == [4 + 1, 8 + 2]  # those of ovn-nbctl, and the writer's
+
+
+def test_another_cloud_leaves_a_database_alone_until_it_is_handed_over(
+    rows, writer, central, later, tmp_path
+):
+    port = rows.port(rows.subnet())
+    writer.run()
+    migrate.upgrade(url := f"sqlite:///{tmp_path}/other.db")
+    with (
+        closing(Ledger(url)) as ledger,
+        closing(Writer(options := conf.defaults(ovn=central.options), ledger)) as other,
+    ):
+        other.run()
+        assert port_names(central) == {port.id}
+        assert "belongs to another cloud" in status(ledger).problem
+        assert "belongs to another cloud" in audit.compare(options, ledger)[1][0]
+
+        writer.close()
+        central.nbctl("destroy", "address_set", "hostler_writer")
+        until(lambda: (other.run(), other.is_writing)[-1], "the other cloud to take over")
+        assert port_names(central) == set()
 
 
 @pytest.mark.parametrize("cause", ["routine", "edit", "start", "gap", "emptied"])
