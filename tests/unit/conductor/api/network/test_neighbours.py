@@ -7,7 +7,9 @@ import pytest
 import sqlalchemy as sa
 
 from conductor.networking import common
+from hostler.ledger.networking import networks
 from hostler.runtime.fair_semaphore import FairSemaphore
+from tests.support.costs import steps_of
 from tests.support.waiting import until
 from tests.unit.conductor.api.network.addressing import (
     SLAAC,
@@ -104,3 +106,18 @@ def test_bulk_creates_go_one_at_a_time_and_a_single_one_passes_them(api, monkeyp
         finally:
             release.set()
     assert [each.result().status for each in bulks] == [201, 201]
+
+
+def test_the_limit_of_unattached_ports_reads_neither_servers_ports_nor_other_projects(api):
+    network = new_network(api.admin, "10.0.0.0/16", shared=True)
+
+    def cost():
+        with steps_of(api.ledger) as steps:
+            api.cloud.read(networks.count_unattached, network["id"], api.member.project_id)
+        return len(steps)
+
+    cost()  # which reads the schema
+    before = cost()
+    api.member.boot(networks=[{"uuid": network["id"]}], min_count=100)
+    body_of(add_ports(api.admin, network, 100))
+    assert cost() < before + 50
