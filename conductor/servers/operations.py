@@ -26,8 +26,8 @@ from hostler.model.servers import Action, ActionEvent, Locker, Server
 
 MOST_TAGS = 50
 MOST_METADATA_ITEMS = 1024  # whatever the quota
-# A tag and a NIC each take rows of their own, and all of a create's rows are one transaction.
-MOST_TAGS_IN_ALL, MOST_NICS_IN_ALL = 8000, 2000
+# Each of these takes rows of its own, and all of a create's rows are one transaction.
+MOST_TAGS_IN_ALL, MOST_NICS_IN_ALL, MOST_MEMBERSHIPS_IN_ALL = 8000, 2000, 8000
 _FEW_ROWS = 20  # creates up to this size may share a group commit
 
 _ZERO_DISK_RULE = define("os_compute_api:servers:create:zero_disk_flavor", ADMIN)
@@ -64,18 +64,29 @@ def create(context: Context, request: CreateRequest) -> list[Server]:
 
 def _create(context: Context, request: CreateRequest) -> list[Server]:
     """Larger ones go one at a time, with projects taking turns and small ones in between."""
-    request, count = with_rights(context, request), request.max_count
-    tags, nics = len(request.tags), 1 if request.networks is None else len(request.networks)
-    for what, each, most in (("tags", tags, MOST_TAGS_IN_ALL), ("NICs", nics, MOST_NICS_IN_ALL)):
+    request = with_rights(context, request)
+    if request.max_count == 1 or _count_rows(request) <= _FEW_ROWS:
+        return context.manager.servers.create(request)
+    with context.backend.large_creates.take(request.caller.project_id):
+        return context.manager.servers.create(request)
+
+
+def _count_rows(request: CreateRequest) -> int:
+    """That it may write. It is refused if they are too many."""
+    count, tags = request.max_count, len(request.tags)
+    nics = 1 if request.networks is None else len(request.networks)
+    memberships = nics * max(len(request.security_groups), 1)
+    for what, each, most in (
+        ("tags", tags, MOST_TAGS_IN_ALL),
+        ("NICs", nics, MOST_NICS_IN_ALL),
+        ("memberships of security groups", memberships, MOST_MEMBERSHIPS_IN_ALL),
+    ):
         if count * each > most:
             raise Invalid(
                 f"One request may make {most} {what} in all, and {count} servers would have "
                 f"{count * each}. Create at most {most // each} of them at a time."
             )
-    if count == 1 or count * (4 + tags + 3 * nics) <= _FEW_ROWS:
-        return context.manager.servers.create(request)
-    with context.backend.large_creates.take(request.caller.project_id):
-        return context.manager.servers.create(request)
+    return count * (4 + tags + 2 * nics + memberships)
 
 
 def with_rights(context: Context, request: CreateRequest) -> CreateRequest:

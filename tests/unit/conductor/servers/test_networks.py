@@ -169,6 +169,12 @@ def test_groups_are_not_applied_to_a_given_port_or_to_no_port(cloud):
         assert (server.status, server.body.get("security_groups")) == ("ACTIVE", shown)
 
 
+def test_one_create_puts_only_so_many_ports_in_groups(cloud):
+    groups = named(*(new_group(cloud.member, f"g{n}") for n in range(9)))
+    said = refusal(cloud.member.create, networks="auto", security_groups=groups, max_count=1000)
+    assert "Create at most 888 of them at a time. (HTTP 400)" in said
+
+
 def test_the_port_quota_cuts_a_create_down_or_refuses_it(cloud):
     user = cloud.member
     twice = on(*[new_network(user)] * 2)
