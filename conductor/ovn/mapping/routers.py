@@ -1,6 +1,6 @@
 """Routers, with their ports, routes and gateways, and floating IPs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ipaddress import ip_address, ip_network
 
 from conductor.ovn.mapping import networks
@@ -161,9 +161,8 @@ def _border(facts: Facts, router: Router, gateway: Port, interfaces: list[Port])
         if (prefix := ip_network(route.destination)).prefixlen
         and any(ip_address(route.nexthop) in each for each in attached)
     ]
-    leaving = f'outport == "{router_port_name(gateway.id)}"'
-    policies = _its(router, "policies")
-    yield row(POLICY, router.id, policies, priority=1, match=leaving, action="drop")
+    outside = [ip_network(subnet.cidr) for subnet in _subnets(facts, gateway)]
+    yield _leaving(router, gateway, 1, "drop")
 
     for version in 4, 6:
         own = [
@@ -173,9 +172,12 @@ def _border(facts: Facts, router: Router, gateway: Port, interfaces: list[Port])
         near = sorted(str(each) for each in attached if each.version == version)
         translated = version == 4 and router.enable_snat
         if own:
-            match = f"{leaving} && ip{version}.src == {braced(own + inside)}"
-            name = f"{router.id} {version}"
-            yield row(POLICY, name, policies, priority=2, match=match, action="allow")
+            yield _leaving(router, gateway, 4, "allow", own)
+        if own and inside:
+            yield _leaving(router, gateway, 2, "allow", inside)
+        if own and not translated:  # a static route may cover its neighbours' addresses
+            neighbours = [str(each) for each in outside if each.version == version]
+            yield _leaving(router, gateway, 3, "drop", neighbours)
         if near:
             yield _keep_out(gateway, f"ip{version}.src == {braced(near)}")
         if translated and inside:
@@ -184,6 +186,16 @@ def _border(facts: Facts, router: Router, gateway: Port, interfaces: list[Port])
         for cidr in inside if translated and own else ():
             columns = {"type": "snat", "external_ip": own[0], "logical_ip": cidr}
             yield row(NAT, f"{router.id} {cidr}", _its(router, "nat"), **columns)
+
+
+def _leaving(
+    router: Router, gateway: Port, priority: int, action: str, sources: Sequence[str] = ()
+) -> Row:
+    match = f'outport == "{router_port_name(gateway.id)}"'
+    if sources:
+        match += f" && {'ip6' if ':' in sources[0] else 'ip4'}.src == {braced(sources)}"
+    columns = {"priority": priority, "match": match, "action": action}
+    return row(POLICY, f"{priority} {match}", _its(router, "policies"), **columns)
 
 
 def _keep_out(gateway: Port, packets: str) -> Row:

@@ -168,6 +168,22 @@ def test_a_gateway_keeps_private_addresses_private(rows, writer, central, trace,
     assert enters("198.51.100.77", "10.0.0.10")
 
 
+def test_a_router_cannot_pose_as_a_neighbour_on_its_external_network(
+    rows, writer, central, send, anything
+):
+    """IPv6 has no SNAT, and the neighbour's address may count as a member of a remote group."""
+    subnet = rows.subnet(cidr="2001:db8:1::/64")
+    external = rows.subnet(rows.network(physical_network="p"), "2001:db8:e::/64")
+    port, sources = rows.port(subnet, 10, [anything]), ["2001:db8:2::5", "2001:db8:e::5"]
+    port = rows.change(port, allowed_address_pairs=_pairs(port, *sources))
+    routes = (StaticRoute("2001:db8::/32", address(port)),)
+    rows.router(subnet, external=external, routes=routes)
+    writer.run()
+    found = table(central, "logical_router_port", "networks", "mac")
+    (mac,) = (row["mac"] for row in found if row["networks"] == "2001:db8:1::1/64")
+    assert ["nd_ns" in send(port, mac, each, "2001:db8:e::9") for each in sources] == [True, False]
+
+
 def test_a_port_with_no_host_is_for_no_chassis(rows, writer, central):
     port = rows.port(rows.subnet())
     writer.run()

@@ -3,13 +3,14 @@
 import select
 import socket
 from contextlib import closing
+from ipaddress import ip_address
 
 import pytest
 
 from conductor.ovn.writer import Writer
 from hostler import conf
 from hostler.model.networking.ports import AddressPair
-from hostler.model.networking.security_groups import Direction
+from hostler.model.networking.security_groups import Direction, Ethertype
 from tests.integration.ovn.northbound import port_options
 from tests.support.ovn import Lab
 
@@ -46,25 +47,45 @@ def guests(rows, monkeypatch):
         yield Guests(rows, lab, writer)
 
 
+def is_heard(guest, neighbour, message, source=None):
+    """Whether an ICMPv6 message to all nodes arrives."""
+    raw = socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6
+    with guest.socket(*raw) as sender, neighbour.socket(*raw) as listener:
+        sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+        if source:
+            guest.ip(f"address replace {source}/64 dev eth0")
+            sender.bind((source, 0))
+        for _ in range(3):
+            sender.sendto(message, ("ff02::1", 0))
+            assert guest.reaches(neighbour, "10.0.0.10", "udp")  # so it has had time to come
+        while select.select([listener], [], [], 0)[0]:
+            if (heard := listener.recv(1500))[:1] + heard[4:] == message[:1] + message[4:]:
+                return True
+    return False
+
+
 def test_only_a_port_with_an_ipv6_address_can_advertise_a_router(guests):
     """None should, but OVN passes advertisements ahead of every ACL. The docs name this limit."""
     neighbour = guests.add(10)
-    raw = socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6
+    assert not is_heard(guests.add(11), neighbour, ADVERTISEMENT)
+    assert is_heard(guests.add(12, "2001:db8::5"), neighbour, ADVERTISEMENT)
 
-    def is_heard(guest):
-        with guest.socket(*raw) as sender, neighbour.socket(*raw) as listener:
-            sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
-            sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
-            for _ in range(3):
-                sender.sendto(ADVERTISEMENT, ("ff02::1", 0))
-                assert guest.reaches(neighbour, "10.0.0.10", "udp")  # so it has had time to come
-            while select.select([listener], [], [], 0)[0]:
-                if listener.recv(1500)[0] == ADVERTISEMENT[0]:
-                    return True
-        return False
 
-    assert not is_heard(guests.add(11))
-    assert is_heard(guests.add(12, "2001:db8::5"))
+def test_a_guest_speaks_for_no_other_in_neighbour_discovery(guests, rows):
+    for direction in Direction:
+        rows.rule(guests.group, direction, ethertype=Ethertype.IPV6)
+    neighbour, guest = guests.add(10, "2001:db8::4"), guests.add(11, "2001:db8::5")
+
+    def claim(address):
+        return bytes([136, 0, 0, 0, 0x20, 0, 0, 0]) + ip_address(address).packed
+
+    assert is_heard(guest, neighbour, claim("2001:db8::5"))
+    assert not is_heard(guest, neighbour, claim("2001:db8::1"))
+    # A host believes a redirect only if it is from its router's link-local address.
+    redirect = bytes([137, *[0] * 7]) + ip_address("2001:db8::5").packed * 2
+    assert is_heard(guest, neighbour, redirect)
+    assert not is_heard(guest, neighbour, redirect, source="fe80::1")
 
 
 def test_a_reserved_address_follows_the_guest_that_has_it(guests, rows):
