@@ -73,9 +73,9 @@ def _await_writer(ledger: Ledger, is_done: Callable[[OvnStatus], bool]) -> str |
 
 def _differences(conf: ConfigOpts, ledger: Ledger) -> dict[Key, _Difference]:
     with ledger.read() as db:
-        cloud_id = ovn.cloud_id(db)
+        cloud_ids = ovn.cloud_ids(db)
     with closing(Database(conf, NORTHBOUND).connect()) as connection:  # an idle one is dropped
-        northbound = Northbound(connection, cloud_id)
+        northbound = Northbound(connection, cloud_ids)
         northbound.last_writer()
         northbound.load()
     with ledger.read() as db:

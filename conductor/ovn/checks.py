@@ -22,13 +22,13 @@ def _connections(conf: ConfigOpts) -> str:
     if not conf.ovn.nb_connection:
         return f"{_UNUSED} Only simulated hosts can carry the networks that projects make."
     with closing(Ledger(conf.database.connection)) as ledger, ledger.read() as db:
-        cloud_id = ovn.cloud_id(db)
+        cloud_ids = ovn.cloud_ids(db)
     reached = []
     for name in NORTHBOUND, SOUTHBOUND:
         with closing(Database(conf, name).connect()) as connection:
             reached.append(str(connection.remote))
             if name == NORTHBOUND:
-                Northbound(connection, cloud_id).last_writer()
+                Northbound(connection, cloud_ids).last_writer()
     return f"Its databases answer at {' and '.join(reached)}."
 
 

@@ -1,7 +1,7 @@
 """Hostler's rows in the northbound database: reading them, and writing differences."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -43,8 +43,8 @@ class Outdated(HostlerError):
 class Northbound:
     """One connection, and a copy of Hostler's rows that holds until `edited` is set."""
 
-    def __init__(self, connection: Connection, cloud_id: str) -> None:
-        self._connection, self._cloud_id = connection, cloud_id
+    def __init__(self, connection: Connection, cloud_ids: Sequence[str]) -> None:
+        self._connection, self._cloud_ids = connection, cloud_ids
         self._held: dict[Key, bytes] = {}  # packed, which spares memory and the garbage collector
         self._token = ""
         self.edited = False
@@ -56,7 +56,7 @@ class Northbound:
         rows = self._connection.select(ADDRESS_SET, ["_uuid", "external_ids"], named)
         if not rows:
             return None
-        if dict(rows[0]["external_ids"][1]).get(_CLOUD, self._cloud_id) != self._cloud_id:
+        if dict(rows[0]["external_ids"][1]).get(_CLOUD) not in (None, *self._cloud_ids):
             summary = "OVN's northbound database belongs to another cloud"
             advice = f"If that one is gone, run `ovn-nbctl destroy address_set {_FENCE_NAME}`."
             raise OvnUnavailable(f"{summary}. {advice}", summary=summary)
@@ -143,7 +143,7 @@ class Northbound:
             yield [row for result in self._transact(queries) for row in result["rows"]]
 
     def _fence_value(self) -> Any:
-        return ["map", [[_CLOUD, self._cloud_id], [_WRITER, self._token]]]
+        return ["map", [[_CLOUD, self._cloud_ids[0]], [_WRITER, self._token]]]
 
     def _transact(self, operations: list[Operation]) -> list[Any]:
         try:

@@ -3,6 +3,9 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
+
+from msgspec.structs import replace
 
 from conductor.ovn import facts as ledger_facts
 from conductor.ovn.backlog import FOR_ALL, FOR_NONE, Backlog
@@ -14,8 +17,9 @@ from conductor.ovn.rows import DHCP_OPTIONS, Key, Row
 from hostler.ledger import change_log
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.networking import ovn
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Unavailable
+from hostler.model.networking.ovn_status import OvnStatus
 from hostler.model.networking.security_groups import SecurityGroup
 from hostler.model.networking.subnets import Subnet
 from hostler.runtime import timeslice
@@ -24,6 +28,7 @@ LOG = logging.getLogger(__name__)
 
 BATCH = 100
 _KEYS_PER_READ = 1000
+_MOST_REFUSED = 1000  # that the status names
 _CLOCK_MARGIN_SECONDS = 10.0  # for clocks that differ, and a commit that was under way
 _RANK = {kind: rank for rank, kind in enumerate(KINDS)}
 
@@ -49,7 +54,7 @@ class Sync:
         self._gateways: Gateways | None = None
         self._touched: set[Key] = set()  # queued since the last batch
         self.backlog = Backlog()
-        self.read_at = 0.0  # every earlier change is written, or in the backlog
+        self._read_at = 0.0  # every earlier change is written, or in the backlog
         self.refused: dict[Key, str] = {}
         self.servers: set[str] = set()  # whose ports it has written; the caller empties it
 
@@ -63,7 +68,7 @@ class Sync:
         held = dict.fromkeys(self._northbound.keys())
         with self._ledger.snapshot() as db:
             if not (trust_log and self._replay_log(db, synced_at)):
-                self._position, self.read_at = ovn.position(db), self._ledger.clock()
+                self._position, self._read_at = ovn.position(db), self._ledger.clock()
                 trust_log = False
             stored = dict.fromkeys(ledger_facts.all_keys(db))
         # What is gone goes first, so that no port can join a group that still has a deleted rule.
@@ -81,13 +86,25 @@ class Sync:
         with self._ledger.snapshot() as db:
             return self._follow_log(db)
 
+    def progress(self, tx: Transaction, status: OvnStatus) -> OvnStatus:
+        behind = self.backlog.behind()
+        behind.pop(FOR_NONE, None)
+        synced_at = behind.pop(FOR_ALL, self._read_until(tx))
+        return replace(
+            status,
+            synced_at=synced_at,
+            behind={project: since for project, since in behind.items() if since < synced_at},
+            refused={id_: kind for kind, id_ in islice(self.refused, _MOST_REFUSED)},
+            backlog=len(self.backlog),
+        )
+
     def use_gateways(self, gateways: Gateways | None) -> None:
         if gateways != self._gateways:
             self._gateways = gateways
-            self.backlog.add(FOR_NONE, self._follows.to.get(GATEWAYS, ()), self.read_at)
+            self.backlog.add(FOR_NONE, self._follows.to.get(GATEWAYS, ()), self._read_at)
 
     def retry_refused(self) -> None:
-        self.backlog.add(FOR_NONE, self.refused, self.read_at)
+        self.backlog.add(FOR_NONE, self.refused, self._read_at)
 
     def write_batch(self) -> None:
         """And before it, out of turn, every change that may take access away.
@@ -101,16 +118,20 @@ class Sync:
             batch = self.backlog.take(BATCH)
             urgent = self._changing_access(db, self._touched) if self.backlog else []
             self._touched.clear()
-            first = [dict.fromkeys(keys, self.read_at) for keys in _in_parts(urgent)]
+            first = [dict.fromkeys(keys, self._read_at) for keys in _in_parts(urgent)]
             parts = [(part, self._try_render(db, part)) for part in (*first, batch)]
         for part, rendered in parts:
             self._write_or_split(part, rendered)
             self._keep_alive()
 
+    def _read_until(self, db: Reader) -> float:
+        """A commit that was under way at `_read_at` has an earlier time, and was not read."""
+        return min(self._read_at, ovn.first_commit_after(db, self._position[1]))
+
     def _replay_log(self, db: Reader, since: float) -> bool:
         if (revision := ovn.revision_before(db, since - _CLOCK_MARGIN_SECONDS)) is None:
             return False
-        self._position, self.read_at = (ovn.position(db)[0], revision), since
+        self._position, self._read_at = (ovn.position(db)[0], revision), since
         return self._follow_log(db)
 
     def _follow_log(self, db: Reader) -> bool:
@@ -120,8 +141,9 @@ class Sync:
         if change is None:
             return False
         if position[1] != seen:
+            self._read_at = self._read_until(db)
             self._queue(db, self._changed(db, change_log.networking_since(db, seen), change.hosts))
-        self._position, self.read_at = position, now
+        self._position, self._read_at = position, now
         return True
 
     def _changed(self, db: Reader, touched: set[Key], changed_hosts: Sequence[str]) -> set[Key]:
@@ -143,7 +165,7 @@ class Sync:
         gone = sorted((key for key in keys if key not in owners), key=_rank, reverse=True)
         for key in timeslice.paced([*gone, *sorted(owners, key=_rank)]):
             project_id = owners[key] if key in owners else project_of(self._northbound.rows(key))
-            self.backlog.add(project_id, [key], self.read_at)
+            self.backlog.add(project_id, [key], self._read_at)
         self._touched.update(keys)
 
     def _changing_access(self, db: Reader, keys: Iterable[Key]) -> list[Key]:

@@ -9,13 +9,11 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Collection
-from itertools import islice
 
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 from prometheus_client import Counter
 
-from conductor.ovn.backlog import FOR_ALL, FOR_NONE
 from conductor.ovn.northbound import Northbound, Outdated
 from conductor.ovn.northd import NorthdWatcher
 from conductor.ovn.ovsdb import NORTHBOUND, SOUTHBOUND, Connection, Database, OvnUnavailable
@@ -23,6 +21,7 @@ from conductor.ovn.southbound import GatewayWatcher
 from conductor.ovn.sync import Sync
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.networking import ovn
+from hostler.ledger.session import Transaction
 from hostler.model.networking.ovn_status import LEASE_SECONDS, NORTHD_IS_AWAY, OvnStatus
 from hostler.runtime import health
 
@@ -34,7 +33,6 @@ _RECONNECT_SECONDS = 1.0
 _RETRY_SECONDS = 30.0
 # An edit of a row in the instant in which the writer changes it too goes unnoticed until then.
 _FULL_SYNC_SECONDS = 3600.0
-_MOST_REFUSED = 1000
 
 _FULL_SYNCS = Counter("hostler_ovn_full_syncs", "Full syncs of OVN that were begun.", ["cause"])
 
@@ -99,19 +97,18 @@ class Writer:
             return False
         self._tried_at = now
         with self._ledger.read() as db:
-            self._status, cloud_id = ovn.status(db), ovn.cloud_id(db)
+            self._status, cloud_ids = ovn.status(db), ovn.cloud_ids(db)
         if not self._is_open(self._status, now):
             self._note(None)
             return False
         self._connection = self._database.connect()
-        self._northbound = Northbound(self._connection, cloud_id)
+        self._northbound = Northbound(self._connection, cloud_ids)
         # Read before the turn is taken, so a conductor that freezes here cannot oust a later one.
         last_writer = self._northbound.last_writer()
         with self._ledger.transaction() as tx:
             status = ovn.status(tx)
             if won := self._is_open(status, tx.now):
-                self._status = replace(self._signed(status, tx.now), problem=None)
-                ovn.save_status(tx, self._status)
+                self._save(tx, replace(status, cloud_id=cloud_ids[0]), None)
         if not won:
             self._disconnect()
             return False
@@ -127,10 +124,6 @@ class Writer:
     def _is_open(self, status: OvnStatus, now: float) -> bool:
         """A writer that cannot reach OVN gives way to a conductor that can."""
         return status.writer == self._id or status.outage(now) not in (None, NORTHD_IS_AWAY)
-
-    def _signed(self, status: OvnStatus, now: float, **changes: object) -> OvnStatus:
-        writer = {"writer": self._id, "writer_name": self._conf.host}
-        return replace(status, seen_at=now, problem=self._problem, **writer, **changes)
 
     def _catch_up(self) -> None:
         sync, reported_at, wrote = self._sync, time.monotonic(), False
@@ -171,43 +164,40 @@ class Writer:
 
     def _report(self) -> None:
         sync = self._sync
-        if self._problem:  # what is written does not take effect
-            self._save(synced_at=self._northd.passed_on_at, behind={})
-            sync.servers.clear()
-            return
-        behind = sync.backlog.behind()
-        behind.pop(FOR_NONE, None)
-        synced_at = behind.pop(FOR_ALL, sync.read_at)
-        self._save(
-            synced_at=synced_at,
-            behind={project: since for project, since in behind.items() if since < synced_at},
-            refused={id_: kind for kind, id_ in islice(sync.refused, _MOST_REFUSED)},
-            backlog=len(sync.backlog),
-        )
+        with self._ledger.transaction() as tx:
+            status = self._own_status(tx)
+            if status.full_sync_wanted:
+                self._full_sync_cause = "repair"
+            if self._problem:  # what is written does not take effect
+                status = replace(status, synced_at=self._northd.passed_on_at, behind={})
+            else:
+                status = sync.progress(tx, status)
+            self._save(tx, replace(status, full_sync_wanted=False), self._problem)
         if sync.servers:
-            sync.servers = self._release(sync.servers)
+            sync.servers = set() if self._problem else self._release(sync.servers)
 
     def _renew(self) -> None:
         if self._is_due(self._status.seen_at, _RENEW_SECONDS):
-            self._save()
+            with self._ledger.transaction() as tx:
+                self._save(tx, self._own_status(tx), self._problem)
 
-    def _save(self, **changes: object) -> None:
-        with self._ledger.transaction() as tx:
-            status = ovn.status(tx)
-            if status.writer != self._id:
-                raise Outdated(f"Its writer is now the conductor on {status.writer_name}.")
-            if status.full_sync_wanted and changes:  # a report, which a full sync can follow
-                self._full_sync_cause, changes = "repair", {"full_sync_wanted": False}
-            self._status = self._signed(status, tx.now, **changes)
-            ovn.save_status(tx, self._status)
+    def _own_status(self, tx: Transaction) -> OvnStatus:
+        status = ovn.status(tx)
+        if status.writer != self._id:
+            raise Outdated(f"Its writer is now the conductor on {status.writer_name}.")
+        return status
+
+    def _save(self, tx: Transaction, status: OvnStatus, problem: str | None) -> None:
+        writer = {"writer": self._id, "writer_name": self._conf.host}
+        self._status = replace(status, seen_at=tx.now, problem=problem, **writer)
+        ovn.save_status(tx, self._status)
 
     def _note_outage(self, error: OvnUnavailable) -> None:
         self._note(error.summary, str(error))
         with self._ledger.transaction() as tx:
             status = ovn.status(tx)
             if status.writer == self._id or status.is_vacant(tx.now):
-                self._status = self._signed(status, tx.now)
-                ovn.save_status(tx, self._status)
+                self._save(tx, status, self._problem)
 
     def _note(self, problem: str | None, details: str | None = None) -> None:
         """One line as an outage begins, and one as it ends."""

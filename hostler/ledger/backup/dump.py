@@ -23,6 +23,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.ledger.migrations.version import SCHEMA_VERSION, require_current, schema_of
 from hostler.ledger.schema import networking
+from hostler.ledger.schema.networking import ovn_status
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.networking.declared import OPERATOR
@@ -127,7 +128,9 @@ def _columns(tables: dict[str, sa.TableClause]) -> dict[str, list[str]]:
 
 
 _TABLES = _saved_tables(schema.metadata)
-_BOOKKEEPING = {table.name for table in (schema.counter, schema.processes, schema.cells)}
+_BOOKKEEPING = {
+    table.name for table in (schema.counter, schema.processes, schema.cells, ovn_status)
+}
 # Any conductor that starts stores its declared networks in these.
 _OF_SECTIONS = {networking.networks, networking.subnets, networking.rbac_policies}
 _OF_SECTIONS.add(networking.networking_usage)

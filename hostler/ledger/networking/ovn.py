@@ -1,6 +1,7 @@
 """What the writer to OVN reads beside the resources themselves, and its status."""
 
 import hmac
+import math
 from collections.abc import Collection, Iterable, Iterator
 from ipaddress import ip_address
 from typing import Any
@@ -26,6 +27,7 @@ _PAGE = 2000
 
 _STATUS = Records(ovn_status, OvnStatus)
 _POSITION = sa.select(counter.c.began_at, counter.c.revision)
+_COMMITTED_AT = sa.select(changes.c.committed_at).filter_by(revision=sa.bindparam("revision"))
 _INVENTORIES = sa.select(hosts.c.name, hosts.c.inventory).where(among(hosts.c.name))
 _PAIRS = (
     sa.select(*group_address_pairs.c["security_group_id", "ip_address"])
@@ -54,10 +56,11 @@ def position(db: Reader) -> tuple[float | None, int]:
     return began_at, revision
 
 
-def cloud_id(db: Reader) -> str:
-    """The same after a restore. It gives away nothing of the key."""
+def cloud_ids(db: Reader) -> list[str]:
+    """By which OVN may know this cloud: as a backup has brought it, and as this database's own."""
     key: str = db.scalar(sa.select(counter.c.signing_key))
-    return hmac.digest(key.encode(), b"cloud id", "sha256")[:16].hex()
+    own = hmac.digest(key.encode(), b"cloud id", "sha256")[:16].hex()
+    return [status(db).cloud_id or own, own]
 
 
 def revision_before(db: Reader, time: float) -> int | None:
@@ -65,6 +68,12 @@ def revision_before(db: Reader, time: float) -> int | None:
     query = sa.select(changes.c.revision).where(changes.c.committed_at < time)
     revision: int | None = db.scalar(query.order_by(changes.c.revision.desc()).limit(1))
     return revision
+
+
+def first_commit_after(db: Reader, revision: int) -> float:
+    """The time of the next revision, or infinity."""
+    time: float | None = db.scalar(_COMMITTED_AT, revision=revision + 1)
+    return time or math.inf
 
 
 def chassis_of(db: Reader, host_names: Collection[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ class OvnStatus(Struct, frozen=True, kw_only=True):
     """The conductor that writes to OVN keeps it, and so also keeps its turn."""
 
     id: int = 1
+    cloud_id: str = ""  # which tells this cloud's OVN from another's
     writer: str = ""  # the id of its process
     writer_name: str = ""
     seen_at: float = 0.0

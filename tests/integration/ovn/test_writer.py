@@ -14,7 +14,7 @@ from conductor.ovn.mapping.values import drop_group_name, switch_name
 from conductor.ovn.ovsdb import Connection
 from conductor.ovn.writer import Writer
 from hostler import conf
-from hostler.ledger.backup import restore
+from hostler.ledger.backup import dump, restore
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.ledger.networking import ovn
@@ -417,25 +417,47 @@ def test_northd_is_asked_only_after_a_write(rows, make_writer, central, later, m
     assert asked == [4 + 1, 8 + 2]  # those of ovn-nbctl, and the writer's
 
 
-def test_another_cloud_leaves_a_database_alone_until_it_is_handed_over(
-    rows, writer, central, later, tmp_path
-):
-    port = rows.port(rows.subnet())
-    writer.run()
+@pytest.fixture
+def other_cloud(central, tmp_path):
+    """An empty ledger, and its writer to the same OVN."""
     migrate.upgrade(url := f"sqlite:///{tmp_path}/other.db")
-    with (
-        closing(Ledger(url)) as ledger,
-        closing(Writer(options := conf.defaults(ovn=central.options), ledger)) as other,
-    ):
-        other.run()
-        assert port_names(central) == {port.id}
-        assert "belongs to another cloud" in status(ledger).problem
-        assert "belongs to another cloud" in audit.compare(options, ledger)[1][0]
+    options = conf.defaults(ovn=central.options)
+    with closing(Ledger(url)) as ledger, closing(Writer(options, ledger)) as writer:
+        yield ledger, writer
 
-        writer.close()
-        central.nbctl("destroy", "address_set", "hostler_writer")
-        until(lambda: (other.run(), other.is_writing)[-1], "the other cloud to take over")
-        assert port_names(central) == set()
+
+def test_another_cloud_leaves_a_database_alone_until_it_is_handed_over(
+    rows, writer, central, other_cloud
+):
+    port, (ledger, other) = rows.port(rows.subnet()), other_cloud
+    writer.run()
+    other.run()
+    assert port_names(central) == {port.id}
+    assert "belongs to another cloud" in status(ledger).problem
+    _, (warning,) = audit.compare(conf.defaults(ovn=central.options), ledger)
+    assert "belongs to another cloud" in warning
+
+    writer.close()
+    central.nbctl("destroy", "address_set", "hostler_writer")
+    until(lambda: (other.run(), other.is_writing)[-1], "the other cloud to take over")
+    assert port_names(central) == set()
+
+
+def test_a_backup_in_a_new_database_is_the_same_cloud(rows, writer, central, other_cloud, tmp_path):
+    subnet, (ledger, other) = rows.subnet(), other_cloud
+    kept = rows.port(subnet, 10)
+    writer.run()
+    writer.close()
+    with (tmp_path / "backup").open("wb") as file:
+        dump.save(rows.ledger, file)
+    other.run()
+    with ledger.read() as db:
+        assert not dump.is_in_use(db)
+    with (tmp_path / "backup").open("rb") as file:
+        dump.restore(ledger, file)
+    new = Rows(ledger).port(subnet, 11)
+    until(lambda: (other.run(), other.is_writing)[-1], "the restored cloud to take over")
+    assert port_names(central) == {kept.id, new.id}
 
 
 @pytest.mark.parametrize("cause", ["routine", "edit", "start", "gap", "emptied"])
@@ -493,3 +515,20 @@ def test_progress_is_told_while_changes_keep_coming(ledger, rows, writer, monkey
     monkeypatch.setattr("conductor.ovn.writer._REPORT_SECONDS", 0)
     writer.run()
     assert waits[0] and waits[1:] == [None] * 3
+
+
+def test_a_commit_that_was_under_way_is_not_reported_as_written(rows, writer):
+    """Its time is before the writer's last look at the log, which did not show it."""
+    group, clock, began = rows.group(), rows.ledger.clock, rows.ledger.clock()
+    report, late = writer._report, []
+
+    def committing_first():
+        rows.ledger.clock = lambda: began
+        late.append(rows.rule(group))
+        rows.ledger.clock = clock
+        report()
+
+    writer._report = committing_first
+    writer.run()
+    assert status(rows.ledger).why_pending("project", late[0].updated_at, [], clock())
+    assert not status(rows.ledger).why_pending("project", group.updated_at, [], clock())

@@ -167,6 +167,7 @@ def _create_tables() -> None:
     _create_table(
         "ovn_status",
         sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
+        _required("cloud_id", _ID),
         _required("writer", _ID),
         _required("writer_name", _NAME),
         _required("seen_at", sa.Double()),
