@@ -171,7 +171,8 @@ def test_groups_are_not_applied_to_a_given_port_or_to_no_port(cloud):
 
 def test_one_create_puts_only_so_many_ports_in_groups(cloud):
     groups = named(*(new_group(cloud.member, f"g{n}") for n in range(9)))
-    said = refusal(cloud.member.create, networks="auto", security_groups=groups, max_count=1000)
+    network = on(new_network(cloud.member))
+    said = refusal(cloud.member.create, security_groups=groups, max_count=1000, **network)
     assert "Create at most 888 of them at a time. (HTTP 400)" in said
 
 
