@@ -1,14 +1,12 @@
 """What users do. Each action is a task of its own, and may wait."""
 
-from ipaddress import ip_address
-
 from conductor.servers.admin_passwords import AdminPasswords
-from conductor.servers.networks import NicRequest
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Operation
-from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN
+from tests.simulation.networking.requests import any_nics
+from tests.simulation.setting import FLAVORS, GROUPS, IMAGES
 
 PASSWORD = "secret"
 
@@ -16,9 +14,6 @@ PASSWORD = "secret"
 def create(world):
     random, chance = world.random, world.kernel.chance
     most = random.choice((1, 1, 1, 2, 3))
-    networks = (LAN,) if chance(0.4) else ()
-    fixed = networks and most == 1 and chance(0.3)
-    address = ip_address(f"10.0.0.{random.randint(2, 4)}") if fixed else None
     request = CreateRequest(
         caller=world.caller(),
         name="vm",
@@ -27,13 +22,13 @@ def create(world):
         min_count=random.randint(1, most),
         max_count=most,
         group_id=random.choice(GROUPS).id if chance(0.6) else None,
-        networks=tuple(NicRequest(network, address) for network in networks),
+        networks=any_nics(world, "project", most),
         admin_pass=AdminPasswords(world.conf).seal(PASSWORD),
     )
     submit(world, request)
 
 
-def create_so_many(world, count, group_id, flavor=None):
+def create_so_many(world, count, group_id, flavor=None, networks=None):
     request = CreateRequest(
         caller=world.caller(),
         name="vm",
@@ -41,6 +36,7 @@ def create_so_many(world, count, group_id, flavor=None):
         image_id=IMAGES[0].id,
         max_count=count,
         group_id=group_id,
+        networks=any_nics(world, "project", count) if networks is None else networks,
         admin_pass=AdminPasswords(world.conf).seal(PASSWORD),
     )
     return submit(world, request)
@@ -48,7 +44,7 @@ def create_so_many(world, count, group_id, flavor=None):
 
 def submit(world, request):
     count = f"{request.min_count} to {request.max_count}"
-    label = f"create {count} of {request.flavor_id} in group {request.group_id}"
+    label = f"create {count} of {request.flavor_id} in group {request.group_id}, {request.networks}"
     answer = world.request(label, lambda operations: operations.servers.create(request))
     ids = [] if isinstance(answer, HostlerError) else [server.id for server in answer]
     world.created += ids

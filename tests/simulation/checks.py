@@ -13,6 +13,7 @@ from hostler.model.servers import GUEST_STATES, State
 from tests.simulation.edits import checks as edit_checks
 from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import checks as move_checks
+from tests.simulation.networking import checks as networking_checks
 from tests.simulation.setting import GROUPS
 from tests.simulation.shelves import checks as shelf_checks
 from tests.simulation.snapshots import checks as snapshot_checks
@@ -192,7 +193,7 @@ def _by_name(*checks):
 
 
 # After every commit, and every change to a guest.
-_PLAIN = (no_guest_twice, guests_are_claimed, no_overcommit, groups_hold)
+_PLAIN = (no_guest_twice, guests_are_claimed, no_overcommit, groups_hold, *networking_checks.ALWAYS)
 _OF_LEASES = (
     lease_checks.terms_are_kept,  # reads the leases for the rest
     lease_checks.no_instant_is_overcommitted,
@@ -210,6 +211,7 @@ _OF_MOVES = (
     move_checks.guests_fit_their_claims,
     move_checks.pins_and_pages_are_claimed,
     move_checks.groups_hold,
+    *networking_checks.ALWAYS,
 )
 ALWAYS = {
     "plain": _by_name(*_PLAIN),
@@ -239,7 +241,7 @@ AT_REST = _by_name(
     snapshot_checks.images_hold_their_disks,
     snapshot_checks.snapshots_did_as_they_say,
     verb_checks.rescues_are_as_shown,
-    verb_checks.every_nic_has_its_port,
+    *networking_checks.AT_REST,
     verb_checks.no_password_is_kept,
     usage_is_counted_once,
     audit_is_clean,

@@ -16,6 +16,7 @@ from scheduler.leases.calendar import Calendar
 from scheduler.leases.commit import Commit
 from tests.simulation.edits import guards
 from tests.simulation.moves import guards as move_guards
+from tests.simulation.networking import guards as networking_guards
 from tests.simulation.shelves import guards as shelf_guards
 from tests.simulation.snapshots import guards as snapshot_guards
 from tests.simulation.verbs import guards as verb_guards
@@ -107,6 +108,7 @@ WITHOUT = {
 }
 OF_MOVES = move_guards.WITHOUT
 OF_SHELVES = shelf_guards.WITHOUT
+OF_NETWORKING = networking_guards.WITHOUT
 OF_EDITS = guards.WITHOUT
 OF_LEASES = {
     "bookings": _boots_ignore_bookings,
@@ -115,4 +117,4 @@ OF_LEASES = {
     "wakes": _no_release_wakes_the_line,
 }
 WITHOUT |= OF_LEASES | OF_EDITS | OF_MOVES | snapshot_guards.WITHOUT
-WITHOUT |= verb_guards.WITHOUT | OF_SHELVES
+WITHOUT |= verb_guards.WITHOUT | OF_SHELVES | OF_NETWORKING

@@ -41,12 +41,12 @@ class Node:
 
 class ConductorNode(Node):
     def start(self):
-        self.operations = None
+        self.operations = self.ledger = None
         super().start()
 
     def serve(self, process, bus):
         world = self.world
-        ledger = world.database.ledger_of(process)
+        self.ledger = ledger = world.database.ledger_of(process)
         random = world.kernel.random
         self.operations, periodic_tasks = services.start_conductor(world.conf, ledger, bus, random)
         services.keep_running(periodic_tasks)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
+from conductor.servers.networks import NicRequest
 from hostler.runtime import health
 from tests.simulation import actions, checks, faults, groups, setting
 from tests.simulation.edits import actions as edit_actions
@@ -15,6 +16,9 @@ from tests.simulation.leases import checks as lease_checks
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.moves import crash_matrix, leased_actions
 from tests.simulation.moves import faults as move_faults
+from tests.simulation.networking import actions as networking_actions
+from tests.simulation.networking import interfaces
+from tests.simulation.networking.setting import LAN, OWN, seeded
 from tests.simulation.shelves import actions as shelf_actions
 from tests.simulation.shelves import crash_matrix as shelf_matrix
 from tests.simulation.snapshots import actions as snapshot_actions
@@ -29,6 +33,7 @@ STORM_SECONDS = 30.0
 SETTLING_SECONDS = 180.0
 OPENINGS = 2
 MOST_ACTIONS = 10
+MOST_NETWORKING_ACTIONS = 4
 MOST_FAULTS = 4
 _LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
 
@@ -95,9 +100,26 @@ def run_shelf_case(action, victim, storage, moment, echo=None):
     return _run("moment", moment, echo, begin, "moves", storage)
 
 
+def run_alone(action, theme, seed, echo=None):
+    """One action among a few servers with a port each, while nothing else goes wrong."""
+
+    def go(world):
+        for count, group_id, network_id in (1, None, LAN), (3, "apart", OWN["project"]):
+            nics = (NicRequest(network_id),)
+            actions.create_so_many(world, count, group_id, setting.FLAVORS[0], nics)
+        action(world)
+
+    return _run("seed", seed, echo, lambda world: world.outside.spawn(go, world), theme)
+
+
 def _run(sort, number, echo, trouble, theme, storage=None):
     kernel = Kernel(number, echo)
-    with setting.storage().undone(), _product_in_steps(), store.in_a_folder() as image_folder:
+    with (
+        setting.storage().undone(),
+        _product_in_steps(),
+        seeded(number),
+        store.in_a_folder() as image_folder,
+    ):
         world = World(kernel, theme, image_folder, storage)
         check = failure = None
         try:
@@ -134,8 +156,10 @@ def _storm(world, users, mishaps):
     asked = users.ACTIONS | verb_actions.ACTIONS | snapshot_actions.ACTIONS | groups.ACTIONS
     if users is move_actions:
         asked |= shelf_actions.ACTIONS
+    plugs = interfaces.WITH_MOVES if mishaps is move_faults.FAULTS else interfaces.WITHOUT_MOVES
     for table, count in (
         (asked, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
+        (networking_actions.ACTIONS | plugs, random.randint(1, MOST_NETWORKING_ACTIONS)),
         (mishaps, random.randint(1, MOST_FAULTS)),
     ):
         for task in random.choices(list(table), list(table.values()), k=count):

@@ -18,9 +18,9 @@ from hostler.model.server_groups import Scope
 from hostler.model.topology import Cell, Pool
 from scheduler.placement.scoring import load_rules
 from tests.simulation.database import Storage
+from tests.simulation.networking import setting as networking
 from tests.support import values
 
-LAN = "11111111-9999-4999-8999-999999999999"
 IMAGES = [values.IMAGE, Image(id="22222222-2222-4222-8222-222222222222", name="other")]
 DOOMED_IMAGE = Image(id="33333333-3333-4333-8333-333333333333", name="doomed")
 PROJECTS = [Project(id=name, name=name) for name in ("project", "other")]
@@ -53,9 +53,10 @@ def _two_cells(rack):
     )
 
 
+_SMALL = values.inventory(4, 4096, rack="r1", networks=("geneve",))  # with no bridge
 # Each agent's hosts.
 FLEET = {
-    "agent-1": {"host-1": _two_cells("r1"), "host-2": values.inventory(4, 4096, rack="r1")},
+    "agent-1": {"host-1": _two_cells("r1"), "host-2": _SMALL},
     "agent-2": {"host-3": _two_cells("r2")},
 }
 # The hosts that share their storage, in the seeds that have moves.
@@ -94,7 +95,7 @@ _OPTIONS = {
     "compute": {"group_check_timeout": 10, "max_concurrent_builds": 2},
     "leases": {"suspend_rate": 2048, "head_patience": 15},
     "quota": {"instances": 10},
-    "network.lan": {"id": LAN, "cidr": "10.0.0.0/29", "gateway": "10.0.0.1"},
+    "network.lan": networking.DECLARED,
 }
 _FOR_MOVES = _OPTIONS["DEFAULT"] | {"resize_confirm_window": CONFIRM_WINDOW}
 # What each variant lays over them, and how often it is chosen.
@@ -141,5 +142,6 @@ def storage():
             images.add(tx, image)
         for group in GROUPS:
             server_groups.add(tx, group)
-        declared.store(tx, conf.defaults(**_OPTIONS))
+        declared.store(tx, options := setting_of("defaults").conf)
+        networking.store(tx, options)
     return made

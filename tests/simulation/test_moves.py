@@ -1,8 +1,9 @@
 from collections import Counter
+from unittest import mock
 
 import pytest
 
-from tests.simulation import guards
+from tests.simulation import checks, guards
 from tests.simulation.moves import crash_matrix
 from tests.simulation.run import run_case, simulate, theme_of
 from tests.support.crash_table import CELLS
@@ -58,7 +59,8 @@ def test_a_case_fails_without(guard):
     first = crash_matrix.CASES.index(crash_matrix.Case(kind, storage, "destination"))
     # A case's number is also its seed, and changes as kinds are added. The cases repeat.
     numbers = (first + turn * len(crash_matrix.CASES) for turn in range(10))
-    with guards.WITHOUT[guard]():
+    with guards.WITHOUT[guard](), mock.patch.dict(checks.ALWAYS["moves"]) as always:
+        del always["ports are bound where guests run"]  # it would see a second guest sooner
         failed = next((run for run in map(run_case, numbers) if run.failure), None)
 
     assert failed, "the crash matrix does not notice"

@@ -1,9 +1,11 @@
 import itertools
+from functools import partial
 
 import pytest
 
 from tests.simulation import guards
-from tests.simulation.run import run_shelf_case, simulate, theme_of
+from tests.simulation.run import run_alone, run_shelf_case
+from tests.simulation.shelves.actions import ACTIONS
 from tests.simulation.shelves.crash_matrix import VICTIMS
 from tests.support.crash_table import STORAGES
 
@@ -24,12 +26,18 @@ def test_a_shelf_outlives_a_crash_at_each_moment(action, victim, storage, stride
     assert moment >= 10
 
 
+def _use_shelves(world):
+    """A storm seldom has these together, so a search among storms would be long."""
+    for action in ACTIONS:
+        world.outside.spawn(action, world)
+
+
 @pytest.mark.parametrize("guard", guards.OF_SHELVES)
 def test_a_seed_fails_without(guard):
-    seeds = (seed for seed in range(3000) if theme_of(seed) == "moves")
+    run = partial(run_alone, _use_shelves, "moves")
     with guards.WITHOUT[guard]():
-        failed = next((run for run in map(simulate, seeds) if run.failure), None)
+        failed = next((each for each in map(run, range(300)) if each.failure), None)
 
     assert failed, "the simulation does not notice"
-    assert failed.check == "shelves keep their disks", failed.report()
-    assert not simulate(failed.number).failure
+    assert failed.check == "shelves keep their disks", failed.failure
+    assert not run(failed.number).failure

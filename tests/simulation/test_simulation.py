@@ -11,9 +11,13 @@ from tests.simulation.edits import actions as edit_actions
 from tests.simulation.leases import actions as lease_actions
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.moves import faults as move_faults
-from tests.simulation.run import simulate, theme_of
+from tests.simulation.networking import actions as networking_actions
+from tests.simulation.networking import interfaces
+from tests.simulation.run import run_alone, simulate, theme_of
 
 SEEDS = range(100)
+TESTED_ELSEWHERE = guards.OF_MOVES | guards.OF_SHELVES | guards.OF_NETWORKING
+IN_STORMS = [g for g in guards.WITHOUT if g not in TESTED_ELSEWHERE and g != "plan-checks"]
 
 # One worker, which makes the ledger and compiles its statements once.
 pytestmark = pytest.mark.xdist_group("simulation")
@@ -33,7 +37,17 @@ def test_every_promise_is_kept_under_every_fault():
         *(f"{edit} accepted" for edit in ("add-host", "remove-host", "block", "delete-image")),
         *(f"{kind} accepted" for kind in ("snapshot", "backup")),
         "failed while snapshotting",
-        *(f"{action} accepted" for action in ("attach", "detach")),
+        *(task.__name__ for task in networking_actions.ACTIONS),
+        *(task.__name__ for task in interfaces.WITH_MOVES | interfaces.WITHOUT_MOVES),
+        *(f"{action} accepted" for action in ("attach", "detach", "add_router_interface")),
+        *(
+            f"{verb}_{kind} accepted"
+            for verb in ("create", "update", "delete")
+            for kind in ("port", "router", "floatingip")
+        ),
+        *(f"{verb}_security_group accepted" for verb in ("create", "delete")),
+        "addresses ran out",
+        "an address was given again",
         *(f"{action} accepted" for action in ("shelve", "unshelve")),
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
         *(
@@ -55,9 +69,7 @@ def test_every_promise_is_kept_under_every_fault():
     assert [what for what in exercised if not seen[what]] == []
 
 
-@pytest.mark.parametrize(
-    "guard", [g for g in guards.WITHOUT if g not in guards.OF_MOVES | guards.OF_SHELVES]
-)
+@pytest.mark.parametrize("guard", IN_STORMS)
 def test_a_seed_fails_without(guard):
     themes = {"leases": guards.OF_LEASES, "edits": guards.OF_EDITS}
     theme = next((name for name, some in themes.items() if guard in some), "plain")
@@ -68,6 +80,23 @@ def test_a_seed_fails_without(guard):
     assert failed, "the simulation does not notice"
     assert f"python -m tests.simulation --seed {failed.number}" in failed.report()
     assert not simulate(failed.number).failure
+
+
+def test_a_rush_of_leases_fails_without_plan_checks():
+    """Plans must overlap to go stale, and those of a storm seldom do."""
+
+    def rush(world):
+        world.kernel.lag_chance = 0.01
+        for action in (lease_actions.lease_now, lease_actions.reserve, actions.create) * 4:
+            world.outside.spawn(action, world)
+            world.sleep(0, 0.02)
+
+    runs = (run_alone(rush, "leases", seed) for seed in range(300))
+    with guards.WITHOUT["plan-checks"]():
+        failed = next((run for run in runs if run.check == "no instant is overcommitted"), None)
+
+    assert failed, "the simulation does not notice"
+    assert not run_alone(rush, "leases", failed.number).failure
 
 
 def test_a_seed_gives_one_trace_whatever_the_hash_seed_and_the_runs_before():

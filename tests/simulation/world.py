@@ -9,6 +9,7 @@ from tests.simulation import checks, setting
 from tests.simulation.database import Database, open_ledger
 from tests.simulation.disks import Disks
 from tests.simulation.moves.hypervisor import MovingHypervisor
+from tests.simulation.networking.picture import Picture
 from tests.simulation.nodes import AgentNode, ConductorNode, SchedulerNode
 from tests.support.virtual.kernel import Process, Violation, Wakeup
 from tests.support.virtual.network import Network
@@ -45,7 +46,7 @@ class World:
         self.stuck = set()  # servers whose guests no hypervisor can remove or replace for now
         self.absent = []  # a list for each machine that was lost, which holds it until its return
         self.excused = set()  # affinity groups that a lost host or a failed return has parted
-        self.disks = Disks()
+        self.disks, self.networking = Disks(), Picture(self)
         self.image_folder, self.store_is_full = image_folder, False
 
         self.hypervisors, self.agents = {}, []
@@ -64,6 +65,7 @@ class World:
             node.start()
 
     def check(self):
+        self.networking.refresh()
         for name, invariant in self._invariants.items():
             for message in invariant(self):
                 raise Violation(name, message)
@@ -88,9 +90,10 @@ class World:
     def sleep(self, least, most):
         self.outside.sleep(self.random.uniform(least, most))
 
-    def caller(self, project="project"):
+    def caller(self, project="project", admin=False):
         self._requests += 1
-        return Caller("user", project, frozenset({"member"}), f"req-{self._requests}")
+        roles = frozenset(("member", "reader", *("admin",) * admin))
+        return Caller("user", project, roles, f"req-{self._requests}")
 
     def request(self, label, handle):
         """Have a conductor call `handle` with its operations, as its API would.

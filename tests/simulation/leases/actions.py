@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from conductor.servers.networks import NicRequest
 from conductor.servers.validate import CreateRequest
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Operation
 from hostler.model.leases import LeaseKind, Terms
 from tests.simulation import actions
-from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN, LARGE
+from tests.simulation.networking.requests import any_nics
+from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LARGE
 
 
 def lease_now(world):
@@ -91,8 +91,9 @@ def submit(world, terms, flavor=None, count=None, **asked):
     grouped = chance(0.15 if flavor else 0.4)
     flavor = flavor or random.choice((*FLAVORS, LARGE, LARGE))
     count = count or random.choice((1, 1, 2, 2, 3))
+    project = "project" if grouped or chance(0.3) else "other"
     request = CreateRequest(
-        caller=world.caller("project" if grouped or chance(0.3) else "other"),
+        caller=world.caller(project),
         name="lease",
         flavor_id=flavor.id,
         own_flavor=flavor if flavor is LARGE else None,
@@ -100,7 +101,7 @@ def submit(world, terms, flavor=None, count=None, **asked):
         min_count=count,
         max_count=count,
         group_id=random.choice(GROUPS).id if grouped else None,
-        networks=(NicRequest(LAN),) if chance(0.2) else (),
+        networks=any_nics(world, project, count),
         terms=terms,
         keeps_errors=chance(0.3),
     )

@@ -196,7 +196,10 @@ def _fits_now(world, lease):
         "SELECT name, capacity_cpu_milli - total(cpu_milli), capacity_memory_mb - total(memory_mb) "
         "FROM hosts LEFT JOIN claims ON host = name GROUP BY name"
     ):
-        room[host] = min(cpu_milli // need.cpu_milli, memory_mb // need.memory_mb)
+        reached = world.hypervisors[host].inventory().networks
+        is_cut_off = reached is not None and not set(lease.spec.networks) <= set(reached)
+        fitting = min(cpu_milli // need.cpu_milli, memory_mb // need.memory_mb)
+        room[host] = 0 if is_cut_off else fitting
     if lease.state is LeaseState.SUSPENDED:
         homes = "SELECT host, count(*) FROM servers WHERE lease_id = ? AND state = ? GROUP BY host"
         return all(room[host] >= count for host, count in world.rows(homes, lease.id, "suspended"))

@@ -7,8 +7,6 @@ from tests.simulation.leases import actions as lease_actions
 from tests.simulation.moves import actions as move_actions
 from tests.simulation.setting import FLAVORS, LARGE
 
-_ANYWHERE = {"group_id": None, "networks": ()}
-
 
 def lease_for_a_while(world):
     terms = Terms(duration=world.random.uniform(10, 40), preemptible=world.kernel.chance(0.7))
@@ -25,7 +23,7 @@ def preempt_a_mover(world):
 
 def lease_for_good(world, count):
     """Returns its servers."""
-    lease_actions.submit(world, Terms(preemptible=True), FLAVORS[0], count, **_ANYWHERE)
+    lease_actions.submit(world, Terms(preemptible=True), FLAVORS[0], count, group_id=None)
     return [id_ for (id_,) in world.rows("SELECT id FROM servers WHERE lease_id NOT NULL")]
 
 
@@ -33,14 +31,14 @@ def preempt_all(world):
     """With a server that leaves no room for a resized one, on every host. It waits for its end."""
     terms = Terms(kind=LeaseKind.RESERVATION, start=world.kernel.now + 8, duration=10)
     world.sleep(1, 1)
-    lease_actions.submit(world, terms, LARGE, len(world.hypervisors), **_ANYWHERE)
+    lease_actions.submit(world, terms, LARGE, len(world.hypervisors), group_id=None)
     world.sleep(20, 20)
 
 
 def resize_and_preempt(world):
     """Only a lease of several servers keeps a size that is not theirs."""
     terms = Terms(duration=world.random.uniform(40, 80), preemptible=True)
-    lease_actions.submit(world, terms, world.random.choice(FLAVORS[:3]), 2, **_ANYWHERE)
+    lease_actions.submit(world, terms, world.random.choice(FLAVORS[:3]), 2, group_id=None)
     if server_id := actions.await_one(world, f"{move_actions.IDLE} AND lease_id NOT NULL"):
         request = MoveRequest(kind=MoveKind.RESIZE, flavor_id=world.random.choice(FLAVORS).id)
         move_actions.move_cold(world, server_id, request, revert=world.kernel.chance(0.2))

@@ -1,9 +1,8 @@
 """Each may leave its server as it made it, for the moves, leases and faults that follow."""
 
-from conductor.servers.networks import NicRequest
 from hostler.model.guests import Operation
 from tests.simulation import actions
-from tests.simulation.setting import IMAGES, LAN
+from tests.simulation.setting import IMAGES
 
 
 def suspend(world):
@@ -28,38 +27,6 @@ def rescue_from(world, server_id, image):
     return world.request(
         f"rescue {server_id}", lambda operations: operations.servers.rescue(request, server)
     )
-
-
-def replug(world):
-    """Now and then the guest will not let go, which chance seldom brings about."""
-    if server_id := actions.await_one(world, "state IN ('active', 'stopped') AND task IS NULL"):
-        attach(world, server_id)
-        world.sleep(0, 4)
-        if world.kernel.chance(0.3):
-            world.stuck.add(server_id)
-        detach(world, server_id)
-        world.sleep(0, 6)
-        world.stuck.discard(server_id)
-
-
-def attach(world, server_id):
-    caller, nic = world.caller(), NicRequest(LAN)
-    return world.request(
-        f"attach {server_id}",
-        lambda operations: operations.interfaces.begin_attach(caller, server_id, nic),
-    )
-
-
-def detach(world, server_id):
-    caller = world.caller()
-    for (port_id,) in world.rows("SELECT id FROM ports WHERE server_id = ? ORDER BY id", server_id):
-        return world.request(
-            f"detach {server_id}",
-            lambda operations, id_=port_id: operations.interfaces.begin_detach(
-                caller, server_id, id_
-            ),
-        )
-    return None
 
 
 def cut_short(world):
@@ -91,4 +58,4 @@ def reset(world, server_id, to_error):
 
 
 # Each with how often it is chosen, beside the actions of a theme.
-ACTIONS = {suspend: 0.7, rescue: 0.7, cut_short: 0.4, reset_state: 0.5, replug: 1}
+ACTIONS = {suspend: 0.7, rescue: 0.7, cut_short: 0.4, reset_state: 0.5}

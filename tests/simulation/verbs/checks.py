@@ -1,4 +1,4 @@
-"""What must hold of rescues, NICs and passwords, once all has settled."""
+"""What must hold of rescues and passwords, once all has settled."""
 
 
 def rescues_are_as_shown(world):
@@ -13,16 +13,6 @@ def rescues_are_as_shown(world):
             yield f"{server_id} is said to be in rescue mode, and boots from its own disk"
         if (state == "rescued") != bool(rescue) and state not in ("error", "suspended"):
             yield f"{server_id} is {state}, with the rescue {rescue}"
-
-
-def every_nic_has_its_port(world):
-    """A port may outlast its NIC, as when a detach fails, and never the other way round."""
-    held = set(map(tuple, world.rows("SELECT server_id, id FROM ports")))
-    for server_id, host in world.rows("SELECT id, host FROM servers WHERE host IS NOT NULL"):
-        spec = world.hypervisors[host].specs.get(server_id)
-        for nic in spec.nics if spec else ():
-            if (server_id, nic.port_id) not in held:
-                yield f"the guest of {server_id} has {nic.addresses}, and no port holds that"
 
 
 def no_password_is_kept(world):

@@ -10,9 +10,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from conductor.servers.networks import NicRequest
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Operation
 from tests.simulation import actions
+from tests.simulation.networking.interfaces import attach, detach
+from tests.simulation.networking.setting import LAN
 from tests.simulation.setting import FLAVORS, IMAGES
 from tests.simulation.snapshots.actions import save
 from tests.simulation.snapshots.checks import last_was_kept
@@ -32,7 +35,7 @@ class _Recipe(NamedTuple):
 
 def _attach_once(world, server_id):
     """A client that got no answer looks before it asks again."""
-    return _ports(world, server_id) or verbs.attach(world, server_id)
+    return _ports(world, server_id) or attach(world, server_id, NicRequest(LAN))
 
 
 def _ports(world, server_id):
@@ -64,7 +67,7 @@ RECIPES = {
         partial(save, backup_type="daily"), ("active", "running", _OWN), "backup", last_was_kept
     ),
     "attach": _Recipe(_attach_once, ("active", "running", _OWN), also=partial(_has_nics, 1)),
-    "detach": _Recipe(verbs.detach, ("active", "running", _OWN), "attach", partial(_has_nics, 0)),
+    "detach": _Recipe(detach, ("active", "running", _OWN), "attach", partial(_has_nics, 0)),
     "reset": _Recipe(partial(verbs.reset, to_error=True), ("error", "running", _OWN)),
 }
 
@@ -72,7 +75,7 @@ RECIPES = {
 def go(world, action, victim, moment):
     """It counts `struck` if the action has that many moments."""
     recipe = RECIPES[action]
-    (server_id,) = actions.create_so_many(world, 1, None, FLAVORS[0])
+    (server_id,) = actions.create_so_many(world, 1, None, FLAVORS[0], networks=())
     host = await_idle(world, server_id)[1]
     if recipe.after:
         RECIPES[recipe.after].ask(world, server_id)

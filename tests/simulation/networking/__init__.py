@@ -1,0 +1,1 @@
+"""Ports, addresses, groups, routers and floating IPs, which every theme meets."""
