@@ -43,6 +43,9 @@ class Api:
         target = self._prefix + path + (f"?{urlencode(query)}" if query else "")
         return self._until_answered(method, target, body, headers)[1]
 
+    def network(self, method, path, body=None, **query):
+        return self._until_answered(method, f"/network/v2.0{path}?{urlencode(query)}", body, {})[1]
+
     def _until_answered(self, method, target, body, headers):
         deadline = time.monotonic() + PATIENCE
         while True:

@@ -11,7 +11,7 @@ from random import Random
 
 from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.ledger import servers as server_rows
-from tests.chaos import faults, guests, leases
+from tests.chaos import faults, guests, leases, ports
 from tests.chaos.api import Api
 from tests.chaos.workload import GONE, SIZES, TOO_LARGE, WORKLOAD, ZONE, Expected, Users
 from tests.support import private_servers as private
@@ -218,16 +218,19 @@ class _Run:
         return servers
 
     def _reckon(self):
-        """The audit is clean, and the hypervisors hold just the active servers."""
+        """The audit is clean, the hypervisors hold just the active servers, and no port leaks."""
         local = self._plane.local
         local.supervisor.wait_until_ready()
-        active = {(s.host, s.id) for s in self._settle().values() if s.status == "ACTIVE"}
+        servers = self._settle()
+        active = {(s.host, s.id) for s in servers.values() if s.status == "ACTIVE"}
         running = {
             (host, server_id)
             for host in local.host_names
             for server_id in Hypervisor(local.state.hypervisors, host).guests()
         }
         assert running == active, f"guests and servers differ in {sorted(running ^ active)[:5]}"
+        wrong = list(ports.wrong(self._api, servers, self._users))
+        assert not wrong, f"{len(wrong)} ports are wrong: {'; '.join(wrong[:3])}"
         violations = self._api.compute("GET", "/hostler/audit")["violations"]
         assert not violations, f"the audit found {len(violations)}: {violations[:3]}"
 

@@ -32,6 +32,7 @@ def test_no_promise_is_broken_under_ten_overlapping_faults(tmp_path):
     result = run(SHORT, tmp_path)
     assert result.problems == []
     assert (result.requests.total(), len(result.faults)) == (200, 10)
+    assert result.requests["create, with a port"] > 0
     assert result.guests_started > 0
     assert result.leases.total() > 0
     assert result.filled_with > 0

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hostler.cli.client import Refused
+from hostler.cli.local.networks import DEFAULT_ID
 from hostler.cli.local.seed import IMAGE_NAMES
 from tests.chaos.leases import LeaseUsers
 
@@ -37,6 +38,7 @@ class Expected:
     status: str  # that it must come to, or GONE
     # How often its guest may be made or rewritten. Whatever moves or restarts it adds to this.
     starts: int = 1
+    ports: int = 0
 
 
 class Users:
@@ -45,6 +47,7 @@ class Users:
     def __init__(self, api, flavors, most_servers, rng):
         self.api, self.rng = api, rng
         self.expected = {}  # by server ID
+        self.given_ports = set()  # which must outlive their servers
         self.lease_users = LeaseUsers(api, rng)
         self.sent = Counter()
         self._flavors, self._most_servers = flavors, most_servers
@@ -65,17 +68,20 @@ class Users:
                     self.sent[row.name] += 1
                 return
 
-    def create(self, vcpus, group=None, status="ACTIVE"):
+    def create(self, vcpus, group=None, status="ACTIVE", networks=None):
+        """With no `networks`, it gets a port on the default one."""
         server = {
             "name": f"chaos-{next(self._numbers)}",
             "flavorRef": self._flavors[vcpus],
             "imageRef": next(iter(IMAGE_NAMES)),
-            "networks": "auto",
+            "networks": networks or "auto",
             "availability_zone": ZONE,
         }
         body = {"server": server} | ({"os:scheduler_hints": {"group": group.id}} if group else {})
         server_id = self.api.compute("POST", "/servers", body)["server"]["id"]
-        self.expected[server_id] = Expected(vcpus, group, status)
+        self.expected[server_id] = Expected(
+            vcpus, group, status, ports=len(networks) if networks else 1
+        )
         self.put_back(server_id)
         return server_id
 
@@ -115,6 +121,13 @@ def _create_in(policy):
     return lambda users: users.create(users.rng.choice(SIZES[:3]), users.group_for(policy))
 
 
+def _create_with_a_port(users):
+    """And with one that is made for it. A try whose answer was lost may leave a port to spare."""
+    body = {"port": {"name": "given", "network_id": DEFAULT_ID}}
+    users.given_ports.add(port_id := users.api.network("POST", "/ports", body)["port"]["id"])
+    return users.create(users.rng.choice(SIZES), networks=[{"port": port_id}, {"uuid": DEFAULT_ID}])
+
+
 def _create_too_large(users):
     return users.create(TOO_LARGE, status="ERROR")
 
@@ -131,7 +144,8 @@ def _delete(users, newest=False):
 
 
 WORKLOAD = (
-    Row("create", 18, 1, _create),
+    Row("create", 10, 1, _create),
+    Row("create, with a port", 8, 1, _create_with_a_port),
     Row("create, anti-affinity", 16, 1, _create_in("anti-affinity")),
     Row("create, affinity", 12, 1, _create_in("affinity")),
     Row("create, soft-anti-affinity", 5, 1, _create_in("soft-anti-affinity")),
