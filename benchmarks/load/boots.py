@@ -52,6 +52,8 @@ class Load:
             self._until_none("&status=BUILD", began)
             seconds = time.perf_counter() - began
         faults = self._faults(servers)
+        if network_id:
+            self._require_ports()
         self.delete_servers()
         if len(faults) == servers:
             raise CannotMeasure(f"no server became ACTIVE: {faults[0]}")
@@ -91,6 +93,11 @@ class Load:
             if now - began > PATIENCE:
                 raise CannotMeasure(f"GET {path} still lists a server after {PATIENCE:g} s")
             time.sleep(min(0.25, max(now - asked, (now - began) / 200)))
+
+    def _require_ports(self) -> None:
+        for server in self._session.servers(f"/servers/detail?name={self._name}&status=ACTIVE"):
+            if not server["addresses"] or server["security_groups"] != [{"name": "default"}]:
+                raise CannotMeasure(f"{server['name']} lacks its address or the default group")
 
     def _faults(self, expected: int) -> list[str]:
         """Confirms, once the clock has stopped, that every server had really ended."""
