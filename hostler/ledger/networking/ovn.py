@@ -58,7 +58,7 @@ def position(db: Reader) -> tuple[float | None, int]:
 
 def cloud_ids(db: Reader) -> list[str]:
     """By which OVN may know this cloud: as a backup has brought it, and as this database's own."""
-    key: str = db.scalar(sa.select(counter.c.signing_key))
+    key: str = db.execute(sa.select(counter.c.signing_key)).scalar_one()
     own = hmac.digest(key.encode(), b"cloud id", "sha256")[:16].hex()
     return [status(db).cloud_id or own, own]
 
