@@ -272,6 +272,10 @@ def is_running(connection: virConnect, server_id: str) -> bool:
     return _power(*existing(connection, server_id).domain.state()) is Power.RUNNING
 
 
+def is_off(connection: virConnect, server_id: str) -> bool:
+    return _power(*existing(connection, server_id).domain.state()) in (Power.OFF, Power.CRASHED)
+
+
 def cut_power(connection: virConnect, server_id: str) -> None:
     _cut_power(existing(connection, server_id).domain)
 

@@ -102,8 +102,8 @@ class LibvirtDriver(Driver):
         return {conf.host: cls(conf)}
 
     def inventory(self) -> Inventory:
-        if (chassis := self._chassis.look()) and chassis.userspace:
-            self._nics.unbind_detached()
+        if chassis := self._chassis.look():
+            self._nics.tidy_switch()
         return self._call(self._inventory.take, self._probe(), chassis)
 
     def guests(self) -> Mapping[str, Guest]:
@@ -422,7 +422,8 @@ class LibvirtDriver(Driver):
         run = partial(
             self._long_calls.run, domains.run, server_id, self._shared_cpus, self._cpu_flags
         )
-        if self._nics.is_on_ovn(server_id):
+        # One that is paused in the middle of its work must not lose its memory over a NIC.
+        if self._nics.is_on_ovn(server_id) and (is_new or self._call(domains.is_off, server_id)):
             run(True)
             self._nics.admit(server_id, is_new)
         run()

@@ -36,18 +36,27 @@ def ovn_ports(connection: virConnect, server_id: str, mac: str | None = None) ->
 
 def detached_taps(connection: virConnect) -> list[str]:
     """Those on OVN, of NICs that their guests have not let go."""
-    taps = []
+    found = []
     for domain in connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
         with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
             nics = _live(domain).items() if metadata_of(domain) else ()
-            taps += [
+            found += [
                 interface.tap_of(nic)
                 for mac, nic in nics
                 if interface.is_down(nic)
                 and interface.ovn_port_of(nic)
                 and mac not in _stored(domain)
             ]
-    return taps
+    return found
+
+
+def taps(connection: virConnect) -> set[str]:
+    """Of all domains, whether or not they are Hostler's."""
+    found: set[str] = set()
+    for domain in connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
+        with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
+            found.update(map(interface.tap_of, _live(domain).values()))
+    return found
 
 
 def has_live(connection: virConnect, server_id: str, mac: str) -> bool:

@@ -121,10 +121,11 @@ class Nics:
                 self._switch.remove(_stand_in(server_id))
 
     def attach(self, server_id: str, nic: Nic, spec: GuestSpec, disks: Disks) -> None:
-        spec = self.with_mtus(spec)
-        nic = next((each for each in spec.nics if each.mac == nic.mac), nic)
-        element = interface.render(nic, self.links_for([nic])[nic.mac], spec)
+        """Any failure takes the NIC away, since an agent that died may have plugged it in."""
         try:
+            spec = self.with_mtus(spec)
+            nic = next((each for each in spec.nics if each.mac == nic.mac), nic)
+            element = interface.render(nic, self.links_for([nic])[nic.mac], spec)
             self._change(calls.attach, server_id, tostring(element, encoding="unicode"))
             self.await_ovn(server_id, required=True, mac=nic.mac)
             self._describe(server_id, spec, disks)
@@ -138,17 +139,25 @@ class Nics:
         self._unplug(server_id, nic.mac)
         self._describe(server_id, self.with_mtus(spec), disks)
 
-    def unbind_detached(self) -> None:
-        """On the userspace datapath, a libvirtd that restarts gives each tap its port again."""
+    def tidy_switch(self) -> None:
+        """Do what could not be done while Open vSwitch was away.
+
+        On the userspace datapath, a libvirtd that restarts also gives each tap its port again.
+        """
         with suppress(DriverError):
             for tap in self._call(calls.detached_taps):
                 self._switch.unbind(tap)
+            self._switch.remove_leftovers(self._is_in_use)
+
+    def _is_in_use(self, tap: str) -> bool:
+        return (inventory.INTERFACES / tap).exists() or tap in self._call(calls.taps)
 
     def _unplug(self, server_id: str, mac: str) -> None:
         """A guest that is paused, or does not listen, keeps a NIC that leads nowhere."""
         self._change(calls.cut_off, server_id, mac)
         for tap in self._call(calls.ovn_ports, server_id, mac):
-            self._switch.unbind(tap)
+            with suppress(DriverError):  # its link is down, and `tidy_switch` will try again
+                self._switch.unbind(tap)
         self._change(calls.ask_to_release, server_id, mac)
         deadline = time.monotonic() + RELEASE_SECONDS
         while self._call(calls.has_live, server_id, mac):

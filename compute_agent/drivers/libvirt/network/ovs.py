@@ -6,7 +6,7 @@ import math
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ ANSWER_SECONDS = 5
 # For how long a host still offers OVN's networks while Open vSwitch fails, as in an upgrade.
 GRACE_SECONDS = 300.0
 _INSTALLED = "ovn-installed"
+_EXPIRES = "hostler-expires"  # of a stand-in, in seconds since the epoch
 
 
 class Chassis(msgspec.Struct, frozen=True):
@@ -99,7 +100,11 @@ class OpenVSwitch:
 
     def try_port(self, name: str, port_id: str, seconds: float) -> None:
         """Raises unless OVN would install the port here. The link that stands in stays down."""
-        settings = ("type=internal", f"external_ids:iface-id={json.dumps(port_id)}")
+        settings = (
+            "type=internal",
+            f"external_ids:iface-id={json.dumps(port_id)}",
+            f"external_ids:{_EXPIRES}={math.ceil(time.time() + seconds) + 3 * ANSWER_SECONDS}",
+        )
         try:
             self._run(
                 ("--if-exists", "del-port", name),
@@ -112,6 +117,27 @@ class OpenVSwitch:
 
     def remove(self, name: str) -> None:
         self._run(("--if-exists", "del-port", name))
+
+    def remove_leftovers(self, is_in_use: Callable[[str], bool]) -> None:
+        """Stand-ins of an agent that died, and libvirt's ports whose taps are gone.
+
+        libvirt leaves those when the host crashes or the database is away, and a later tap of the
+        same name would be taken into the bridge as that port.
+        """
+        own = self._run(("list-ifaces", self.bridge)).split()
+        for row in self._rows("Interface", "name,external_ids"):
+            name, ids = row["name"], row["external_ids"]
+            if name not in own:
+                continue
+            if _EXPIRES in ids and int(ids[_EXPIRES]) < time.time():
+                self._remove_if(name, _EXPIRES, ids[_EXPIRES])
+            elif "vm-id" in ids and not is_in_use(name):
+                self._remove_if(name, "vm-id", ids["vm-id"])
+
+    def _remove_if(self, name: str, key: str, value: str) -> None:
+        """In one transaction, since the name may have been given out again."""
+        still = ("wait-until", "Interface", name, f"external_ids:{key}={json.dumps(value)}")
+        self._run(still, ("del-port", name), seconds=1)
 
     def unbind(self, tap: str) -> None:
         """OVN takes the tap's flows away, and may give its port to another."""

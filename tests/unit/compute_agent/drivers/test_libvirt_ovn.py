@@ -2,8 +2,11 @@
 
 import itertools
 import os
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -56,6 +59,10 @@ def new_nic():
     )
 
 
+def die(*_):
+    raise SystemExit
+
+
 def address_of(nic):
     return nic.addresses[0].partition("/")[0]
 
@@ -87,6 +94,17 @@ def assert_installed(lab, end, *nics):
 def stored_macs(end):
     definition = fromstring(end.daemon.domain(end.id).XMLDesc(2))
     return [each.get("address") for each in definition.findall("devices/interface/mac")]
+
+
+@contextmanager
+def switch_away(lab, host):
+    """Neither the agent nor libvirt reaches Open vSwitch's database."""
+    socket = lab.hosts[host].daemons.folder / "db.sock"
+    hidden = socket.rename(socket.with_suffix(".hidden"))
+    try:
+        yield
+    finally:
+        hidden.rename(socket)
 
 
 def test_a_guest_runs_only_once_ovn_has_installed_its_port(lab, pair):
@@ -259,6 +277,84 @@ def test_a_guest_that_has_come_runs_on_while_its_arrival_waits_for_ovn(lab, pair
     pair.b.reconfigure()
     pair.arrive()
     assert_installed(lab, pair.b, nic)
+
+
+@slow
+def test_the_tap_of_a_guest_that_went_while_the_switch_was_away_is_removed_later(lab, pair):
+    kept, gone = bound(lab, new_nic(), A), bound(lab, new_nic(), A)
+    pair.boot(nics=(kept,))
+    other = str(uuid.uuid4())
+    pair.a.driver.spawn(other, 1, replace(pair.spec, nics=(gone,)))
+    with switch_away(lab, A):
+        pair.a.driver.destroy(other)
+    assert gone.port_id in plugged(lab, A)
+    until(lambda: pair.a.driver.inventory() and gone.port_id not in plugged(lab, A), "it to go")
+    assert_installed(lab, pair.a, kept)
+
+
+@slow
+def test_an_attach_that_was_cut_short_and_then_fails_leaves_no_nic(lab, pair):
+    nic = bound(lab, new_nic(), A)
+    pair.boot()
+    pair.attach(pair.a, nic)  # and the agent dies before it has recorded that
+    with switch_away(lab, A), pytest.raises(DriverError, match="connection failed"):
+        pair.do(pair.a.restarted().attach_interface, nic, pair.spec)
+    assert stored_macs(pair.a) == []
+    assert "<link state='down'/>" in pair.a.daemon.domain(pair.id).XMLDesc()
+    pair.a.driver.inventory()
+    assert plugged(lab, A) == []
+
+
+@slow
+def test_a_detach_is_whole_though_the_switch_is_away(lab, pair):
+    nic = bound(lab, new_nic(), A)
+    pair.boot(nics=(nic,), papers=b"old")
+    pair.spec = replace(pair.spec, papers=b"new")
+    with switch_away(lab, A):
+        pair.detach(pair.a, nic)
+    assert (stored_macs(pair.a), pair.a.driver.papers(pair.id).server) == ([], b"new")
+    pair.a.driver.inventory()
+    assert plugged(lab, A) == []
+
+
+@slow
+def test_a_guest_that_a_failed_move_left_paused_keeps_its_memory_without_the_switch(lab, pair):
+    pair.boot(nics=(bound(lab, new_nic(), A),))
+    pair.prepare(MoveKind.COLD)
+    pair.a.daemon.domain(pair.id).suspend()
+    pair.a.reconfigure(ovn_timeout=1)
+    with switch_away(lab, A):
+        pair.do(pair.a.driver.restore, pair.spec, pair.transfer, True)
+    pair.a.assert_never_interrupted()
+
+
+@slow
+def test_a_build_goes_on_after_the_agent_died_while_its_guest_was_paused(lab, pair, monkeypatch):
+    nic = bound(lab, new_nic(), A)
+    spec = pair.a.spec(nics=(nic,))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("compute_agent.drivers.libvirt.network.nics.Nics.admit", die)
+        pair.a.driver.spawn(pair.id, 1, spec)
+    assert pair.a.state() == ("paused", 0)
+    pair.a.restarted().spawn(pair.id, 1, spec)
+    assert pair.a.state() == ("running", 1)
+    assert_installed(lab, pair.a, nic)
+
+
+@slow
+def test_a_stand_in_that_was_left_behind_is_removed(lab, pair, monkeypatch):
+    nic = bound(lab, new_nic(), A)
+    pair.boot(nics=(nic,))
+    bound(lab, nic, A, B)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("compute_agent.drivers.libvirt.network.ovs.OpenVSwitch.remove", die)
+        pair.prepare(MoveKind.LIVE)
+    with switch_away(lab, B):
+        pair.b.driver.discard(pair.id)
+    assert plugged(lab, B) == [nic.port_id]
+    monkeypatch.setattr("time.time", partial(lambda now: now() + 3600, time.time))
+    pair.b.driver.inventory()
+    assert plugged(lab, B) == []
 
 
 @slow
