@@ -47,6 +47,11 @@ def test_the_agent_stops_before_its_guests_do():
     assert {"libvirtd.service", "libvirt-guests.service"} <= set(after)
 
 
+def test_the_agent_starts_the_watch_on_its_guests_filters():
+    wanted = settings(ROOT / "etc/systemd/hostler-compute-agent.service", "Wants")
+    assert "hostler-filter-watch.service" in wanted
+
+
 def test_users_and_folders_suit_the_units_and_the_defaults(tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root can give folders away")
@@ -56,6 +61,8 @@ def test_users_and_folders_suit_the_units_and_the_defaults(tmp_path):
     users = [line.split(":") for line in (tmp_path / "etc/passwd").read_text().splitlines()]
     ids = {user[0]: int(user[2]) for user in users}
     for unit in UNITS:
+        if unit.stem == "hostler-filter-watch":  # it has no user, options or folder
+            continue
         files = [f"--config-file={ROOT}/etc/{name}.conf" for name in ("hostler", unit.stem)]
         state_path = load(unit.stem.removeprefix("hostler-"), files).state_path
         assert state_path == f"/var/lib/{settings(unit, 'StateDirectory')[0]}"

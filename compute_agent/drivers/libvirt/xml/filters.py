@@ -17,7 +17,7 @@ from compute_agent.drivers.libvirt.xml import add
 WITH_IPV6, WITHOUT_IPV6 = "hostler-anti-spoofing", "hostler-anti-spoofing-no-routers"
 
 _Rule = tuple[str, str, Mapping[str, object]]  # action, protocol and match; the first wins
-_ADVERT, _REDIRECT = 134, 137
+_ADVERT, _NEIGHBOUR_ADVERT, _REDIRECT = 134, 136, 137
 _NO_IPV4 = "0.0.0.0"
 _FROM_THE_GUEST: tuple[_Rule, ...] = (
     ("drop", "mac", {"match": "no", "srcmacaddr": "$MAC"}),
@@ -52,13 +52,17 @@ _TO_THE_GUEST: tuple[_Rule, ...] = (
 )
 # From an advert the guest would make an address that it may not use, and then prefer it to IPv4.
 _NO_ROUTERS: _Rule = ("drop", "ipv6", {"protocol": "icmpv6", "type": _ADVERT})
+# With no IPv6 address, it has none to answer for, and so cannot disturb those who have.
+_NO_CLAIMS: _Rule = ("drop", "ipv6", {"protocol": "icmpv6", "type": _NEIGHBOUR_ADVERT})
 
 
 def definition(name: str) -> str:
     root = Element("filter", name=name, chain="root")
     add(root, "uuid", uuid.uuid5(uuid.NAMESPACE_URL, f"urn:hostler:filter:{name}"))
-    inbound = _TO_THE_GUEST if name == WITH_IPV6 else (_NO_ROUTERS, *_TO_THE_GUEST)
-    for direction, rules in (("out", _FROM_THE_GUEST), ("in", inbound)):
+    outbound, inbound = _FROM_THE_GUEST, _TO_THE_GUEST
+    if name == WITHOUT_IPV6:
+        outbound, inbound = (_NO_CLAIMS, *outbound), (_NO_ROUTERS, *inbound)
+    for direction, rules in (("out", outbound), ("in", inbound)):
         for priority, (action, protocol, match) in enumerate(rules):
             rule = add(root, "rule", action=action, direction=direction, priority=priority)
             add(rule, protocol, **match)

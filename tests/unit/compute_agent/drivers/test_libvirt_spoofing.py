@@ -1,7 +1,9 @@
 """Anti-spoofing on an operator's bridge, with real frames through real taps."""
 
+import os
 import subprocess
-from contextlib import ExitStack, closing
+import sys
+from contextlib import ExitStack, closing, contextmanager
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -45,6 +47,7 @@ HONEST = {
     "multicast report": ip(MAC, "::", "ff02::16", *behind_options(*icmpv6(143))),
     "router solicitation": ip(MAC, LINK_LOCAL, "ff02::2", *icmpv6(133)),
     "neighbour advert": ip(MAC, V6, "ff02::1", *icmpv6(136)),
+    "link-local advert": ip(MAC, LINK_LOCAL, "ff02::1", *icmpv6(136)),
     "announcement": ethernet(MAC, 0x8035, arp(MAC, MAC, "0.0.0.0", operation=3)[14:]),
 }
 FORGED = {
@@ -116,6 +119,27 @@ def sent_to(end):
         return taps.passing(INBOUND, neighbour.send, tap, arp(OTHER_MAC, OTHER_MAC, OTHER_V4))
 
 
+def flush_nftables(end):
+    flush = end.daemon.namespace.command(find_program("nft"), "flush", "ruleset")
+    subprocess.run(flush, check=True)
+
+
+@contextmanager
+def watching_filters(end):
+    """Run the watch beside libvirtd, with a `systemctl` that reloads it as its own unit does."""
+    pid, systemctl = end.daemon.daemon_pid, end.folder / "systemctl"
+    systemctl.write_text(f"#!/bin/sh\nkill -HUP {pid}\n")
+    systemctl.chmod(0o700)
+    code = "from compute_agent import filter_watch as w; w.POLL_SECONDS = 0.2; w.main()"
+    command = ["nsenter", f"--target={pid}", "--net", "--mount", sys.executable, "-c", code]
+    path = f"{end.folder}:{os.environ['PATH']}:/usr/sbin"
+    with subprocess.Popen(command, env={"PATH": path}) as watch:
+        try:
+            yield
+        finally:
+            watch.kill()
+
+
 def test_a_guest_sends_only_as_itself_and_serves_nobody(pair):
     open_nic = replace(NIC, anti_spoofing=False)
     pair.boot(nics=(open_nic,), devices=E1000)
@@ -129,7 +153,7 @@ def test_a_guest_sends_only_as_itself_and_serves_nobody(pair):
 @pytest.mark.parametrize(
     ("kept", "lost", "unheard"),
     [
-        (0, {"IPv6", "SLAAC", "neighbour advert"}, {"IPv6", "router advert"}),
+        (0, {"IPv6", "SLAAC", "neighbour advert", "link-local advert"}, {"IPv6", "router advert"}),
         (1, {"IPv4", "ARP", "ARP reply"}, set()),
     ],
 )
@@ -152,8 +176,7 @@ def test_the_filter_holds_after_a_live_migration_and_a_restart_of_the_host(pair)
     assert sent_by(pair.b) == {*HONEST}
 
     def lose_the_rules_and_restart_libvirtd():
-        flush = pair.b.daemon.namespace.command(find_program("nft"), "flush", "ruleset")
-        subprocess.run(flush, check=True)
+        flush_nftables(pair.b)
         pair.b.daemon.restart()
 
     lose_the_rules_and_restart_libvirtd()
@@ -162,6 +185,17 @@ def test_the_filter_holds_after_a_live_migration_and_a_restart_of_the_host(pair)
     lose_the_rules_and_restart_libvirtd()
     pair.do(pair.b.restarted().start)
     assert sent_by(pair.b) == {*HONEST}
+
+
+@pytest.mark.slow
+def test_filters_come_back_after_each_flush_of_nftables(pair):
+    pair.boot(nics=(NIC,), devices=E1000)
+    flush_nftables(pair.a)
+    assert sent_by(pair.a) == {*HONEST, *FORGED}
+    with watching_filters(pair.a):
+        until(lambda: sent_by(pair.a) == {*HONEST}, "the rules to be back")
+        flush_nftables(pair.a)  # libvirtd is likely still at its reload
+        until(lambda: sent_by(pair.a) == {*HONEST}, "the rules to be back again")
 
 
 @pytest.mark.slow
