@@ -12,6 +12,8 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address
 from hostler.model.errors import Invalid
 from hostler.model.networking.ports import DhcpOption
 
+MOST_CHARACTERS = 768  # of a port's values for one IP version, since a reply is one packet
+
 _Spelling = Callable[[str], str]  # it raises ValueError
 
 
@@ -48,12 +50,19 @@ def _quoted(pattern: str, value: str) -> str:
     return f'"{value}"'
 
 
+def _search_list(value: str) -> str:
+    """ovn-controller checks neither the option's length, nor its buffer's for a lone letter."""
+    if len(value) < 2 or len(value) + value.count(",") + 2 > 255:
+        raise ValueError
+    return _quoted(f"{_DOMAIN}(,{_DOMAIN})*", value)
+
+
 _DOMAIN = r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*"
 _IPV4 = partial(_addresses, IPv4Address), "IPv4 addresses, with commas"
 _IPV6 = partial(_addresses, IPv6Address), "IPv6 addresses, with commas"
 _TEXT = partial(_quoted, r"[ !#-\[\]-~]+"), "printable ASCII with no quote or backslash"
 _NAME = partial(_quoted, _DOMAIN), "a domain name"
-_NAMES = partial(_quoted, f"{_DOMAIN}(,{_DOMAIN})*"), "domain names, with commas"
+_NAMES = _search_list, "domain names, with commas, in 2 to 253 characters (a comma counts twice)"
 _ROUTES = _routes, "an IPv4 prefix and a next hop for each route, with commas"
 
 # By IP version and name: the option's code, OVN's name for it, its spelling, and what it must be.
@@ -97,4 +106,6 @@ def ovn_options(options: Iterable[DhcpOption], ip_version: int) -> dict[str, str
             spelled[name] = spelling(option.opt_value)
         except ValueError:
             raise Invalid(f"extra_dhcp_opts: {option.opt_name} must be {wanted}.") from None
+    if sum(map(len, spelled.values())) > MOST_CHARACTERS:
+        raise Invalid(f"extra_dhcp_opts: the values may have {MOST_CHARACTERS} characters in all.")
     return {name: value for name, value in spelled.items() if value}
