@@ -32,7 +32,8 @@ def settings(unit, key):
 
 def test_systemd_accepts_the_units(tmp_path):
     for unit in UNITS:
-        assert settings(unit, "ExecStart") == [f"/opt/hostler/bin/{unit.stem}"]
+        if unit.stem != "hostler-ra-guard":  # a shell loop, which a test with real traffic runs
+            assert settings(unit, "ExecStart") == [f"/opt/hostler/bin/{unit.stem}"]
         text = unit.read_text().replace(f"/opt/hostler/bin/{unit.stem}", sys.executable)
         (tmp_path / unit.name).write_text(text)
     copies = [tmp_path / unit.name for unit in UNITS]
@@ -61,7 +62,7 @@ def test_users_and_folders_suit_the_units_and_the_defaults(tmp_path):
     users = [line.split(":") for line in (tmp_path / "etc/passwd").read_text().splitlines()]
     ids = {user[0]: int(user[2]) for user in users}
     for unit in UNITS:
-        if unit.stem == "hostler-filter-watch":  # it has no user, options or folder
+        if unit.stem in ("hostler-filter-watch", "hostler-ra-guard"):  # no user, options or folder
             continue
         files = [f"--config-file={ROOT}/etc/{name}.conf" for name in ("hostler", unit.stem)]
         state_path = load(unit.stem.removeprefix("hostler-"), files).state_path

@@ -1,9 +1,13 @@
 """The parts of the mapping that `ovn-trace` cannot judge."""
 
+import re
 import select
+import shlex
 import socket
+import subprocess
 from contextlib import closing
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +17,9 @@ from hostler.model.networking.ports import AddressPair
 from hostler.model.networking.security_groups import Direction, Ethertype
 from tests.integration.ovn.northbound import port_options
 from tests.support.ovn import Lab
+from tests.support.waiting import until
 
+RA_GUARD = Path(__file__).parents[3] / "etc/systemd/hostler-ra-guard.service"
 ADVERTISEMENT = bytes([134, 0, 0, 0, 64, 0, 0, 60, *[0] * 8])
 
 
@@ -47,6 +53,11 @@ def guests(rows, monkeypatch):
         yield Guests(rows, lab, writer)
 
 
+def claim(address):
+    """A neighbour advertisement."""
+    return bytes([136, 0, 0, 0, 0x20, 0, 0, 0]) + ip_address(address).packed
+
+
 def is_heard(guest, neighbour, message, source=None):
     """Whether an ICMPv6 message to all nodes arrives."""
     raw = socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6
@@ -65,21 +76,45 @@ def is_heard(guest, neighbour, message, source=None):
     return False
 
 
-def test_only_a_port_with_an_ipv6_address_can_advertise_a_router(guests):
-    """None should, but OVN passes advertisements ahead of every ACL. The docs name this limit."""
-    neighbour = guests.add(10)
-    assert not is_heard(guests.add(11), neighbour, ADVERTISEMENT)
-    assert is_heard(guests.add(12, "2001:db8::5"), neighbour, ADVERTISEMENT)
+def start_ra_guard(lab):
+    """What its unit runs. Returns a function that waits for its flow."""
+    line = re.search("^ExecStart=(.*)", RA_GUARD.read_text().replace("\\\n", " "), re.MULTILINE)
+    daemons = lab.hosts["a"].daemons
+    command = daemons.command(*shlex.split(line[1]))
+    guard = lab.held.enter_context(subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command]))
+    lab.held.callback(guard.kill)
+    flows = "ovs-ofctl", "dump-flows", "br-int", "table=74"
+    return lambda: until(lambda: "icmp_type=134" in daemons.run(*flows), "the guard's flow")
+
+
+def test_the_ra_guard_lets_only_a_port_without_port_security_advertise_a_router(guests, rows):
+    lab, neighbour, guest = guests.lab, guests.add(10), guests.add(12, "2001:db8::5")
+    assert not is_heard(guests.add(11), neighbour, ADVERTISEMENT)  # it has no IPv6 address
+    assert is_heard(guest, neighbour, ADVERTISEMENT)  # OVN alone passes it
+
+    wait_for_guard = start_ra_guard(lab)
+    wait_for_guard()
+    assert not is_heard(guest, neighbour, ADVERTISEMENT)
+    assert is_heard(guest, neighbour, claim("2001:db8::5"))
+
+    daemons = lab.hosts["a"].daemons
+    daemons.kill("controller")
+    daemons.start("controller", "ovn-controller")
+    lab.settle()
+    wait_for_guard()
+    assert not is_heard(guest, neighbour, ADVERTISEMENT)
+
+    open_ = {"security_group_ids": (), "allowed_address_pairs": (), "port_security_enabled": False}
+    rows.change(guest.port, **open_)
+    guests.writer.run()
+    lab.settle()
+    assert is_heard(guest, neighbour, ADVERTISEMENT)
 
 
 def test_a_guest_speaks_for_no_other_in_neighbour_discovery(guests, rows):
     for direction in Direction:
         rows.rule(guests.group, direction, ethertype=Ethertype.IPV6)
     neighbour, guest = guests.add(10, "2001:db8::4"), guests.add(11, "2001:db8::5")
-
-    def claim(address):
-        return bytes([136, 0, 0, 0, 0x20, 0, 0, 0]) + ip_address(address).packed
-
     assert is_heard(guest, neighbour, claim("2001:db8::5"))
     assert not is_heard(guest, neighbour, claim("2001:db8::1"))
     # A host believes a redirect only if it is from its router's link-local address.
