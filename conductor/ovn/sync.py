@@ -29,7 +29,7 @@ LOG = logging.getLogger(__name__)
 BATCH = 100
 _KEYS_PER_READ = 1000
 _MOST_REFUSED = 1000  # that the status names
-_CLOCK_MARGIN_SECONDS = 10.0  # for clocks that differ, and a commit that was under way
+_CLOCK_MARGIN_SECONDS = 2.0  # for conductors whose clocks differ
 _RANK = {kind: rank for rank, kind in enumerate(KINDS)}
 
 
@@ -77,7 +77,10 @@ class Sync:
             self._write_or_split(dict.fromkeys(keys, synced_at))
             self._keep_alive()
         for key in timeslice.paced(sorted(stored, key=_rank), 1000):
-            self.backlog.add(FOR_NONE if trust_log and key in held else FOR_ALL, [key], synced_at)
+            if not (trust_log and key in held):
+                self.backlog.add(FOR_ALL, [key], synced_at)
+            elif key not in self._touched:  # or the log has queued it
+                self.backlog.add(FOR_NONE, [key], synced_at)
             if key[0] == ADDRESS_PAIRS:  # which may have the addresses of a port that is gone
                 self._touched.add(key)
 
