@@ -75,9 +75,11 @@ def _set(conf: ConfigOpts, keys: Iterable[_Key], values: Mapping[_Key, Any]) -> 
         conf.set_override(key, values[section, key], None if section == "DEFAULT" else section)
 
 
-def _names(keys: Iterable[_Key]) -> str:
+def _names(keys: list[_Key]) -> str:
     """Never the values, which may be secrets."""
-    return ", ".join(f"[{section}] {key}".strip() for section, key in keys)
+    whole = {section for section, key in keys if not key}  # that came or went
+    named = ((section, key) for section, key in keys if not key or section not in whole)
+    return ", ".join(f"[{section}] {key}".strip() for section, key in named)
 
 
 def collect_garbage() -> None:
