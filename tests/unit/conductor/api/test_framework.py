@@ -32,6 +32,7 @@ def test_a_reader_can_write_nothing(api):
     own = ("public", "identity:revoke_token", "identity:change_password")
     own += tuple(f"identity:{verb}_application_credential" for verb in ("create", "delete"))
     own += ("identity:delete_access_rule",)
+    own += ("os_compute_api:hostler:reach",)  # a question, whose body makes it a POST
     writes = [(s, r) for s, r in ROUTES if r.method not in ("GET", "HEAD") and r.rule not in own]
     assert {send(api.reader, service, route).status for service, route in writes} == {403}
 
