@@ -50,7 +50,7 @@ def test_the_agent_stops_before_its_guests_do():
 
 def test_the_agent_starts_the_watch_on_its_guests_filters():
     wanted = settings(ROOT / "etc/systemd/hostler-compute-agent.service", "Wants")
-    assert "hostler-filter-watch.service" in wanted
+    assert {"hostler-filter-watch.service", "hostler-ra-guard.service"} <= set(wanted)
 
 
 def test_users_and_folders_suit_the_units_and_the_defaults(tmp_path):
