@@ -17,8 +17,8 @@ from hostler.model.quotas import UNLIMITED
 
 # These rules are checked for the owner of the network, and not of the port. So a project on a
 # shared network cannot pass for another, nor for a router.
-for _name in ("fixed_ips:ip_address", "mac_address"):
-    define(f"create_port:{_name}", MEMBER)
+ADDRESS_RULE = define("create_port:fixed_ips:ip_address", MEMBER)
+define("create_port:mac_address", MEMBER)
 for _name in ("allowed_address_pairs", "device_owner", "port_security_enabled"):
     define(f"create_port:{_name}", MEMBER)
     define(f"update_port:{_name}", MEMBER)
@@ -27,6 +27,11 @@ define("update_port:mac_address", MANAGER)
 
 # Those of routers and floating IPs, in all the forms that Neutron has.
 _RESERVED_OWNERS = ("network:router", "network:ha_router", "network:floatingip")
+
+
+def may_choose_address(context: Context, network: Network) -> bool:
+    """One, for a new port of any API. Whoever may join a declared network may choose there."""
+    return network.is_declared or context.may(ADDRESS_RULE, network.project_id)
 
 
 def is_managed(port: Port) -> bool:

@@ -94,7 +94,8 @@ def _request(context: Context, network: Network, fields: Fields) -> PortRequest:
         mac = port_checks.mac_of("mac_address", mac)
     wanted = ip_requests(fields.pop("fixed_ips")) if "fixed_ips" in fields else None
     if any(each.ip_address for each in wanted or ()):
-        context.require("create_port:fixed_ips:ip_address", network.project_id)
+        if len(wanted or ()) > 1 or not port_checks.may_choose_address(context, network):
+            context.require(port_checks.ADDRESS_RULE, network.project_id)
     elif wanted and len(set(wanted)) < len(wanted):  # several addresses of one subnet
         context.require("update_port:fixed_ips", network.project_id)
     return PortRequest(network, wanted, mac, outside_pools=True)

@@ -22,6 +22,7 @@ class NicRequest(NamedTuple):
     network_id: str | None = None
     fixed_ip: Address | None = None
     port_id: str | None = None
+    refused_by: str | None = None  # the policy rule that keeps the caller from choosing `fixed_ip`
 
 
 class WantedNic(NamedTuple):
@@ -100,6 +101,11 @@ class NetworkChecks:
             raise Forbidden(
                 f"networks: {network.label} is an external network, and policy does not allow "
                 f"{EXTERNAL_RULE} to be performed. Give the server a floating IP on it."
+            )
+        if nic.refused_by:
+            raise Forbidden(
+                f"fixed_ip: on the network {network.label}, policy does not allow "
+                f"{nic.refused_by} to be performed. Leave the address out."
             )
         return WantedNic(_unless_retired(network), nic.fixed_ip)
 

@@ -42,7 +42,7 @@ class ServerPorts:
         for nic in wanted.nics:
             if nic.port and nic.port.id in self._given:
                 raise port_in_use(nic.port)
-        requests = [self._request(wanted, nic) for nic in wanted.nics if nic.port is None]
+        requests = [self._request(nic) for nic in wanted.nics if nic.port is None]
         if requests:
             # The default quota would stop a project that had more NICs on bridges in 0.1.0.
             by_default = not all(request.network.is_declared for request in requests)
@@ -97,7 +97,7 @@ class ServerPorts:
             self._default_groups[project_id] = default_group_id(self._tx, project_id)
         return self._default_groups[project_id]
 
-    def _request(self, wanted: WantedPorts, nic: WantedNic) -> PortRequest:
+    def _request(self, nic: WantedNic) -> PortRequest:
         network, subnets = nic.network, self._allocator.subnets_of(nic.network)
         if not (subnets or network.is_declared):
             raise Invalid(f"networks: the network {network.label} has no subnet.")
@@ -107,8 +107,4 @@ class ServerPorts:
         if network.is_declared:  # a NIC gets an address from each of its ranges
             versions = (subnet.ip_version for subnet in subnets)
             ips = {version: IpRequest(ip_version=version) for version in versions} | ips
-        return PortRequest(
-            network,
-            [ips[version] for version in sorted(ips)],
-            outside_pools=wanted.by_admin or network.project_id == wanted.project_id,
-        )
+        return PortRequest(network, [ips[version] for version in sorted(ips)], outside_pools=True)

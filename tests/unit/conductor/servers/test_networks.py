@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from ipaddress import ip_address
 
 import pytest
 import sqlalchemy as sa
@@ -17,6 +18,7 @@ from tests.support import manual
 from tests.support.sizes import shape
 from tests.unit.conductor.servers.joining import fixed_ips, make, new_network, on, ports, refusal
 
+ADDRESS_RULE = "create_port:fixed_ips:ip_address"
 EXTERNAL_RULE = "network:attach_external_network"
 LAN = "99999999-9999-4999-8999-999999999999"
 
@@ -79,8 +81,36 @@ def test_what_a_project_may_not_use_is_as_if_it_did_not_exist(cloud):
         assert next(said).replace(id_, LAN) == next(said)
     share(stranger, network, user)
     assert user.boot(**on(network)).status == "ACTIVE"
-    gateway = [{"uuid": network, "fixed_ip": "10.0.0.1"}]
-    assert "cannot be had" in refusal(user.create, networks=gateway)
+
+
+def ways_to_choose(user, network, start):
+    """A boot, an attach and a port's create, which ask for three addresses in a row."""
+    first, second, third = (str(ip_address(start) + n) for n in range(3))
+    path = f"/servers/{user.boot().id}/os-interface"
+    body = {"interfaceAttachment": {"net_id": network, "fixed_ips": [{"ip_address": second}]}}
+    return [
+        partial(user.create, networks=[{"uuid": network, "fixed_ip": first}]),
+        partial(user.compute, "POST", path, body),
+        partial(make, user, "port", network_id=network, fixed_ips=[{"ip_address": third}]),
+    ]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_one_rule_says_who_chooses_an_address(make_cloud, tmp_path, is_open):
+    (policy := tmp_path / "policy.yaml").write_text(
+        json.dumps({ADDRESS_RULE: "role:member"} if is_open else {})
+    )
+    lan = {"network.lan": {"id": LAN, "cidr": "192.0.2.0/24"}}
+    cloud = make_cloud(hosts={"a": "64c/128G"}, oslo_policy={"policy_file": str(policy)}, **lan)
+    user, owner = cloud.member, cloud.new_user()
+    network = new_network(owner)
+    ways = ways_to_choose(user, network, "10.0.0.20")
+    assert all("could not be found" in refusal(way) for way in ways)
+    share(owner, network, user)
+    for way in ways:
+        assert way() if is_open else f"{ADDRESS_RULE} to be performed" in refusal(way)
+    for way in ways_to_choose(owner, network, "10.0.0.30") + ways_to_choose(user, LAN, "192.0.2.9"):
+        assert way()
 
 
 def test_members_join_an_external_network_only_if_it_is_shared(cloud):
