@@ -20,10 +20,10 @@ _OUTCOMES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "It sends no packet. Exit status: 0 if nothing in the cloud stops the traffic; 1 if "
-        "something does; 2 on an error; 3 if that depends on what you cannot see."
+        "something does; 2 on an error; 3 if that cannot be told."
     )
     parser.add_argument("source", metavar="SOURCE", help="a server by name or id, or an address")
-    parser.add_argument("target", metavar="TARGET", help="the same")
+    parser.add_argument("target", metavar="TARGET", help="a server by name or id, or an address")
     parser.add_argument("port", nargs="?", type=int, metavar="PORT", help="for tcp and udp")
     parser.add_argument(
         "--protocol", choices=("tcp", "udp", "icmp"), default="tcp", help="default tcp; icmp pings"

@@ -314,7 +314,7 @@ def test_a_router_outside_may_join_two_provider_networks(own, admin):
 def test_a_question_takes_only_so_many_steps(own, net, monkeypatch):
     web, db = own.guest("web", net), own.guest("db", net)
     monkeypatch.setattr(rows, "MOST_STEPS", 5)
-    with pytest.raises(Refused, match="more than 5 looks at rules"):
+    with pytest.raises(Refused, match="more than 5 rules"):
         own.reach(web, db)
 
 

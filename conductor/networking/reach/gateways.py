@@ -1,6 +1,6 @@
 """What a router's external gateway does to a packet: NAT, and a check of its addresses."""
 
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 from conductor.networking.reach import filters, routes
 from conductor.networking.reach.routes import Origin
@@ -37,6 +37,9 @@ class Gateways:
         if not routes.behind(self._rows, router, inner) and not filters.has_address(gateway, inner):
             message = f"{named(router)} has no subnet or route for {inner}, so it lets nothing"
             raise blocked("foreign-source", router, f"{message} out from that address.")
+        if self._is_neighbour(router, gateway, inner):
+            message = f"{inner} is an address of the external network, so {named(router)} lets"
+            raise blocked("foreign-source", router, f"{message} nothing out from it without SNAT.")
         if floating_ip := self._floating_ip(router, "fixed_ip_address", inner):
             self.from_floating_ip(floating_ip)
         elif self._hides(router, inner):
@@ -52,6 +55,12 @@ class Gateways:
     def from_floating_ip(self, floating_ip: FloatingIp) -> None:
         self._packet.source = ip_address(floating_ip.floating_ip_address)
         self._trail.passed("floating-ip", floating_ip, f"It now comes from {named(floating_ip)}.")
+
+    def _is_neighbour(self, router: Router, gateway: Port, address: Address) -> bool:
+        if self._hides(router, address) or filters.has_address(gateway, address):
+            return False
+        subnets = (self._rows.subnet(fixed.subnet_id) for fixed in gateway.fixed_ips)
+        return any(address in ip_network(subnet.cidr) for subnet in subnets)
 
     def _hides(self, router: Router, address: Address) -> bool:
         translated = router.enable_snat and address.version == 4

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 from enum import Enum
 from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Any
+from typing import Any, NamedTuple
 
 from conductor.networking.reach.trail import Subject
-from hostler.ledger import servers
+from hostler.ledger import hosts, servers
 from hostler.ledger.networking import reach, resources
 from hostler.ledger.networking.resources import R, Resources
 from hostler.ledger.session import Reader
@@ -15,10 +15,12 @@ from hostler.model.errors import Conflict
 from hostler.model.networking.addresses import Address
 from hostler.model.networking.networks import Network, NetworkType
 from hostler.model.networking.ports import FLOATING_IP, ROUTER_GATEWAY, ROUTER_INTERFACE, Port
+from hostler.model.networking.resources import Resource
 from hostler.model.networking.routers import FloatingIp, Router
 from hostler.model.networking.security_groups import SecurityGroup, SecurityGroupRule
 from hostler.model.networking.subnets import Subnet
 from hostler.model.servers import Server
+from hostler.runtime import timeslice
 
 MOST_STEPS = 20_000  # of one question. Each look at a row, a route or an address pair is one
 OF_ROUTERS = (ROUTER_GATEWAY, ROUTER_INTERFACE)
@@ -33,22 +35,30 @@ class Hidden(Enum):
 HIDDEN = Hidden.HIDDEN
 
 
+class Viewer(NamedTuple):
+    """What the caller is told."""
+
+    may_see: Callable[[Subject], bool]
+    may_see_host_down: Callable[[Server], bool]
+    why_pending: Callable[[Resource], str | None]
+
+
 class Rows:
     """Each row is read when it is first needed. Addresses are looked for in `project_id`."""
 
-    def __init__(
-        self, db: Reader, project_id: str, may_see: Callable[[Subject], bool], has_ovn: bool
-    ) -> None:
+    def __init__(self, db: Reader, project_id: str, viewer: Viewer, has_ovn: bool) -> None:
         self.has_ovn = has_ovn
-        self._db, self._project_id, self._may_see = db, project_id, may_see
+        self._db, self._project_id = db, project_id
+        self._viewer, self._may_see = viewer, viewer.may_see
         self._read: dict[tuple[str, ...], list[Any]] = {}
         self._servers: dict[str, Server | None] = {}
         self._left = MOST_STEPS
 
     def spend(self, steps: int) -> None:
+        timeslice.pause()
         self._left -= steps
         if self._left < 0:
-            raise Conflict(f"That takes more than {MOST_STEPS:,} looks at rules, routes and ports.")
+            raise Conflict(f"That would read more than {MOST_STEPS:,} rules, routes and ports.")
 
     def network(self, port: Port) -> Network:
         return self._having(resources.networks, "id", port.network_id)[0]
@@ -102,7 +112,8 @@ class Rows:
         return [port for nic in server.nics if (port := self.port(nic.port_id))]
 
     def router(self, router_id: str | None) -> Router | None:
-        return next(iter(self._visible(resources.routers, "id", router_id)), None)
+        found = self._having(resources.routers, "id", router_id)
+        return next((r for r in found if self._may_see(r) or self._shows_nothing(r)), None)
 
     def ports_of_router(self, router: Router) -> list[Port]:
         found = self._having(resources.ports, "device_id", router.id)
@@ -129,6 +140,29 @@ class Rows:
             if any(p.prefixlen and address in p for port in members for p in _pairs(port)):
                 found.add(id_)
         return found
+
+    def first_with_host_down(self, server_ids: Collection[str | None]) -> Server | None:
+        found = servers.get_many(self._db, {id_ for id_ in server_ids if id_}).values()
+        told = [server for server in found if self._viewer.may_see_host_down(server)]
+        named = hosts.get_many(self._db, {server.host for server in told if server.host})
+        down = {host.name for host in named.values() if not host.up}
+        return next((server for server in told if server.host in down), None)
+
+    def first_pending(self) -> tuple[Resource, str] | None:
+        """One of the caller's that has been read and has a change not yet in OVN, and why."""
+        read = [each for some in self._read.values() for each in some]
+        declared = {each.id for each in read if isinstance(each, Network) and each.is_declared}
+        for each in read:
+            is_on_ovn = getattr(each, "network_id", each.id) not in declared
+            if is_on_ovn and (why := self._viewer.why_pending(each)) and self._may_see(each):
+                return each, why
+        return None
+
+    def _shows_nothing(self, router: Router) -> bool:
+        """Whether it and all that it joins belong to no project, as `hostler up` makes them."""
+        if router.project_id or router.routes:
+            return False
+        return not any(self.network(port).project_id for port in self.ports_of_router(router))
 
     def _may_see_port(self, port: Port) -> bool:
         """That of a router or a floating IP goes with its device."""

@@ -3,7 +3,7 @@
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from conductor.networking.reach import guests
+from conductor.networking.reach import doubts, guests
 from conductor.networking.reach.rows import Rows
 from conductor.networking.reach.trail import (
     Outcome,
@@ -52,7 +52,10 @@ def trace(rows: Rows, question: Question) -> list[Trail]:
             raise Invalid(f"{source} and {target} are not of one IP version.")
         trails.append(trail := Trail(None))
         trail.stopped(guests.no_address(rows, target, address))
-    return sorted(trails, key=_merit)
+    trails.sort(key=_merit)
+    for trail in trails:
+        doubts.add(rows, trail)
+    return trails
 
 
 def _merit(trail: Trail) -> tuple[int, int]:

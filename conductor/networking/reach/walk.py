@@ -36,6 +36,9 @@ class Walk:
 
     def from_outside(self, ports: list[Port]) -> End:
         """`ports` are those of servers that have the destination as a fixed IP."""
+        floating = self._rows.floating_ips("floating_ip_address", str(self._packet.destination))
+        for port in ports or filter(None, (self._rows.port(each.port_id) for each in floating)):
+            self._check_is_outside(port)
         self._go_outside(f"{self._packet.source} is outside the cloud.")
         self._may_enter = False
         return self._enter(self._public_port(ports) or self._gateway_for(ports[0]))
@@ -159,6 +162,22 @@ class Walk:
 
     # Outside the cloud
 
+    def _check_is_outside(self, port: Port) -> None:
+        """An address that no server is seen to have may yet be used beside this port."""
+        rows, source, near = self._rows, self._packet.source, [port]
+        for next_hop in {link.next_hop for link in routes.of_guest(rows, [port])}:
+            holder = next_hop and rows.port_at(rows.network(port), next_hop)
+            if isinstance(holder, Port) and (router := rows.router(holder.device_id)):
+                near += rows.ports_of_router(router)
+        for network in {each.network_id: rows.network(each) for each in near}.values():
+            is_on_it = any(source in ip_network(each.cidr) for each in rows.subnets(network))
+            if not is_on_it or rows.leads_outside(network):
+                continue
+            if rows.port_at(network, source) is HIDDEN:
+                message = f"{source} is on {named(network)}, and no server that you may see has it."
+                raise unknown("hidden", network, message)
+            self._check_pairs(network, source)
+
     def _go_outside(self, message: str, network: Network | None = None) -> None:
         self._trail.goes_outside = True
         self._trail.passed("outside", network, message)
@@ -248,7 +267,10 @@ def _nobody_has(address: Address, network: Network, route: Route, is_hidden: boo
     if is_hidden:
         message = f"Nothing that you may see has {address} on {named(network)}."
         return unknown("hidden", network, message)
-    if is_gateway and not network.external:
+    if is_gateway and network.external:
+        message = f"{named(network)} has no physical network, and no port has its gateway."
+        return blocked("no-physical-network", network, message)
+    if is_gateway:
         message = f"No router has {address}, the gateway of {named(route.subnet)}."
         fix = f"openstack router add subnet ROUTER {route.subnet.id}"
         return blocked("no-router", route.subnet, message, fix)

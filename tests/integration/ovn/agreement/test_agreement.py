@@ -8,6 +8,7 @@ import pytest
 
 from conductor.networking.reach import filters, gateways, routes
 from conductor.ovn.mapping import routers, security_groups
+from hostler.ledger.networking import ovn
 from tests.integration.ovn.agreement.drawing import Drawing
 from tests.integration.ovn.agreement.tracing import OUTSIDE, Tracer
 from tests.support.ovn import PHYSNET
@@ -29,10 +30,13 @@ def compare(make_cloud, central):
             "other_config:ovn-cms-options=enable-chassis-as-gw",
             f'other_config:ovn-bridge-mappings="{PHYSNET}:br-ex"',
         )
-        cloud = make_cloud(hosts={"a": "64c/64G"}, ovn=central.options)
+        # The clock is virtual, and northd is not, so it must never seem to be late.
+        options = central.options | {"timeout": 600}
+        cloud = make_cloud(hosts={"a": "64c/64G"}, ovn=options)
         project = Project(cloud.admin)
         drawing = Drawing(project, Random(seed))
-        cloud.advance(2)
+        drawn_at = cloud.now
+        cloud.until(lambda: cloud.read(ovn.status).synced_for_all > drawn_at, "OVN to catch up")
         central.nbctl("--wait=sb", "sync")
         tracer, tally = Tracer(central, project), Counter()
         for _ in range(probes):

@@ -73,6 +73,7 @@ def test_the_default_group_lets_in_its_members_and_a_rule_opens_one_port(site, o
 
     def check(guest, port, passes):
         arrived = guest.reaches(server, "tcp", port, **{} if passes else {"within": BRIEFLY})
+        until(lambda: own.reach(guest, server, port)["code"] != "pending", site.ovn_status)
         said = own.reach(guest, server, port)["outcome"]
         assert (bool(arrived), said) == (passes, "passes" if passes else "blocked")
 
