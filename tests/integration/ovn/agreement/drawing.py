@@ -31,8 +31,10 @@ class Probe(NamedTuple):
 class Drawing:
     """What the API refuses, such as a router on two subnets that overlap, is left out."""
 
-    def __init__(self, project, random):
-        self._project, self._random = project, random
+    def __init__(self, project, random, other=None):
+        """With `other`, that project has some of the servers, and some have two NICs."""
+        self._project, self._random, self._other = project, random, other
+        self.nics = {}  # by server
         self._public = project.provider_network(PHYSNET, external=True)
         for cidr, start in (EXTERNAL_IPV4, "198.51.100.10"), (EXTERNAL_IPV6, "2001:db8:e::10"):
             pool = {"start": start, "end": str(ip_address(start) + 100)}
@@ -50,12 +52,17 @@ class Drawing:
             with suppress(Refused):
                 self._rule()
         places = [*networks, *networks, self._public]
-        self.guests = [self._guest(n, random.choice(places)) for n in range(8)]
+        self.guests = [self._guest(n, random.choice(places), networks) for n in range(8)]
         self.floating_ips = []
         for guest in self.guests:
             with suppress(Refused):
                 if self._chance(0.5):
-                    floating = project.floating_ip(self._public, guest)
+                    floating = project.create(
+                        "floatingip",
+                        floating_network_id=self._public["id"],
+                        port_id=guest.port["id"],
+                        project_id=guest.port["project_id"],
+                    )
                     self.floating_ips.append(floating["floating_ip_address"])
         ports = [guest.port for guest in self.guests]
         for kind, some in ("network", networks), ("router", routers), ("port", ports):
@@ -64,7 +71,7 @@ class Drawing:
 
     def probe(self):
         choice = self._random.choice
-        fixed = [address for guest in self.guests for address in guest.addresses]
+        fixed = [address for guest in self.guests for address in self._addresses(guest)]
         protocol = choice(["tcp", "tcp", "udp", "icmp"])
         service = protocol, None if protocol == "icmp" else choice(_PORTS)
         while True:
@@ -76,10 +83,13 @@ class Drawing:
                 )
             else:
                 source = choice(self.guests)
-                own = source.addresses
+                own = self._addresses(source)
                 destination = choice([*fixed, *2 * self.floating_ips, *OUTSIDERS])
             if destination not in own and (":" in destination) in [":" in each for each in own]:
                 return Probe(source, destination, *service)
+
+    def _addresses(self, guest):
+        return [fixed["ip_address"] for port in self.nics[guest.id] for fixed in port["fixed_ips"]]
 
     def _chance(self, probability):
         return self._random.random() < probability
@@ -142,7 +152,17 @@ class Drawing:
             **remote,
         )
 
-    def _guest(self, number, network):
+    def _guest(self, number, network, others):
+        owner = self._other if self._other and self._chance(0.4) else self._project
+        ports = [self._port(owner, number, network)]
+        if self._other and self._chance(0.4):
+            second = self._random.choice([each for each in others if each is not network])
+            ports.append(self._port(owner, number, second))
+        guest = owner.boot(f"guest-{number}", *ports)
+        self.nics[guest.id] = ports
+        return guest
+
+    def _port(self, owner, number, network):
         random, fields = self._random, {}
         if self._chance(0.15):
             fields["port_security_enabled"] = False
@@ -153,4 +173,7 @@ class Drawing:
         if subnets := network["subnets"]:
             starts = (ip_address(subnet["cidr"].partition("/")[0]) for subnet in subnets)
             fields["fixed_ips"] = [{"ip_address": str(start + 8 + number)} for start in starts]
-        return self._project.guest(f"guest-{number}", network, **fields)
+        if owner is self._other and fields.get("groups"):
+            fields["groups"] = [owner.group()]
+            owner.rule(fields["groups"][0], remote_ip_prefix=random.choice(_REMOTES[4]))
+        return self._project.port(network, project_id=owner.id, **fields)

@@ -8,6 +8,7 @@ import pytest
 
 from conductor.networking.reach import filters, gateways, routes
 from conductor.ovn.mapping import routers, security_groups
+from hostler.cli.client import Refused
 from hostler.ledger.networking import ovn
 from tests.integration.ovn.agreement.drawing import Drawing
 from tests.integration.ovn.agreement.tracing import OUTSIDE, Tracer
@@ -24,7 +25,7 @@ class Disagreement(AssertionError):
 
 @pytest.fixture
 def compare(make_cloud, central):
-    def run(seed, probes=PROBES):
+    def run(seed, probes=PROBES, mixed=False):
         central.sbctl(
             *("chassis-add", "gateway", "geneve", "192.0.2.1", "--", "set", "chassis", "gateway"),
             "other_config:ovn-cms-options=enable-chassis-as-gw",
@@ -34,22 +35,36 @@ def compare(make_cloud, central):
         options = central.options | {"timeout": 600}
         cloud = make_cloud(hosts={"a": "64c/64G"}, ovn=options)
         project = Project(cloud.admin)
-        drawing = Drawing(project, Random(seed))
+        other = Project(cloud.member) if mixed else None
+        drawing = Drawing(project, Random(seed), other)
         drawn_at = cloud.now
         cloud.until(lambda: cloud.read(ovn.status).synced_for_all > drawn_at, "OVN to catch up")
         central.nbctl("--wait=sb", "sync")
-        tracer, tally = Tracer(central, project), Counter()
+        tracer, tally = Tracer(central, project, drawing.nics), Counter()
         for _ in range(probes):
             probe = drawing.probe()
-            answer = project.reach(probe.source, probe.destination, probe.port, probe.protocol)
             traced = tracer.connect(probe)
-            if _arrival(drawing, answer) != (traced and traced[:3]):
-                hops = "\n".join(hop["message"] for hop in answer["hops"])
-                raise Disagreement(f"{probe}\nreach:\n{hops}\nOVN: {traced}\n{tracer.output}")
-            tally[f"{answer['outcome']}/{answer['code']}"] += 1
+            for answer in _answers(probe, filter(None, (project, other))):
+                tally[f"{answer['outcome']}/{answer['code']}"] += 1
+                if mixed and answer["code"] == "hidden":
+                    continue
+                if _arrival(drawing, answer) != (traced and traced[:3]):
+                    hops = "\n".join(hop["message"] for hop in answer["hops"])
+                    raise Disagreement(f"{probe}\nreach:\n{hops}\nOVN: {traced}\n{tracer.output}")
+        assert tally.total() >= probes
         return tally
 
     return run
+
+
+def _answers(probe, projects):
+    """Of each project that knows one of the ends."""
+    for project in projects:
+        try:
+            yield project.reach(probe.source, probe.destination, probe.port, probe.protocol)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
 
 
 def _arrival(drawing, answer):
@@ -57,13 +72,18 @@ def _arrival(drawing, answer):
     if answer["outcome"] != "passes":
         return None
     last = [hop for hop in answer["hops"] if not hop["is_reply"]][-1]
-    ends = {guest.id: guest.port["id"] for guest in drawing.guests}
-    return ends.get(last["resource_id"], OUTSIDE), last["source"], last["destination"]
+    end = last["resource_id"] if last["resource_id"] in drawing.nics else OUTSIDE
+    return end, last["source"], last["destination"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_reach_agrees_with_ovn_trace(compare, seed):
     print(f"\nseed {seed}:", dict(compare(seed)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_they_agree_with_two_projects_and_several_nics(compare, seed):
+    print(f"\nseed {seed}:", dict(compare(seed, mixed=True)))
 
 
 def _no_rows(*_):

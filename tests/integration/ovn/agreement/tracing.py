@@ -27,15 +27,15 @@ _EVENTS = re.compile(
 
 
 class Arrival(NamedTuple):
-    end: str  # a port's id, or OUTSIDE
+    end: str  # a server's id, or OUTSIDE
     source: str
     destination: str
     last_mac: str
 
 
 class Tracer:
-    def __init__(self, central, project):
-        self._central, self.output = central, ""
+    def __init__(self, central, project, nics):
+        self._central, self._nics, self.output = central, nics, ""
         ports = project.call("GET", "/ports")["ports"]
         self._ports = {port["id"]: port for port in ports}
         self._subnets = {each["id"]: each for each in project.call("GET", "/subnets")["subnets"]}
@@ -62,8 +62,8 @@ class Tracer:
             sender, source = OUTSIDE, probe.source
             there = self._from_outside(source, destination, self._entrance(destination), False)
         else:
-            sender = probe.source.port["id"]
-            source = self._address(sender, destination)["ip_address"]
+            sender = probe.source.id
+            source = self._route(sender, destination)[1]
             there = self._from_guest(sender, source, destination, False)
         if there is None:
             return None
@@ -89,14 +89,23 @@ class Tracer:
     def _from_outside(self, source, destination, mac, is_reply):
         return mac and self._trace(self._localnet, _OUTSIDE_MAC, mac, source, destination, is_reply)
 
-    def _from_guest(self, port_id, source, destination, is_reply):
-        port = self._ports[port_id]
-        subnet = self._subnets[self._address(port_id, source)["subnet_id"]]
-        on_link = ip_address(destination) in ip_network(subnet["cidr"])
-        next_hop = destination if on_link else subnet["gateway_ip"]
+    def _route(self, server_id, destination):
+        """The port, its address and the next hop: of the first NIC on link, or else the first."""
+        on_link, routed = [], []
+        for port in self._nics[server_id]:
+            for fixed in port["fixed_ips"]:
+                subnet = self._subnets[fixed["subnet_id"]]
+                if ip_address(destination) in ip_network(subnet["cidr"]):
+                    on_link.append((port, fixed["ip_address"], destination))
+                elif subnet["ip_version"] == ip_address(destination).version:
+                    routed.append((port, fixed["ip_address"], subnet["gateway_ip"]))
+        return [*on_link, *routed][0]
+
+    def _from_guest(self, server_id, source, destination, is_reply):
+        port, _, next_hop = self._route(server_id, destination)
         if holder := self._holders.get((port["network_id"], next_hop)):
             macs = port["mac_address"], holder["mac_address"]
-            return self._trace(port_id, *macs, source, destination, is_reply)
+            return self._trace(port["id"], *macs, source, destination, is_reply)
         return None
 
     def _trace(self, inport, last_mac, to_mac, source, destination, is_reply):
@@ -118,11 +127,10 @@ class Tracer:
                 mac = self._ports[router_port.removeprefix("lrp-")]["mac_address"]
                 return self._trace(router_port, _OUTSIDE_MAC, mac, now["src"], inner, True)
         for end in ends:
-            addresses = [
-                each["ip_address"] for each in self._ports.get(end, {}).get("fixed_ips", [])
-            ]
-            if now["dst"] in addresses:
-                return Arrival(end, now["src"], now["dst"], last_mac)
+            server_id = self._ports.get(end, {}).get("device_id")
+            nics = self._nics.get(server_id, [])
+            if any(each["ip_address"] == now["dst"] for p in nics for each in p["fixed_ips"]):
+                return Arrival(server_id, now["src"], now["dst"], last_mac)
         if self._localnet in ends and to_mac == _OUTSIDE_MAC:
             return Arrival(OUTSIDE, now["src"], now["dst"], last_mac)
         return None
