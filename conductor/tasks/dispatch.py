@@ -26,7 +26,7 @@ _MOST_QUEUED = 50_000
 _MOST_PER_BATCH = 500
 # A batch of placements stays together through its commands and their results, so its size sets
 # the cost of all three. Fewer turns of the scheduler also leave the ledger free for creates.
-_MOST_REST_SECONDS = 0.08
+_MOST_REST_SECONDS = 0.2
 
 
 class Dispatcher:
@@ -39,7 +39,7 @@ class Dispatcher:
         self._ledger, self.scheduler, self.agents = ledger, scheduler, agents
         self.handlers: Handlers = {}
         self._to_place = FairBatcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
-        self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH, _MOST_REST_SECONDS)
+        self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH)
         self._windows = SendWindows(ledger, self.handlers, self._queue)
         # While the broker or the schedulers are away, re-sending would queue each again and again.
         self._queued: set[Hashable] = set()

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 # A batch this small shows no load, and one this large has little to gain by growing.
 _FEW, _PLENTY = 3, 100
-_REST_PER_WORK = 3
+_REST_PER_WORK = 8
 
 
 class Batcher(Generic[T]):
