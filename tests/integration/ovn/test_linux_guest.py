@@ -100,7 +100,7 @@ def connect(peer, nic, port):
 
 
 def test_it_gets_leases_swaps_its_nic_and_keeps_a_connection_through_a_live_migration(
-    real, network, image, peer
+    real, network, image, peer, lab
 ):
     server = real.boot(image, networks=[{"uuid": network["id"]}])
     (first,) = interfaces(real, server)
@@ -115,6 +115,10 @@ def test_it_gets_leases_swaps_its_nic_and_keeps_a_connection_through_a_live_migr
         links = json.load(answer)["links"]
     assert [link["ethernet_mac_address"] for link in links] == [second["mac_addr"]]
 
+    # The destination sees only one half of the connection until the guest arrives. The kernel's
+    # tracker then goes easy on sequence numbers by itself, and the userspace one must be told to.
+    for host in lab.hosts.values():
+        host.daemons.run("ovs-appctl", "dpctl/ct-disable-tcp-seq-chk")
     with connect(peer, second, linux.ECHO_PORT) as connection, linux.echoing(connection):
         real.act(server.id, "os-migrateLive", {"host": None, "block_migration": "auto"})
         moved = real.settled(server.id)
