@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from conductor.context import Context, read
-from conductor.servers import operations, queries
+from conductor.servers import queries
 from conductor.servers.networks import EXTERNAL_RULE, NicRequest
+from conductor.servers.nic_rights import nic_with_rights
 from hostler.ledger.networking import bindings, server_ports
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.networking.ports import Port
@@ -37,7 +38,7 @@ def get(context: Context, server_id: str, port_id: str) -> Interface:
 
 def attach(context: Context, server_id: str, asked: NicRequest | None) -> Interface:
     server_id, service = queries.get(context, server_id).id, context.manager.interfaces
-    asked = asked and operations.nic_with_rights(context, asked)
+    asked = asked and nic_with_rights(context, asked)
     with _turn(context):
         port_id = service.begin_attach(
             context.caller, server_id, asked, context.is_admin, context.may(EXTERNAL_RULE)

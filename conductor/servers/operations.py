@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from conductor.context import Context, read, transaction
 from conductor.images import operations as images
 from conductor.images import snapshots
-from conductor.networking import auto_allocation, port_checks
+from conductor.networking import auto_allocation
 from conductor.policy import ADMIN, MEMBER, bound_by, define
 from conductor.quotas.operations import limits_of
-from conductor.servers.networks import EXTERNAL_RULE, NicRequest, NoNetworkYet
+from conductor.servers.networks import EXTERNAL_RULE, NoNetworkYet
+from conductor.servers.nic_rights import nic_with_rights
 from conductor.servers.queries import Details, details_of, find, get
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
-from hostler.ledger.networking import resources
 from hostler.ledger.servers import config_drives, events
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Invalid, bad_field
@@ -100,17 +100,6 @@ def with_rights(context: Context, request: CreateRequest) -> CreateRequest:
         may_use_zero_disk=context.may(_ZERO_DISK_RULE),
         may_join_external=bool(request.networks) and context.may(EXTERNAL_RULE),
     )
-
-
-def nic_with_rights(context: Context, nic: NicRequest) -> NicRequest:
-    """It is refused only later, once the caller is known to be allowed to see the network."""
-    if not (nic.fixed_ip and nic.network_id):
-        return nic
-    with read(context) as db:
-        network = resources.networks.get(db, nic.network_id)
-    if network and port_checks.may_choose_address(context, network):
-        return nic
-    return nic._replace(refused_by=port_checks.ADDRESS_RULE)
 
 
 def update(context: Context, server_id: str, edit: Edit) -> Details:
