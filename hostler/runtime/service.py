@@ -178,6 +178,10 @@ class _Signals:
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
 
+    def __del__(self) -> None:
+        """Or a signal that came as the sockets closed would print a traceback."""
+        signal.set_wakeup_fd(-1)
+
     def catch(self, *numbers: signal.Signals) -> None:
         for number in numbers:
             signal.signal(number, lambda *_: None)
